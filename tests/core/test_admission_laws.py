@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from forebay.core.admission.admit import gate
+from forebay.core.admission.admit import admit, gate
 from forebay.core.index import SpaceIndex
 from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Placed
@@ -133,7 +133,7 @@ def test_neither_the_history_of_an_index_nor_its_slot_order_matters(seed):
     asks = [{"query": sentence(rng), "budget": budget, "scope": SCOPE} for budget in (80, 300, 5000)]
     before = [world.ask(**asked) for asked in asks]
     rows, position = list(world.store.scan(SPACE, ROWS).items()), world.index.position
-    world.index = SpaceIndex()
-    world.index.update(rng.sample(rows, len(rows)))
-    world.index.position = position
-    assert [world.ask(**asked) for asked in asks] == before
+    shuffled = SpaceIndex()
+    shuffled.update(rng.sample(rows, len(rows)))
+    shuffled.position = position
+    assert [admit(shuffled, world.question(**asked)).bundle for asked in asks] == before

@@ -1,16 +1,17 @@
 """The pure core driven by hand, random inputs for it, and a runner for the scenario files in tests/cases."""
 
 import json
+from collections.abc import MutableMapping
 from functools import cache
 
 import orjson
 
+from forebay.client.local_ledger import LocalLedger
 from forebay.core.admission.admit import Question, admit
-from forebay.core.answers import entry_of, record_answer
+from forebay.core.answers import record_answer
 from forebay.core.audit.replay import Archive, replay
-from forebay.core.audit.sweep import plan_sweep, without_erased
+from forebay.core.audit.sweep import without_erased
 from forebay.core.graduation import Judge
-from forebay.core.index import SpaceIndex
 from forebay.core.policy import parse_policy
 from forebay.core.tables.fold import fold
 from forebay.core.tables.records import Due, outcome_of
@@ -18,7 +19,7 @@ from forebay.core.tables.space import SpaceReader
 from forebay.core.tables.store import DUE, RECEIPTS, ROWS, MemoryStore
 from forebay.schemas.codec import check
 from forebay.schemas.fields import from_micros, micros, parse_time
-from forebay.schemas.ledger import NO_SPACE
+from forebay.schemas.ledger import NO_SPACE, decode_entry, encode_entry
 from forebay.streams.secrets import has_secret
 from forebay.streams.settings import load_settings
 from forebay.streams.toolkit import Toolkit
@@ -57,6 +58,11 @@ ODD_TEXTS = (
 
 
 @cache
+def default_settings():
+    return load_settings()
+
+
+@cache
 def toolkit():
     return Toolkit(load_settings(encoder="none", tokenizers=["gpt2=openai-community/gpt2", "t5=google/flan-t5-base"]))
 
@@ -71,16 +77,57 @@ def folded(records):
     return store
 
 
+class RecordingLedger(LocalLedger):
+    """The real ledger, which also remembers its verdicts and the records that a sweep has removed."""
+
+    def __init__(self, now):
+        super().__init__(default_settings(), now)
+        self.everything, self.verdicts = [], []
+
+    def append(self, entries):
+        draft = super().append(entries := list(entries))
+        self.everything += list(enumerate(entries, len(self.everything)))
+        self.verdicts += [verdict for _, verdict in draft.verdicts]
+        return draft
+
+
+class DecodedLog(MutableMapping):
+    """One space of the ledger's log as entries by offset, so that a test can read, damage or drop a record."""
+
+    def __init__(self, ledger):
+        self._ledger = ledger
+
+    def __getitem__(self, offset):
+        return decode_entry(self._ledger.log[SPACE][offset])
+
+    def __setitem__(self, offset, entry):
+        self._ledger.log[SPACE][offset] = encode_entry(entry)
+
+    def __delitem__(self, offset):
+        del self._ledger.log[SPACE][offset]
+
+    def __iter__(self):
+        return iter(self._ledger.log.get(SPACE, ()))
+
+    def __len__(self):
+        return len(self._ledger.log.get(SPACE, ()))
+
+
 class World:
-    """One space's ledger, tables and index, with a clock that moves a second for each event."""
+    """Short calls on one space of a real LocalLedger, with a clock that moves a second for each event."""
 
     def __init__(self, policy="", gate=None):
+        self.seconds = 0
         self.policy = parse_policy(policy)
         self.judge = Judge(self.policy, has_secret, gate)
-        self.store, self.index = MemoryStore(), SpaceIndex()
+        self.ledger = ledger = RecordingLedger(lambda: self.now)
+        self.store, self.everything, self.verdicts = ledger.store, ledger.everything, ledger.verdicts
+        self.log, self.append = DecodedLog(ledger), ledger.append
         self.tables = SpaceReader(self.store, SPACE)
-        self.log, self.everything, self.verdicts = {}, [], []
-        self.seconds = 0
+
+    @property
+    def index(self):
+        return self.ledger.index(SPACE)
 
     @property
     def now(self):
@@ -88,7 +135,7 @@ class World:
 
     @property
     def records(self):
-        return list(self.log.items())
+        return self.ledger.records(SPACE)
 
     @property
     def rows(self):
@@ -102,15 +149,6 @@ class World:
         self.seconds += 1
         event = check({"type": type, "space": SPACE, **fields})
         return toolkit().prepare(event, event.event_id or f"e{self.seconds}", self.now, self.now)
-
-    def append(self, entries):
-        records = list(enumerate(entries, len(self.everything)))
-        self.everything += records
-        self.log.update(records)
-        self.store.save(draft := fold(self.store, records))
-        self.verdicts += [verdict for _, verdict in draft.verdicts]
-        self.index.update(draft.writes.get((SPACE, ROWS), {}).items())
-        self.index.position = self.store.positions.get(SPACE, 0)
 
     def send(self, type, settle=True, **fields):
         self.append([entry := self.prepare(type, **fields)])
@@ -127,12 +165,13 @@ class World:
     def rulings(self, is_overdue=False):
         """What the graduation agent would append now."""
         dues = [Due(*orjson.loads(raw)) for _, raw in sorted(self.store.scan(NO_SPACE, DUE).items())]
-        bodies = [(due, body) for due in dues for body in self.judge.settle(self.store, due, is_overdue)]
-        return [entry_of(SPACE, f"due-{due.offset}", self.now, body) for due, body in bodies]
+        return [entry for due in dues for entry in self.ledger.rulings(self.judge, due, is_overdue)]
 
     def settle(self, is_overdue=False):
-        while entries := self.rulings(is_overdue):
-            self.append(entries)
+        if is_overdue:
+            self.append(self.rulings(is_overdue))
+        while self.ledger.graduate(self.judge):
+            pass
 
     def question(self, query, budget, **fields):
         request = check({"type": "request", "space": SPACE, "id": "r", "query": query, "budget": budget, **fields})
@@ -152,10 +191,13 @@ class World:
         return admission.bundle
 
     def sweep(self, window=None, stop_after=None):
-        """With `stop_after`, only that share of its steps is carried out."""
-        plan = plan_sweep(SPACE, self.records, self.now, None if window is None else self.now - window * SECOND)
+        """With `stop_after`, only that share of its steps is carried out, in the order that a worker takes them."""
+        plan = self.ledger.plan_sweep(SPACE, None if window is None else self.now - window * SECOND)
+        if stop_after is None:
+            self.ledger.carry_out(SPACE, plan)
+            return plan
         steps = [*plan.before, *plan.tombstones, *plan.after]
-        for step in steps if stop_after is None else steps[: int(len(steps) * stop_after)]:
+        for step in steps[: int(len(steps) * stop_after)]:
             if isinstance(step, int):
                 del self.log[step]
             else:

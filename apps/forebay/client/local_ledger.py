@@ -1,11 +1,11 @@
 """A ledger and its tables in this process's memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import orjson
 
 from forebay.core.answers import entry_of
-from forebay.core.audit.sweep import plan_sweep
+from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
 from forebay.core.tables.fold import Logged, fold
@@ -17,23 +17,24 @@ from forebay.streams.settings import Settings
 
 
 class LocalLedger:
-    """Not thread-safe."""
+    """It is not thread-safe. Tests pass their own `now`, to move time by hand."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, now: Callable[[], int] = clock.now) -> None:
         self.store = MemoryStore()
-        self._settings = settings
-        self._log: dict[str, dict[int, bytes]] = {}
+        # The encoded records of each space, by offset.
+        self.log: dict[str, dict[int, bytes]] = {}
+        self._settings, self._now = settings, now
         self._indexes: dict[str, SpaceIndex] = {}
         self._next = 0
         self._noticed: dict[str, int] = {}
-        self._aged = self._scrubbed = clock.now()
+        self._aged = self._scrubbed = now()
 
     @property
     def spaces(self) -> list[str]:
-        return list(self._log)
+        return list(self.log)
 
     def records(self, space: str) -> list[Logged]:
-        return [(offset, decode_entry(raw)) for offset, raw in self._log.get(space, {}).items()]
+        return [(offset, decode_entry(raw)) for offset, raw in self.log.get(space, {}).items()]
 
     def index(self, space: str) -> SpaceIndex:
         if space not in self._indexes:
@@ -46,7 +47,7 @@ class LocalLedger:
         records = list(enumerate(entries, self._next))
         draft = fold(self.store, records)
         for offset, entry in records:
-            self._log.setdefault(entry.space, {})[offset] = encode_entry(entry)
+            self.log.setdefault(entry.space, {})[offset] = encode_entry(entry)
         self._next += len(records)
         self.store.save(draft)
         for space in draft.positions.keys() & self._indexes.keys():
@@ -55,27 +56,37 @@ class LocalLedger:
 
     def graduate(self, judge: Judge) -> list[Draft]:
         """Settle all that is due and no longer waits."""
-        drafts, now = [], clock.now()
+        drafts, now = [], self._now()
         self._noticed = {key: self._noticed.get(key, now) for key in self.store.scan(NO_SPACE, DUE)}
         for key, since in self._noticed.items():
             if raw := self.store.get(NO_SPACE, DUE, key):
                 due = Due(*orjson.loads(raw))
-                if bodies := judge.settle(self.store, due, is_overdue=now - since >= due.deadline_ms * 1000):
-                    drafts.append(self.append(entry_of(due.space, f"due-{due.offset}", now, body) for body in bodies))
+                if entries := self.rulings(judge, due, is_overdue=now - since >= due.deadline_ms * 1000):
+                    drafts.append(self.append(entries))
         return drafts
 
+    def rulings(self, judge: Judge, due: Due, is_overdue: bool) -> list[Entry]:
+        """The records that would settle one due item. There are none while it still waits."""
+        now, bodies = self._now(), judge.settle(self.store, due, is_overdue)
+        return [entry_of(due.space, f"due-{due.offset}", now, body) for body in bodies]
+
     def sweep_if_due(self) -> None:
-        now, settings = clock.now(), self._settings
+        now, settings = self._now(), self._settings
         if now - self._aged >= settings.sweep_seconds * 1e6:
             self._aged = now
-            self._sweep(self.spaces, now, now - int(settings.replay_window_seconds * 1e6))
+            self._sweep(self.spaces, now - int(settings.replay_window_seconds * 1e6))
         elif now - self._scrubbed >= settings.erasure_sweep_seconds * 1e6:
             self._scrubbed = now
-            self._sweep(list(self.store.scan(NO_SPACE, UNSWEPT)), now, None)
+            self._sweep(list(self.store.scan(NO_SPACE, UNSWEPT)), None)
 
-    def _sweep(self, spaces: list[str], now: int, cutoff: int | None) -> None:
+    def plan_sweep(self, space: str, cutoff: int | None) -> Sweep:
+        return plan_sweep(space, self.records(space), self._now(), cutoff)
+
+    def carry_out(self, space: str, sweep: Sweep) -> None:
+        self.append([*sweep.before, *sweep.after])
+        for offset in sweep.tombstones:
+            del self.log[space][offset]
+
+    def _sweep(self, spaces: list[str], cutoff: int | None) -> None:
         for space in spaces:
-            sweep = plan_sweep(space, self.records(space), now, cutoff)
-            self.append([*sweep.before, *sweep.after])
-            for offset in sweep.tombstones:
-                del self._log[space][offset]
+            self.carry_out(space, self.plan_sweep(space, cutoff))
