@@ -8,14 +8,14 @@ import pytest
 from pydantic import BaseModel
 
 from forebay.core import policy
-from forebay.schemas import asyncapi, bundle, candidate, codes, events, limits, outputs, request
+from forebay.schemas import asyncapi, bundle, candidate, codes, continuity, events, limits, outputs, request
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ["wire.md", "policy.md"]
 MARKED = re.compile(r"(<!-- table: (\w+)(?: less (\w+))? -->\n).*?(<!-- end -->)", re.DOTALL)
 NAMED = {
     name: v
-    for module in (policy, bundle, candidate, codes, events, outputs, request)
+    for module in (policy, bundle, candidate, codes, continuity, events, outputs, request)
     for name, v in vars(module).items()
 }
 LIMITS = {

@@ -14,19 +14,28 @@ from forebay.core.scope_index import FREE, ScopeIndex
 from forebay.core.scopes import TASK, values
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import ExactSource, micros
+from forebay.schemas.native import Native
 
 NEVER = np.iinfo(np.int64).max
 ALWAYS = np.iinfo(np.int64).min
 REVOKED, AUDIT, TOOL, OBSERVATION, STANDING, STATES_NEED, MESSAGE, WEIGHED = (1 << bit for bit in range(8))
+# A turn of a task's timeline; a transcript's leading instruction; a stretch of a text too large for one record.
+TURN, LEADING, CONTINUATION = (1 << bit for bit in range(8, 11))
+# A message's place in its thread is its position times this, plus the number of its piece.
+PIECES = 1 << 16
 
 _COLUMNS = {
     "scope": np.int32,
-    "flags": np.uint8,
+    "flags": np.uint16,
     "source": np.uint8,
     "time": np.int64,
     "valid_from": np.int64,
     "valid_until": np.int64,
     "expires": np.int64,
+    "offset": np.int64,
+    "thread": np.int64,  # A hash of the thread of a message that states its position, or else 0.
+    "place": np.int64,
+    "ends": np.bool_,  # It was the last message of its transcript when it was published.
     "lot": np.int64,  # A hash of the id: a cheap order that does not depend on the index's history.
     "fingerprint": np.int64,  # Of the row's bytes, vectors included.
 }
@@ -110,7 +119,7 @@ class SpaceIndex:
         candidate, slot = row.candidate, self._free_slot()
         flags = _flags(row)
         # What states a task's need is used as a query, so it keeps its vectors.
-        self.ids[slot], self._raw[slot] = candidate.id, raw if flags & STATES_NEED else without_vectors(raw)
+        self.ids[slot], self._raw[slot] = candidate.id, raw if flags & (STATES_NEED | LEADING) else without_vectors(raw)
         self._row_bytes += len(self._raw[slot])
         columns = self._columns
         columns["scope"][slot] = self.scopes.acquire(candidate.scope)
@@ -122,6 +131,12 @@ class SpaceIndex:
         columns["valid_until"][slot] = micros(candidate.valid_until) if candidate.valid_until else NEVER
         columns["expires"][slot] = micros(candidate.expires_at) if candidate.expires_at else NEVER
         columns["lot"][slot] = int.from_bytes(blake2b(candidate.id.encode(), digest_size=8).digest(), signed=True)
+        native = candidate.native
+        is_placed = native is not None and native.position is not None and candidate.thread is not None
+        columns["offset"][slot] = row.offset
+        columns["thread"][slot] = hash(candidate.thread) if is_placed else 0
+        columns["place"][slot] = _place(native) if native else 0
+        columns["ends"][slot] = native is not None and native.ends is not None
         for link in _links(candidate):
             self._links.setdefault(link, set()).add(slot)
         self.superseding += bool(candidate.supersedes)
@@ -161,6 +176,9 @@ def _is_working_state(candidate: Candidate) -> bool:
 
 def _flags(row: Row) -> int:
     candidate, kind = row.candidate, row.candidate.kind
+    is_published = candidate.native is not None and candidate.native.digest is not None
+    is_turn = kind in ("message", "observation") or (kind is None and candidate.native is not None)
+    is_turn = is_turn or (kind == "instruction" and is_published and not candidate.pin)
     from_user = kind == "message" and authority_of(candidate) == "user"
     return (
         REVOKED * row.revoked
@@ -171,7 +189,19 @@ def _flags(row: Row) -> int:
         | STATES_NEED * ((kind == "goal" or from_user) and _is_working_state(candidate))
         | MESSAGE * (kind == "message")
         | WEIGHED * (candidate.importance is not None or candidate.confidence is not None)
+        | TURN * (is_turn and _is_of_task(candidate))
+        | LEADING * (kind == "instruction" and candidate.pin)
+        | CONTINUATION * (kind == "continuation")
     )
+
+
+def _is_of_task(candidate: Candidate) -> bool:
+    is_observation = candidate.kind == "observation" and candidate.source != "memory" and TASK in candidate.scope
+    return is_observation or _is_working_state(candidate)
+
+
+def _place(native: Native) -> int:
+    return min(native.position or 0, NEVER // PIECES - 1) * PIECES + min(native.piece, PIECES - 1)
 
 
 def _links(candidate: Candidate) -> set[tuple[str, str]]:
@@ -182,6 +212,6 @@ def _links(candidate: Candidate) -> set[tuple[str, str]]:
         links.add(("group", candidate.group))
     if candidate.claim:
         links.add(("claim", candidate.claim.key))
-    if _is_working_state(candidate) or (candidate.kind == "observation" and candidate.source != "memory"):
+    if _is_of_task(candidate):
         links.update(("task", task) for task in values(candidate.scope, TASK))
     return links

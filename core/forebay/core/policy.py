@@ -47,6 +47,21 @@ class Task(Model):
     new_tool_floor: Share = Field(0.15, description="What a tool needs that the task's goal and user did not call for.")
 
 
+class Window(Model):
+    low_water: Share = Field(0.4, description="Compaction leaves this share of the room that pins and tools leave.")
+    result_share: Share = Field(0.5, description="When room is short, the newest results get this share of it.")
+    recall_share: Share = Field(0.5, description="The most of the free room that one step gives to recalled data.")
+    recall_floor: Share = Field(0.3, description="What data needs to enter in mid-turn, or to have room made for it.")
+    tool_share: Share = Field(0.4, description="A catalogue within this share of the budget is offered whole.")
+    general_tools: tuple[Name, ...] = Field(
+        ("bash", "shell", "terminal", "exec", "execute", "command", "editor", "python", "browser", "finish"),
+        description="A tool with such a word in its name serves any task, so it is chosen first.",
+    )
+    recalled_as: Annotated[Literal["block", "call"], AnyCase] = Field(
+        "block", description="In a provider's format, recalled data is a labelled block, or a made-up call's result."
+    )
+
+
 class WriteGateRules(Model):
     plugin: Name | None = Field(None, description="An entry point in the group `forebay.gates` that decides instead.")
     min_confidence: Share = Field(0.5, description="Below this, an item is discarded.")
@@ -70,6 +85,7 @@ class Policy(Model):
     relevance: RelevancePolicy = Field(default_factory=RelevancePolicy)
     packing: Packing = Packing()
     task: Task = Task()
+    window: Window = Window()
     gate: WriteGateRules = WriteGateRules()
 
     @cached_property

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from forebay.schemas.codes import ErrorCode, Reason
+from forebay.schemas.continuity import Continuity, Origins
 from forebay.schemas.fields import ExactSource, Form, Format, Model
 
 Status = Literal["current", "historical"]
@@ -85,6 +86,8 @@ class Bundle(Model):
     system: list[dict[str, Any]] | str | None = Field(None, description="For a provider that wants it apart.")
     messages: list[dict[str, Any]] | None = Field(None, description="In a provider's format.")
     tools: list[dict[str, Any]] | None = Field(None, description="In a provider's format.")
+    origins: Origins | None = Field(None, description="The candidates behind `system`, `messages` and `tools`.")
+    continuity: Continuity | None = Field(None, description="Set when the bundle continues a task.")
     items: tuple[Item, ...] = Field((), description="What entered, in rendered order.")
     dropped: tuple[Dropped, ...] = Field((), description="The nearest misses.")
     dropped_counts: dict[Reason, int] = Field(default_factory=dict, description="The other misses, by reason.")

@@ -19,6 +19,7 @@ from forebay.schemas.fields import (
     Text,
     Time,
     Vector,
+    zone_minutes,
 )
 from forebay.schemas.native import Native
 
@@ -65,6 +66,9 @@ class Candidate(Vectored):
     min_form: StoredForm | None = Field(None, description="The shortest form allowed; `full` by default for a pin.")
     version: Count = Field(1, description="The highest (`version`, `time`) of an id wins.")
     time: Time | None = Field(None, description="When it was said; by default the record's timestamp.")
+    utc_offset: Annotated[int, Field(gt=-1440, lt=1440)] | None = Field(
+        None, description="Minutes east of UTC where it was said; by default those of `time`. Labels show that day."
+    )
     scope: Scope = Field(default_factory=dict, description="Labels that a request must all match; a list is any of.")
     producer: Name | None = Field(None, description="Who said it.")
     authority: Authority | None = Field(None, description="Its rank in a conflict; by default that of its source.")
@@ -86,6 +90,14 @@ class Candidate(Vectored):
     consent: bool | None = Field(None, description="`false` forbids keeping it; a policy may demand `true`.")
     native: Native | None = Field(None, description="The provider's own message or tool definition.")
     meta: dict[str, Any] = Field(default_factory=dict, description="Whatever else the producer wants to keep.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_zone(cls, data: Any) -> Any:
+        """Times are stored in UTC, but "tomorrow" is meant by the speaker's own clock."""
+        if isinstance(data, dict) and (minutes := zone_minutes(data.get("time"))):
+            return {"utc_offset": minutes, **data}
+        return data
 
     @model_validator(mode="after")
     def _memory_earns_its_place(self) -> Self:

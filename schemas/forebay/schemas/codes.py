@@ -58,7 +58,32 @@ class GateReason(StrEnum):
     REVIEWED = auto()
 
 
+class BreakCause(StrEnum):
+    """Why a task's bundle does not begin with its last one. The first that holds is given."""
+
+    RESTART = auto()
+    POLICY = auto()
+    WITHDRAWN = auto()
+    REPLACED = auto()
+    INSTRUCTIONS = auto()
+    BUDGET = auto()
+    OVERFLOW = auto()
+    TOOLS = auto()
+    LATE = auto()
+
+
 MEANINGS: dict[type[StrEnum], dict[str, str]] = {
+    BreakCause: {
+        BreakCause.RESTART: "The request asked to start afresh.",
+        BreakCause.POLICY: "The policy changed.",
+        BreakCause.WITHDRAWN: "Something shown was revoked, erased, expired, superseded, hidden or taken back.",
+        BreakCause.REPLACED: "Something shown has new text, or a new status.",
+        BreakCause.INSTRUCTIONS: "The instructions or the pins changed.",
+        BreakCause.BUDGET: "The budget changed.",
+        BreakCause.OVERFLOW: "The window was full, and was compacted.",
+        BreakCause.TOOLS: "A tool that is needed was missing, or the tools changed.",
+        BreakCause.LATE: "A turn or a result arrived after what follows it had been shown.",
+    },
     Reason: {
         Reason.REVOKED: "It was withdrawn, or derives from something that was.",
         Reason.AUDIT: "Audit material is never shown to a model.",

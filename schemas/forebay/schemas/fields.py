@@ -1,6 +1,7 @@
 """The base model and the field types that all records share, with the spellings that each accepts."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
@@ -75,6 +76,15 @@ def parse_time(value: object) -> datetime:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return _from_epoch(value)
     raise ValueError(f"not a time; {_TIME_HELP}")
+
+
+def zone_minutes(value: object) -> int:
+    """How far east of UTC a time was written. It is 0 for anything that names no zone."""
+    if isinstance(value, str) and not value.endswith("Z"):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value.strip().upper())
+    offset = value.utcoffset() if isinstance(value, datetime) else None
+    return int(offset / timedelta(minutes=1)) if offset else 0
 
 
 def micros(time: datetime) -> int:

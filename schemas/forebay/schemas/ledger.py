@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import Field, ValidationError
 
-from forebay.schemas.bundle import Item, Problem, WatchChange
+from forebay.schemas.bundle import Item, Problem, Section, WatchChange
 from forebay.schemas.codec import describe
+from forebay.schemas.continuity import Continuity, Manifest
 from forebay.schemas.events import EndTask, Erase, Feedback, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.fields import Model, Scope
 from forebay.schemas.outputs import Origin, Verdict
@@ -58,6 +59,9 @@ class Answer(Model):
     offsets: dict[str, int] = Field(default_factory=dict, description="Of the put behind each stored item.")
     shortlisted: tuple[str, ...] = Field((), description="Ids that cleared the floor and were left out.")
     watch: WatchChange | None = None
+    shares: dict[Section, int] = Field(default_factory=dict)
+    continuity: Continuity | None = None
+    previous: Manifest | None = Field(None, description="The manifest that this answer extended.")
     erased: bool = Field(False, description="An erasure took the query and the inline candidates.")
 
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from forebay.schemas.candidate import Candidate, Vectored
-from forebay.schemas.fields import Count, Format, Model, Name, Names, NotBool, Scope, Text, Time
+from forebay.schemas.continuity import Recall, Transcript
+from forebay.schemas.fields import AnyCase, Count, Format, Model, Name, Names, NotBool, Scope, Text, Time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_BUDGET, MAX_DEADLINE_MS, MAX_LINKS
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_BUDGET), NotBool]
@@ -62,6 +63,13 @@ class Request(Ask, Record):
     at: Time | None = Field(None, description="When validity is judged; by default `time`.")
     after: Names = Field((), description="Receipts that the bundle must reflect.")
     deadline_ms: DeadlineMs = Field(DEFAULT_DEADLINE_MS, description="How long the caller waits.")
+    continuity: Annotated[Literal["extend", "restart", "off"], AnyCase] = Field(
+        "extend", description="With a `task` label: extend the last bundle, start afresh, or leave it untouched."
+    )
+    reader: Name | None = Field(None, description="Tells apart agents that ask with the same scope and format.")
+    offer_recall: bool = Field(False, description="Offer `forebay_recall` once anything is left out. You answer it.")
+    recall: Recall | None = Field(None, description="Answer a call of `forebay_recall` in the bundle's `text`.")
+    transcript: Transcript | None = Field(None, description="Set by the step call.")
 
 
 class Confirm(Record):

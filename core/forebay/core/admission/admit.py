@@ -61,7 +61,7 @@ def inline_rows(question: Question) -> list[Row]:
 
 
 def gate(index: SpaceIndex, request: Request, displaced: list[int]) -> View:
-    return View(index, request.scope, micros(request.at) if request.at else 0, displaced)
+    return View(index, request.scope, micros(request.at) if request.at else 0, displaced, request.transcript)
 
 
 def decide(view: View, question: Question, also: int | None = None) -> Admission:

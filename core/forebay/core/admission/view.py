@@ -6,19 +6,32 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from forebay.core.index import AUDIT, REVOKED, SpaceIndex
+from forebay.core.admission.threads import in_order, taken_back
+from forebay.core.index import AUDIT, CONTINUATION, REVOKED, SpaceIndex
 from forebay.core.scopes import TASK, Labels, values
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import Reason
+from forebay.schemas.continuity import Transcript
 
 
 class View:
-    def __init__(self, index: SpaceIndex, scope: Labels, at: int, displaced: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        index: SpaceIndex,
+        scope: Labels,
+        at: int,
+        displaced: Sequence[int] = (),
+        transcript: Transcript | None = None,
+    ) -> None:
         self.index, self.at, self.ids = index, at, index.ids
         self.flags, self._times = index.column("flags"), index.column("time")
         self._tasks = values(scope, TASK)
         self.visible: NDArray[np.bool_] = index.scopes.seen_from(scope).take(index.column("scope"))
         self.visible[list(displaced)] = False
+        if self._tasks:
+            # A turn that its transcript no longer has counts as revoked, for this request only.
+            self.flags = self.flags.copy()
+            self.flags[taken_back(index, self.visible, transcript)] |= REVOKED
         self._expired = index.column("expires") <= at
         self._early = index.column("valid_from") > at
         self._valid_until = index.column("valid_until")
@@ -62,8 +75,12 @@ class View:
     @cached_property
     def working_state(self) -> list[int]:
         """The current rows of the request's task, oldest first."""
-        slots = {slot for task in self._tasks for slot in self.index.linked("task", task)}
-        return self.oldest_first(slot for slot in slots if self.visible[slot] and self.is_current(slot))
+        of_task = np.zeros(len(self.visible), np.bool_)
+        for task in self._tasks:
+            of_task[np.fromiter(self.index.linked("task", task), np.intp)] = True
+        is_current = self.visible & ~self.invalid & (self._valid_until >= self.at) & (self.flags & CONTINUATION == 0)
+        slots = in_order(self.index, np.flatnonzero(of_task & is_current))
+        return [slot for slot in slots if self.successor(slot) is None] if self.index.superseding else slots
 
     def group(self, name: str) -> list[int]:
         """Audit records are not context, so they do not hold their group back."""

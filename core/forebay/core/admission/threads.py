@@ -1,0 +1,70 @@
+"""The order of a task's rows, and which of its stored turns the transcript no longer has."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.core.index import LEADING, PIECES, SpaceIndex
+from forebay.schemas.continuity import Transcript
+
+Slots = NDArray[np.intp]
+
+
+def in_order(index: SpaceIndex, slots: Slots) -> list[int]:
+    """By time and id, but a thread's turns keep their stated positions, whatever the producers' clocks said."""
+    times = index.column("time")
+    slots = slots[times[slots].argsort()]
+    if np.any(np.diff(times[slots]) == 0):
+        ages = zip(times[slots].tolist(), map(index.ids.__getitem__, slots.tolist()), slots.tolist(), strict=True)
+        slots = np.array([slot for _, _, slot in sorted(ages)], np.intp)
+    return by_position(index, slots)
+
+
+def by_position(index: SpaceIndex, slots: Slots) -> list[int]:
+    """The same order, except that each thread's turns swap places until their positions rise."""
+    slots = slots.copy()
+    threads = np.where(index.column("flags")[slots] & LEADING, 0, index.column("thread")[slots])
+    for thread in np.unique(threads[threads != 0]):
+        turns = slots[threads == thread]
+        slots[threads == thread] = turns[index.column("place")[turns].argsort(kind="stable")]
+    return list(slots.tolist())
+
+
+def taken_back(index: SpaceIndex, visible: NDArray[np.bool_], transcript: Transcript | None) -> list[int]:
+    """The stored messages that lie past the end of their transcript, and the leftover pieces of edited ones."""
+    threads, gone = index.column("thread"), []
+    placed = np.flatnonzero(visible & (threads != 0))
+    for thread in np.unique(threads[placed]):
+        slots = placed[threads[placed] == thread]
+        if transcript and thread == hash(transcript.thread):
+            gone += _past(index, slots, transcript.instructions, transcript.turns).tolist()
+        else:
+            gone += _past_the_latest_end(index, slots).tolist()
+        gone += _leftover_pieces(index, slots).tolist()
+    return gone
+
+
+def _past(index: SpaceIndex, slots: Slots, instructions: int, turns: int) -> Slots:
+    last = np.where(index.column("flags")[slots] & LEADING, instructions, turns)
+    return np.asarray(slots[index.column("place")[slots] // PIECES > last])
+
+
+def _past_the_latest_end(index: SpaceIndex, slots: Slots) -> Slots:
+    """Both the clock and the ledger must say that the end came later. Either alone can be out of order."""
+    times, offsets = index.column("time"), index.column("offset")
+    if not len(ends := slots[index.column("ends")[slots] != 0]):
+        return slots[:0]
+    end = int(ends[np.lexsort((offsets[ends], times[ends]))[-1]])
+    native = index.row(end).candidate.native
+    assert native and native.ends
+    return _past(index, slots[(times[slots] < times[end]) & (offsets[slots] < offsets[end])], *native.ends)
+
+
+def _leftover_pieces(index: SpaceIndex, slots: Slots) -> Slots:
+    """A message's pieces are published after its first one. An older piece belongs to the message that it replaced."""
+    places, times = index.column("place"), index.column("time")
+    if not np.any(places[slots] % PIECES):
+        return slots[:0]
+    slots = slots[index.column("flags")[slots] & LEADING == 0]
+    slots = slots[places[slots].argsort()]
+    firsts = slots[np.searchsorted(places[slots], places[slots] // PIECES * PIECES)]
+    return np.asarray(slots[times[slots] < times[firsts]])
