@@ -14,6 +14,7 @@ from forebay.client.backend import Backend
 from forebay.gateway.limits import Allowance, Limits, Seats
 from forebay.gateway.metrics import Metrics
 from forebay.gateway.tenant import Tenant
+from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import Grant, Keyring
 from forebay.schemas.reports import PipelineStatus
 from forebay.streams.tracing import continued
@@ -23,7 +24,7 @@ _STATUS_SECONDS = 1
 
 
 class Gateway:
-    def __init__(self, backend: Backend, keyring: Keyring | None, limits: Limits) -> None:
+    def __init__(self, backend: Backend, keyring: Keyring | TokenFile | None, limits: Limits) -> None:
         self.keyring, self.limits = keyring, limits
         self.calls, self.streams = Seats(limits.calls, "calls in progress"), Seats(limits.streams, "open streams")
         self.metrics = Metrics(lambda: self.streams.taken)
@@ -34,7 +35,7 @@ class Gateway:
         self._status_expiry = 0.0
 
     def caller(self, grant: Grant) -> tuple[Tenant, Allowance]:
-        if grant.name not in self._callers:
+        if grant.name not in self._callers or self._callers[grant.name][0].grant != grant:
             self._callers[grant.name] = Tenant(self._backend, grant), Allowance(self.limits, grant.rate)
         return self._callers[grant.name]
 
@@ -57,6 +58,13 @@ class Call:
     tenant: Tenant
     allowance: Allowance
     request: Request
+
+    @property
+    def is_still_allowed(self) -> bool:
+        """False once the tokens file has removed or changed the token that made this call."""
+        keyring = self.gateway.keyring
+        token = self.request.headers.get("authorization", "").partition(" ")[2].strip()
+        return keyring is None or keyring.find(token) == self.tenant.grant
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work as a part of the caller's trace."""

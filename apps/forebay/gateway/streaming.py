@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from forebay.client.subscription import Subscription
 from forebay.gateway.answers import failure_of
+from forebay.gateway.labels import forbidden
 from forebay.gateway.state import Call, in_thread
 from forebay.schemas.codec import encode_output
 from forebay.schemas.codes import ErrorCode
@@ -62,6 +63,7 @@ class EventStream(Response):
                 if gateway.is_stopping:
                     raise Unavailable(ErrorCode.UNAVAILABLE, "the gateway is stopping")
                 chunk = await in_thread(poll)
+                _check_token(self._call)
         except Exception as error:
             yield b"event: error\ndata: %b\n\n" % encode_output(failure_of(error))
 
@@ -78,10 +80,16 @@ async def json_lines(call: Call, read: Callable[[], Iterator[M]], encode: Callab
             while chunk:
                 yield chunk
                 chunk = await call.run(more)
+                _check_token(call)
         except Exception as error:
             yield encode_output(failure_of(error)) + b"\n"
 
     return StreamingResponse(chunks(await call.run(more)), media_type=LINES)
+
+
+def _check_token(call: Call) -> None:
+    if not call.is_still_allowed:
+        raise forbidden("this token was changed or removed while the answer was under way")
 
 
 async def _until_disconnect(receive: Receive) -> None:

@@ -25,7 +25,7 @@ from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Re
 from forebay.schemas.request import Request
 from forebay.streams import clock
 
-T = TypeVar("T")
+Report = TypeVar("Report", Remembered, Funnel, Replayed, DeadLetter)
 # Not the caller's to set: the gateway renews it, and a short one would flood the ledger with renewals.
 _LEASE_SECONDS = 120
 
@@ -149,7 +149,7 @@ class Tenant:
     def _narrowed(self, space: str | None) -> str | None:
         if space is not None:
             check_space(self.grant, space)
-        elif not self.grant.has_every_space and len(self.grant.spaces) == 1:
+        elif not self.grant.has_patterns and len(self.grant.spaces) == 1:
             return self.grant.spaces[0]
         return space
 
@@ -159,10 +159,11 @@ class Tenant:
             raise InvalidRecord("`space`: this token must name one")
         return space
 
-    def _across(self, space: str | None, read: Callable[[str | None], Iterable[T]]) -> Iterator[T]:
+    def _across(self, space: str | None, read: Callable[[str | None], Iterable[Report]]) -> Iterator[Report]:
         space = self._narrowed(space)
-        is_one_read = space is not None or self.grant.has_every_space
-        return chain.from_iterable(map(read, [space] if is_one_read else sorted(set(self.grant.spaces))))
+        if space is None and not self.grant.has_patterns:
+            return chain.from_iterable(map(read, sorted(set(self.grant.spaces))))
+        return (report for report in read(space) if self.grant.reaches(_space_of(report)))
 
     def _need_operator(self) -> None:
         if self.grant.role != "operator":
@@ -171,3 +172,7 @@ class Tenant:
     def _need_no_scope(self) -> None:
         if self.fence.tied:
             raise forbidden("this covers whole spaces, so it takes a token without a scope")
+
+
+def _space_of(report: Report) -> str | None:
+    return report.verdict.space if isinstance(report, Remembered) else report.space

@@ -4,6 +4,7 @@ import hmac
 import os
 import tomllib
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -30,7 +31,7 @@ class Grant(Model):
 
     name: Name = Field(description="Stands for the token in logs.")
     role: Role
-    spaces: tuple[Name, ...] = Field(min_length=1, description="`*` is every space.")
+    spaces: tuple[Name, ...] = Field(min_length=1, description="Names or patterns: `*` stands for any characters.")
     scope: Scope = Field(default_factory=dict, description="The labels that it is tied to.")
     private_labels: tuple[Name, ...] = Field((TASK,), description="Labels that it may add, with values of its own.")
     open_labels: tuple[Name, ...] = Field((), description="Labels that it may add, with anybody's values.")
@@ -57,12 +58,24 @@ class Grant(Model):
         return EVERY_SPACE in self.spaces
 
     @property
+    def has_patterns(self) -> bool:
+        """Whether its spaces cannot be listed."""
+        return any("*" in each for each in self.spaces)
+
+    @property
     def is_unbounded(self) -> bool:
         """Trusted within its spaces as far as somebody who can reach Kafka."""
         return self.role == "operator" and not self.scope
 
     def reaches(self, space: str | None) -> bool:
-        return self.has_every_space or space in self.spaces
+        if self.has_every_space or space in self.spaces:
+            return True
+        return space is not None and any(_matches(space, each) for each in self.spaces if "*" in each)
+
+
+def _matches(space: str, pattern: str) -> bool:
+    """Only `*` is special, so that a name with `?` or `[` in it stays a plain name."""
+    return fnmatchcase(space, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 class _Entry(Grant):

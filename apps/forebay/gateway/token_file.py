@@ -1,0 +1,46 @@
+"""Follows the tokens file, so that a change to it needs no restart."""
+
+import logging
+from pathlib import Path
+
+from forebay.gateway.tokens import Grant, load_tokens
+from forebay.schemas.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+
+class TokenFile:
+    """A keyring that checks its file at each use. A file that has become unreadable leaves the last tokens in force."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version = self._current_version()
+        self._keyring = load_tokens(path)
+
+    @property
+    def weak(self) -> list[str]:
+        return self._keyring.weak
+
+    def find(self, token: str) -> Grant | None:
+        if (version := self._current_version()) != self._version:
+            self._version = version
+            self._reload()
+        return self._keyring.find(token)
+
+    def _reload(self) -> None:
+        try:
+            self._keyring = load_tokens(self._path)
+        except SetupError as error:
+            log.error("the tokens that were read before stay in force: %s", error)
+            return
+        log.info("read the tokens file again")
+        for name in self.weak:
+            log.warning("a token is short enough to guess", extra={"caller": name})
+
+    def _current_version(self) -> tuple[int, ...]:
+        """The inode shows a file that was swapped in, which is how Kubernetes updates a secret."""
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
