@@ -16,6 +16,7 @@ from support.core import DAY, SPACE, World, ids, random_candidate, reasons, sent
 
 SCOPE = {"task": "t", "user": "ann"}
 TOKENIZERS = ["o200k_base", "gpt2", "t5"]
+MOST_LABEL_TOKENS = 40
 POLICIES = ["", 'conflicts = "resolve"', "[packing.caps]\nmemory = 0.2\nfile = 0"]
 
 
@@ -57,17 +58,42 @@ def check_laws(world, bundle, request):
         assert sum(i.tokens for i in bundle.items if i.source == source and not i.pinned) <= share * bundle.budget
 
 
+def broken_pins(world, request):
+    """The pins that lead, through requirements, groups and successors, to something that may not enter."""
+    rows, view = world.rows, gate(world.index, request, [])
+
+    def is_broken(pin):
+        for id in (reached := [pin]):
+            candidate, successor = rows[id].candidate, view.successor(view.find(id))
+            if rows[id].revoked or candidate.expires_at or candidate.valid_from or candidate.kind == "audit":
+                return True
+            mates = [r.candidate for r in rows.values() if candidate.group and r.candidate.group == candidate.group]
+            needs = {*candidate.requires, *(mate.id for mate in mates if mate.kind != "audit")}
+            reached += (needs if successor is None else needs | {view.ids[successor]}).difference(reached)
+        return False
+
+    return [id for id, row in rows.items() if row.candidate.pin and view.is_current(view.find(id)) and is_broken(id)]
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_every_bundle_is_legal_exact_and_accounted_for(seed):
+    """An error passes only where the test can name its cause, and every seed checks at least one real bundle."""
     rng = Random(seed)
     world = random_space(rng, POLICIES[seed // 3 % 3])
+    reader = {"scope": SCOPE, "tokenizer": TOKENIZERS[seed % 3]}
+    while broken := broken_pins(world, world.question("", 0, **reader).request):
+        assert world.ask("heron", 100_000, **reader).error.code is ErrorCode.PIN_UNAVAILABLE
+        world.send("revoke", id=broken[0])
     for budget in (0, rng.randint(10, 60), rng.randint(60, 300), 100_000):
-        asked = {"query": sentence(rng), "budget": budget, "scope": SCOPE, "tokenizer": TOKENIZERS[seed % 3]}
-        if (bundle := world.ask(**asked)).error:
-            assert bundle.error.code is ErrorCode.PIN_UNAVAILABLE or budget < 100_000
+        asked = {"query": sentence(rng), **reader}
+        if (bundle := world.ask(budget=budget, **asked)).error:
+            assert bundle.error.code is ErrorCode.PINS_EXCEED_BUDGET
             assert (bundle.text, bundle.items, bundle.status) == ("", (), "error")
+            pinned = [item for item in world.ask(budget=100_000, **asked).items if item.pinned]
+            assert budget < sum(item.tokens + MOST_LABEL_TOKENS for item in pinned)
         else:
-            check_laws(world, bundle, world.question(**asked).request)
+            check_laws(world, bundle, world.question(budget=budget, **asked).request)
+    assert bundle.status == "ok"
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -4,7 +4,8 @@ from cProfile import Profile
 
 import pytest
 
-from support.core import DAY, World
+from forebay.schemas.codes import ErrorCode
+from support.core import DAY, World, ids
 
 SMALL, LARGE = 100, 400
 SHAPES = {
@@ -29,6 +30,23 @@ def linked(link, shape, size, **fields):
     return world, [world.prepare("put", id=f"n{n}", text=f"heron {n}", **common, **links[n]) for n in range(size)]
 
 
+def check_bundles(link, shape, size, free, pinned):
+    """Little work proves nothing unless it gave the right answer. `pinned` is the bundle that had to hold n0."""
+    everything, newest = {f"n{n}" for n in range(size)}, f"n{size - 1}"
+    assert free.status == "ok" and len(free.items) + len(free.dropped) + sum(free.dropped_counts.values()) == size
+    if link == "supersedes":
+        current = "n0" if shape in ("reversed chain", "broken chain") else newest
+        assert [item.id for item in free.items if item.status == "current"] == [current]
+        assert ids(pinned) == (everything if shape == "chain" else {"n0", current})
+    elif shape == "broken chain":
+        assert not free.items and pinned.error.code is ErrorCode.PIN_UNAVAILABLE
+    elif shape == "chain":  # The allowance of links runs out, so only a start of the chain is certain to enter.
+        for bundle in (free, pinned):
+            assert len(bundle.items) >= 4 and ids(bundle) == {f"n{n}" for n in range(len(bundle.items))}
+    else:
+        assert ids(free) == ids(pinned) == everything
+
+
 @pytest.mark.parametrize(
     ("link", "shape"), [*((link, s) for link in ("supersedes", "requires") for s in SHAPES), ("group", None)]
 )
@@ -39,7 +57,10 @@ def test_admission(link, shape, monkeypatch):
     def work(size):
         world, puts = linked(link, shape, size, kind="plan")  # Standing state: every row contends.
         world.append(puts)
-        return calls(lambda: [world.ask("heron", 10**6, scope={"task": "t"}, pin=pin) for pin in ([], ["n0"])])
+        bundles = []
+        count = calls(bundles.extend, (world.ask("heron", 10**6, scope={"task": "t"}, pin=pin) for pin in ([], ["n0"])))
+        check_bundles(link, shape, size, *bundles)
+        return count
 
     assert work(LARGE) < 6 * work(SMALL)
 
