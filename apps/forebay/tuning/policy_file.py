@@ -1,26 +1,48 @@
-"""Writes a tuned policy as TOML."""
+"""Writes a policy as TOML."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Any
 
-import orjson
+import tomlkit
+from pydantic import BaseModel
+from tomlkit.items import Table
 
 from forebay.core.policy import Policy
 from forebay.core.relevance import RelevancePolicy
 
 
+def default_toml() -> str:
+    """Every default value, with its description as a comment."""
+    policy = Policy()
+    heading = "Forebay's default policy. Keep only what you change: the rest keeps its default."
+    return _document(heading, policy.model_dump(mode="json"), policy)
+
+
 def tuned_toml(start: Policy, fitted: RelevancePolicy) -> str:
     """What the starting policy's file said, with the fitted weights."""
-    table = start.model_dump(mode="json", exclude_unset=True)
-    table["relevance"] = table.get("relevance", {}) | fitted.model_dump(include={"with_vectors", "words_only"})
-    return "\n".join(["# Written by `forebay tune`.", *_lines(table, "")]) + "\n"
+    values = start.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    values["relevance"] = values.get("relevance", {}) | fitted.model_dump(include={"with_vectors", "words_only"})
+    return _document("Written by `forebay tune`.", values, None)
 
 
-def _lines(table: Mapping[str, object], path: str) -> Iterator[str]:
-    plain = {key: value for key, value in table.items() if value is not None and not isinstance(value, Mapping)}
-    if plain and path:
-        yield f"\n[{path}]"
-    # JSON's strings, numbers and lists are TOML's too, and every key of a policy may stand bare.
-    yield from (f"{key} = {orjson.dumps(value).decode()}" for key, value in plain.items())
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _lines(value, f"{path}.{key}" if path else key)
+def _document(heading: str, values: Mapping[str, Any], model: BaseModel | None) -> str:
+    document = tomlkit.document().add(tomlkit.comment(heading)).add(tomlkit.nl())
+    _fill(document, values, model)
+    return tomlkit.dumps(document)
+
+
+def _fill(table: tomlkit.TOMLDocument | Table, values: Mapping[str, Any], model: object) -> None:
+    """Add the values. If `model` is the pydantic model that they came from, its descriptions become comments."""
+    fields = type(model).model_fields if isinstance(model, BaseModel) else {}
+    # Plain values go before the subtables, so that each comment stays beside its value.
+    for name, value in sorted(values.items(), key=lambda pair: isinstance(pair[1], Mapping)):
+        description = fields[name].description if name in fields else None
+        comments = [description] if description else []
+        inner = tomlkit.table() if isinstance(value, Mapping) else table
+        for comment in [*comments, f'{name} = "..."'] if value is None else comments:  # TOML has no null.
+            inner.add(tomlkit.comment(comment))
+        if inner is not table:
+            _fill(inner, value, getattr(model, name, None))
+            table.add(name, inner)
+        elif value is not None:
+            table.add(name, value)
