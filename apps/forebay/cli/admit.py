@@ -6,7 +6,7 @@ from typer import BadParameter, Option
 
 from forebay.cli import asking
 from forebay.cli.options import Json, Labels, Space, Url, live_client, parse_scope
-from forebay.cli.output import emit, one_line, say, show
+from forebay.terminal.output import emit, one_line, say, show
 
 
 def command(
@@ -31,10 +31,10 @@ def command(
 
     The status is 0 for any bundle, an empty one too; 1 for a refusal; 3 if the service did not answer.
     """
-    from forebay.cli.bundles import account, content, headline
     from forebay.client.stamps import new_id
     from forebay.schemas.errors import error_for
     from forebay.schemas.limits import MAX_DEADLINE_MS
+    from forebay.terminal.bundles import account, content, headline
 
     if deadline is not None and not 1 <= deadline * 1000 <= MAX_DEADLINE_MS:
         raise BadParameter(f"give 0.001 to {MAX_DEADLINE_MS // 1000} seconds", param_hint="--deadline")

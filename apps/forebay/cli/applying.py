@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forebay.cli.output import printable, working
+from forebay.terminal.output import printable, working
 
 if TYPE_CHECKING:
     from forebay.client import Client

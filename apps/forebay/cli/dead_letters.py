@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Exit, Option
 
 from forebay.cli.options import AnySpace, Json, Url, live_client
-from forebay.cli.output import counted, emit, moment, one_line, say, show
+from forebay.terminal.output import counted, emit, moment, one_line, say, show
 
 if TYPE_CHECKING:
     from forebay.client import Client

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from forebay.cli.output import say
+from forebay.terminal.output import say
 
 
 def command(

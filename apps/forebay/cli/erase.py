@@ -6,7 +6,7 @@ from typer import BadParameter, Option
 
 from forebay.cli.applying import Yes, applied, ask_first
 from forebay.cli.options import Json, Labels, Space, Url, live_address, live_client, parse_scope
-from forebay.cli.output import counted, emit, one_line, say, show
+from forebay.terminal.output import counted, emit, one_line, say, show
 
 
 def command(

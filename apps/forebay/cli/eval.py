@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import orjson
 import typer
 
-from forebay.cli.output import progress, say, show, show_table
 from forebay.schemas.errors import SetupError
 from forebay.schemas.limits import MAX_BUDGET
+from forebay.terminal.output import progress, say, show, show_table
 
 if TYPE_CHECKING:
     from forebay.core.tokens import Counter

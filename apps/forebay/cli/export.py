@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from forebay.cli.options import Space, Url, live_client
-from forebay.cli.output import counted, emit, progress, say, working
+from forebay.terminal.output import counted, emit, progress, say, working
 
 
 def command(

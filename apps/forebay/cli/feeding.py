@@ -3,10 +3,10 @@
 import threading
 from typing import Self
 
-from forebay.cli.output import progress, say
 from forebay.client import Client, Unavailable
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.events import Event
+from forebay.terminal.output import progress, say
 
 _BATCH = 500
 _MOST_UNCONFIRMED = 5000

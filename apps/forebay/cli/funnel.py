@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from forebay.cli.options import AnySpace, Json, Url, live_client
-from forebay.cli.output import counted, emit, one_line, say, show, show_table, working
+from forebay.terminal.output import counted, emit, one_line, say, show, show_table, working
 
 if TYPE_CHECKING:
     from forebay.schemas.reports import Stages

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from forebay.cli.output import say
+from forebay.terminal.output import say
 
 
 def command(

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from forebay.cli.options import AnySpace, Json, Url, format_scope, live_client
-from forebay.cli.output import counted, emit, moment, one_line, show, show_table, working
+from forebay.terminal.output import counted, emit, moment, one_line, show, show_table, working
 
 
 def command(

@@ -82,7 +82,7 @@ def _usage() -> str:
 def _run(name: str, summary: str, arguments: list[str]) -> None:
     import typer
 
-    from forebay.cli.output import say
+    from forebay.terminal.output import say
 
     if isinstance(sys.stdout, TextIOWrapper):  # A terminal that cannot show a character must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -111,8 +111,8 @@ def _run(name: str, summary: str, arguments: list[str]) -> None:
 
 def _explain(error: Exception) -> tuple[str, int] | None:
     """The message and exit status of a failure that is not Forebay's own fault."""
-    from forebay.cli.output import FAILED, UNANSWERED
     from forebay.schemas.errors import ForebayError, SetupError, Unavailable
+    from forebay.terminal.output import FAILED, UNANSWERED
 
     if isinstance(error, Unavailable):
         return f"the service did not answer ({error.code}): {error}", UNANSWERED

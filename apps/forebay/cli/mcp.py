@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from forebay.cli.options import Labels, Url, live_address, parse_scope
-from forebay.cli.output import say
 from forebay.schemas.errors import SetupError
 from forebay.schemas.limits import MAX_BUDGET
+from forebay.terminal.output import say
 
 
 def command(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forebay.cli.output import one_line
+from forebay.terminal.output import one_line
 
 if TYPE_CHECKING:
     from forebay.client import Client

@@ -4,7 +4,7 @@ from typer import Exit
 
 from forebay.cli.applying import Yes, ask_first
 from forebay.cli.options import Json, Url, live_address
-from forebay.cli.output import counted, emit, say, show
+from forebay.terminal.output import counted, emit, say, show
 
 _WARNING = """\
 Topics are shared by all spaces. A purge deletes, of every space:

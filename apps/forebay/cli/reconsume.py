@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from forebay.cli.options import Json, Url, live_address
-from forebay.cli.output import counted, emit, progress, show
+from forebay.terminal.output import counted, emit, progress, show
 
 
 def command(

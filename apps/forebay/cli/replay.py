@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import BadParameter, Exit, Option
 
 from forebay.cli.options import AnySpace, Json, Url, live_client
-from forebay.cli.output import FAILED, counted, emit, moment, one_line, progress, show, working
+from forebay.terminal.output import FAILED, counted, emit, moment, one_line, progress, show, working
 
 if TYPE_CHECKING:
     from forebay.schemas.reports import Change, Replayed

@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from forebay.cli.applying import Yes, applied, ask_first
 from forebay.cli.options import AnySpace, Json, Url, format_scope, live_client
-from forebay.cli.output import emit, moment, one_line, quoted, say, show
+from forebay.terminal.output import emit, moment, one_line, quoted, say, show
 
 if TYPE_CHECKING:
     from forebay.schemas.reports import Remembered

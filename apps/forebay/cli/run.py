@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forebay.cli.options import given_address
-from forebay.cli.output import emit, progress
+from forebay.terminal.output import emit, progress
 
 
 def command(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from forebay.cli.options import Json, Url, live_client
-from forebay.cli.output import UNANSWERED, counted, emit, say, show, show_table
+from forebay.terminal.output import UNANSWERED, counted, emit, say, show, show_table
 
 if TYPE_CHECKING:
     from forebay.schemas.reports import PipelineStatus

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from forebay.cli.following import Idle, Limit, follow
 from forebay.cli.options import AnySpace, Json, Url, live_client
-from forebay.cli.output import emit, moment, one_line, say, show
+from forebay.terminal.output import emit, moment, one_line, say, show
 
 if TYPE_CHECKING:
     from forebay.client import Bundle, Client, Subscription
@@ -74,9 +74,9 @@ def _dead_letters(client: "Client", space: str | None, from_start: bool) -> "Sub
 
 
 def _line(output: "Bundle | Verdict | Remembered | DeadLetter") -> str:
-    from forebay.cli.bundles import headline
     from forebay.schemas.outputs import DeadLetter, Verdict
     from forebay.schemas.reports import Remembered
+    from forebay.terminal.bundles import headline
 
     match output:
         case Verdict():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from forebay.cli.options import Json
-from forebay.cli.output import emit, progress, say, show_table
+from forebay.terminal.output import emit, progress, say, show_table
 
 if TYPE_CHECKING:
     from forebay.tuning.validation import Figures

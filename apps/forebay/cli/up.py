@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from forebay.cli.output import say, show
+from forebay.terminal.output import say, show
 
 
 def command(

@@ -5,7 +5,7 @@ from typing import Any
 from forebay.cli import asking
 from forebay.cli.following import Idle, Limit, follow
 from forebay.cli.options import Json, Labels, Space, Url, live_client, parse_scope
-from forebay.cli.output import emit, quoted, show
+from forebay.terminal.output import emit, quoted, show
 
 
 def command(
@@ -26,9 +26,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Print a bundle, and another whenever its content would differ, with what entered, left and changed."""
-    from forebay.cli.bundles import account, content, headline
     from forebay.schemas.codes import ErrorCode
     from forebay.schemas.errors import Unavailable
+    from forebay.terminal.bundles import account, content, headline
 
     fields: dict[str, Any] = {
         "query": asking.read_query(query),

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from forebay.cli.output import say
 from forebay.schemas.errors import SetupError
+from forebay.terminal.output import say
 
 
 def command(

@@ -4,11 +4,11 @@ import sys
 from secrets import token_hex
 from time import monotonic
 
-from forebay.cli.output import FAILED, say
 from forebay.demo.scenes import SCENES
 from forebay.demo.screen import Screen
 from forebay.demo.stage import SceneFailed, Stage
 from forebay.demo.venue import open_venue
+from forebay.terminal.output import FAILED, say
 
 
 def play(url: str | None, in_process: bool) -> None:

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from forebay.cli.output import counted
 from forebay.client import Subscription
 from forebay.demo.history import memories
 from forebay.demo.stage import TASK, SceneFailed, Stage, admitted, expect
 from forebay.schemas.outputs import Verdict
+from forebay.terminal.output import counted
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 30

@@ -7,9 +7,9 @@ from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from forebay.cli.bundles import drop_reasons
-from forebay.cli.output import one_line, printable
 from forebay.schemas.bundle import Bundle
+from forebay.terminal.bundles import drop_reasons
+from forebay.terminal.output import one_line, printable
 
 _WIDTH = 88
 _BAR = 20

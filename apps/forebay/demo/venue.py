@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
-from forebay.cli.output import say, working
 from forebay.client import Client, Refused, SetupError, connect
 from forebay.stack import running
 from forebay.stack.environment import without_connection_settings
@@ -15,6 +14,7 @@ from forebay.stack.foreground import interrupt_once
 from forebay.streams.counters import Counters
 from forebay.streams.encoder import load_encoder
 from forebay.streams.settings import load_settings
+from forebay.terminal.output import say, working
 
 _SPARE_TOKENIZER = "gpt2"
 _SPARE_SOURCE = f"{_SPARE_TOKENIZER}=openai-community/gpt2"

@@ -4,9 +4,9 @@ from collections import Counter
 
 import orjson
 
-from forebay.cli.output import counted, one_line
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import Reason
+from forebay.terminal.output import counted, one_line
 
 _NO_ROOM = {Reason.OVER_BUDGET, Reason.SOURCE_CAP}
 

@@ -1,0 +1,1 @@
+"""Text for a terminal, which the command line and the demo share."""
