@@ -1,0 +1,144 @@
+"""Programs written against commit 07641d6 keep working, and what it stored opens whole. Its fixtures never change."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from faults.rig import Rig, Servers
+from forebay.client import connect
+from forebay.schemas.bundle import Bundle
+from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
+from forebay.streams.toolkit import load_policy
+from formats.stored import NEVER_SWEEP, SPACE, assert_whole, lines, load
+from formats.surface import breaks, describe
+from support.commands import forebay
+from support.provider_rules import check_request
+from support.transcripts import THANKS
+
+RELEASE = "07641d6"
+FOLDER = Path(__file__).with_name(RELEASE)
+OUTPUTS = {"bundles": Bundle, "receipts": Confirmation, "graduation": Verdict, "dead-letter": DeadLetter}
+
+
+def test_the_public_surface_has_only_grown():
+    released = {facts.pop("name"): facts for facts in lines(RELEASE, "surface")}
+    assert len(released) > 700
+    assert breaks(released, describe()) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "addition", "breaking"),
+    [
+        ({"has": ["a"]}, {"has": ["a", "b"]}, {"has": ["b"]}),
+        ({"needs": ["a"]}, {"needs": []}, {"needs": ["a", "b"]}),
+        ({"order": ["a", "b"]}, {"order": ["a", "b", "c"]}, {"order": ["a", "c", "b"]}),
+        ({"keywords": ["a"]}, {"keywords": [], "any_keyword": True}, {"keywords": ["b"]}),
+        ({"defaults": {"a": 1}}, {"defaults": {"a": 1, "b": 2}}, {"defaults": {"a": 2}}),
+        ({"limits": {"maximum": 5}}, {"limits": {"maximum": 6}}, {"limits": {"maximum": 4}}),
+        ({"limits": {"minimum": 5}}, {"limits": {}}, {"limits": {"minimum": 6}}),
+        ({"is_flag": True}, {"is_flag": True}, {"is_flag": False}),
+    ],
+)
+def test_the_comparison_allows_an_addition_and_finds_a_break(old, addition, breaking):
+    assert breaks({"x": old}, {"x": addition, "y": {}}) == []
+    assert len(breaks({"x": old}, {"x": breaking})) == len(breaks({"x": old}, {})) == 1
+
+
+def test_the_release_wrote_format_1():
+    def shapes(folder):
+        entries = [json.loads(line["value"]) for line in lines(folder, "ledger") if line["value"]]
+        tables = [line["key"] for line in lines(folder, "tables")]
+        return {(entry["format"], entry["body"]["type"], name) for entry in entries for name in entry["body"]}, tables
+
+    (fields, tables), (released_fields, released_tables) = shapes(1), shapes(RELEASE)
+    assert fields <= released_fields
+    assert {format for format, _, _ in released_fields} == {1}
+    assert set(tables) <= set(released_tables)
+
+
+def holds(new, old):
+    """Whether `new` has every value of `old`. It may have more fields."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_its_outputs_are_read_whole():
+    records = lines(RELEASE, "outputs")
+    assert {record["topic"] for record in records} == OUTPUTS.keys()
+    for record in records:
+        output = OUTPUTS[record["topic"]].model_validate_json(record["value"])
+        assert holds(output.model_dump(mode="json"), json.loads(record["value"]))
+
+
+@pytest.mark.parametrize("name", ["policy.toml", "tuned.toml"])
+def test_its_policy_files_keep_their_values_and_answer(name):
+    assert holds(load_policy(FOLDER / name).model_dump(mode="json"), tomllib.loads((FOLDER / name).read_text()))
+    with connect(policies=[FOLDER / name]) as client:
+        client.put("acme", id="db", source="memory", text="The event store runs on PostgreSQL.")
+        assert [item.id for item in client.admit("acme", "What does the event store run on?", 512).items] == ["db"]
+        assert not client.admit("acme", "Write a limerick about a walrus.", 512).items
+
+
+def without_cache_marks(value):
+    """Where the cache breakpoints go is Forebay's own choice, which a release may change."""
+    if isinstance(value, dict):
+        return {key: without_cache_marks(inner) for key, inner in value.items() if key != "cache_control"}
+    return [without_cache_marks(inner) for inner in value] if isinstance(value, list) else value
+
+
+def assert_transcripts_render(client):
+    for old in lines(RELEASE, "rendered"):
+        space, ids = old["format"], old.pop("ids")
+        for format in ("openai-chat", "openai-responses", "anthropic"):
+            bundle = client.admit(space, THANKS, 20_000, scope={"task": space}, format=format, pin=ids)
+            check_request(bundle, types=False)
+            assert {item.id for item in bundle.items} == set(ids)
+            if format == old["format"]:
+                assert holds(bundle.model_dump(mode="json"), without_cache_marks(old))
+    stored = [event["id"] for event in client.export("library")]
+    text = client.admit("library", "?", 20_000, pin=stored).text
+    assert all(words in text for words in ("valid for a day", "its own ticket", "The map."))
+
+
+def test_its_export_is_published_whole(monkeypatch):
+    monkeypatch.setenv("FOREBAY_ENCODER", "none")
+    events = lines(RELEASE, "export")
+    assert forebay("run", FOLDER / "export.jsonl").status == 0
+    with connect() as client:
+        client.publish_many(events)
+        assert_transcripts_render(client)
+        again = {
+            (put["space"], put["id"]): put for space in {e["space"] for e in events} for put in _puts(client, space)
+        }
+        assert again == {(event["space"], event["id"]): event for event in events if event["type"] == "put"}
+        assert [held.candidate.id for held in client.reviews(SPACE)] == ["depth"]
+
+
+def _puts(client, space):
+    return [event for event in client.export(space) if event["type"] == "put"]
+
+
+def test_its_ledger_tables_and_topics_open_whole(kafka_server, redis_server, tmp_path):
+    outputs = lines(RELEASE, "outputs")
+    with Rig(Servers(kafka_server, redis_server), tmp_path, partitions=1, **NEVER_SWEEP) as rig:
+        load(rig, RELEASE)
+        for topic in ("bundles", "graduation", "dead-letter"):
+            rig.send_raw(topic, [(r["key"].encode(), r["value"].encode()) for r in outputs if r["topic"] == topic])
+        with rig.client.bundles(from_start=True) as bundles, rig.client.verdicts(from_start=True) as verdicts:
+            for topic, subscription in {"bundles": bundles, "graduation": verdicts}.items():
+                for old in (json.loads(record["value"]) for record in outputs if record["topic"] == topic):
+                    assert holds(subscription.get(30).model_dump(mode="json"), old)
+        assert [letter.event_id for letter in rig.client.dead_letters()] == ["bad"]
+        rig.staff(1)
+        assert_whole(rig.client)
+        assert_transcripts_render(rig.client)
+        assert rig.client.why("anthropic", "step").stories
+        assert "built the tables" not in rig.logs()
+        rig.redis.delete(*rig.redis.keys(f"{rig.prefix}:*"))
+        assert_transcripts_render(rig.client)
+        assert "built the tables" in rig.logs()
