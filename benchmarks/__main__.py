@@ -30,6 +30,9 @@ MEASUREMENTS = {
     "idle_watches": "watches",
     "large_space": "spaces",
     "small_spaces": "spaces",
+    "neighbours": "tenants",
+    "audit": "tenants",
+    "cold": "tenants",
     "prefixes": "prefixes",
     "start_up": "start_up",
 }

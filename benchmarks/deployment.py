@@ -41,6 +41,8 @@ class Deployment(ExitStack):
         self.settings = load_settings(self.address)
         # A process that is paused while its backlog is written must keep its partitions.
         settings |= {"session_timeout_seconds": 60}
+        # The measurements reuse texts and questions, and each must cost what a new one would.
+        settings |= {"embedding_cache_bytes": 0}
         self._environment = os.environ | {f"FOREBAY_{name.upper()}": str(value) for name, value in settings.items()}
         self.processes: list[psutil.Popen] = []
         self.admin = self.enter_context(Admin(self.settings))

@@ -29,7 +29,7 @@ _STEPS = {
 
 
 def client_with(corpus: Corpus, size: int) -> Client:
-    backend = LocalBackend(Settings())
+    backend = LocalBackend(Settings(embedding_cache_bytes=0))
     for start in range(0, size, 1000):
         backend.ledger.append(corpus.entries("s", range(start, min(start + 1000, size))))
     return Client(backend)
@@ -66,6 +66,7 @@ def admission(bench: Bench) -> Figures:
         found[name] |= contents(made)
     return found | {
         "admit_vs_mem0": found["mem0_10k"]["p50"] / found["admit_10k"]["p50"],
+        "admit_vs_hybrid": found["admit_10k"]["p50"] / found["bm25s_and_scan_10k"]["p50"],
         "admit_growth": found["admit_100k"]["p50"] / found["admit_10k"]["p50"],
     }
 

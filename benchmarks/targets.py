@@ -1,4 +1,4 @@
-"""The eight headline figures, and what each must reach."""
+"""The headline figures, and what each must reach."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,15 @@ class Target(NamedTuple):
 
 TARGETS = {
     "admit_vs_mem0": Target(12, 30),
+    "admit_vs_hybrid": Target(1.5, 1.1),
     "admit_growth": Target(6, 2),
-    "round_trip_vs_echo": Target(4, 2),
+    "round_trip_vs_echo": Target(3, 2),
     "tail_under_ingest": Target(6, 3),
     "fresh_vs_echo": Target(8, 4),
     "ingest_vs_passthrough": Target(0.25, 0.5),
     "ingest_vs_encoder": Target(0.6, 0.9),
     "bytes_per_candidate": Target(4096, 1500),
+    "neighbour_slowdown": Target(5, 2),
+    "audit_growth": Target(1.5, 1.1),
+    "cold_vs_read": Target(4, 1.5),
 }

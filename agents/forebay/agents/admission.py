@@ -11,6 +11,7 @@ from typing import TypeVar
 from forebay.agents import metrics
 from forebay.agents.answering import Answerer, Job, Reply, error_reply
 from forebay.agents.faust_app import Batch
+from forebay.agents.loading import Loaders
 from forebay.agents.role import Role, Shared
 from forebay.agents.turns import Turns
 from forebay.agents.watches import Watches
@@ -43,10 +44,11 @@ class AdmissionRole(Role):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self.follower = Follower(shared.ledger, shared.tables)
-        self.cache = IndexCache(self.follower, shared.settings.cache_bytes)
+        self._loaders = Loaders(self._pool, self.check_running)
+        self.cache = IndexCache(self.follower, shared.settings.cache_bytes, self._loaders.give_way)
         self._answerer = Answerer(shared.toolkit, self.follower, self.cache)
         self._turns = Turns(shared.settings.max_waiting)
-        self._watches = Watches(self, self.follower, self.cache, self._turns)
+        self._watches = Watches(self, self.follower, self.cache, self._in_turn)
         self._erasures_seen = [Held()] * shared.ledger.partitions
 
     async def handle(self, batch: Batch) -> None:
@@ -76,6 +78,14 @@ class AdmissionRole(Role):
     def chores(self) -> list[tuple[float, Callable[[], Awaitable[None]]]]:
         return [(0.1, self._watches.tick), (1, self._forget_erased)]
 
+    async def stop(self) -> None:
+        await super().stop()
+        self._loaders.close()
+
+    async def _in_turn(self, space: str, work: Callable[[], T]) -> T:
+        """Work on a space's index, which one thread at a time may use."""
+        return await self._turns.take(space, lambda: asyncio.ensure_future(self._loaders.run(work)))
+
     async def _ack_after(self, batch: Batch, serving: Awaitable[object]) -> None:
         await serving
         batch.ack()
@@ -96,7 +106,7 @@ class AdmissionRole(Role):
     async def _answer(self, job: Job, request: Request) -> Reply:
         def step() -> Awaitable[Reply | None]:
             answer = partial(self._answerer.answer, job, request, self._turns.is_alone)
-            return self._turns.take(request.space, lambda: self.in_thread(answer))
+            return self._in_turn(request.space, answer)
 
         try:
             if reply := await self._until(job, step):
@@ -166,7 +176,7 @@ class AdmissionRole(Role):
         if state.epoch != seen.epoch:  # After a rebuild, offsets may be lower, and any space may have lost something.
             position, erased = 0, (await self.in_thread(partition.since, partition.positions, 0))[1]
         for space in filter(self.cache.__contains__, erased):
-            await self._turns.take(space, partial(self.in_thread, self.cache.refresh, space))
+            await self._in_turn(space, partial(self.cache.refresh, space))
         self._erasures_seen[partition.number] = Held(state.epoch, position)
 
 

@@ -7,7 +7,7 @@ records that they skipped, their commits stall at a gap in the offsets, and a ba
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import faust
@@ -21,7 +21,7 @@ from forebay.streams.connections import kafka_login, kafka_tls
 from forebay.streams.settings import Settings
 from forebay.streams.topics import LARGEST_BYTES, ROLES, named
 
-# A busy partition holds up its neighbours for one fetch, and embedding one is slow.
+# The event loop sorts a source fetch into lanes, and answers nothing meanwhile.
 _FETCH_BYTES = {"source": 128 * 1024}
 _COMMIT_SECONDS = 0.5
 # aiokafka would try for ever to commit to a deleted topic, and succeed on its successor.
@@ -34,6 +34,7 @@ class Batch:
 
     partitions: dict[TopicPartition, list[Record]]
     is_acked: bool = False
+    acked_partitions: set[TopicPartition] = field(default_factory=set)
 
     @property
     def records(self) -> list[Record]:
@@ -42,6 +43,12 @@ class Batch:
     def ack(self) -> None:
         """Its offsets are committed once all earlier batches are acked too."""
         self.is_acked, self.partitions = True, {}
+
+    def ack_partition(self, partition: TopicPartition) -> None:
+        """As `ack`, for one partition. A slow partition does not hold back the commits of the others."""
+        self.acked_partitions.add(partition)
+        self.partitions = {other: records for other, records in self.partitions.items() if other != partition}
+        self.is_acked = not self.partitions
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -77,8 +84,7 @@ class _Consumer(driver.Consumer):
         yield
 
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
-        while self._open and self._open[0][0].is_acked:
-            self._finished |= self._open.popleft()[1]
+        self._collect_acks()
         assigned = self.assignment()
         offsets = {partition: offset for partition, offset in self._finished.items() if partition in assigned}
         self._finished = {}
@@ -91,6 +97,15 @@ class _Consumer(driver.Consumer):
             self._finished = offsets | self._finished
             return False
         return True
+
+    def _collect_acks(self) -> None:
+        unfinished: set[TopicPartition] = set()
+        for batch, ends in self._open:
+            if not batch.is_acked:
+                unfinished |= ends.keys() - batch.acked_partitions
+            for partition in ends.keys() - unfinished:
+                self._finished[partition] = ends.pop(partition)
+        self._open = deque(pair for pair in self._open if pair[1])
 
     def verify_event_path(self, now: float, tp: Any) -> None:
         """Faust's check watches the streams that are not used here. The worker has its own watchdog."""

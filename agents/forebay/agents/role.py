@@ -63,7 +63,7 @@ class Role(ABC):
                 # After a failure nothing more is acked, and the worker starts the role again from its last commit.
                 if not (self.failure.done() or self._is_stopping):
                     await self._guarded(self.handle(batch))
-                    metrics.RECORDS.labels(self.name).inc(count)
+                    self.count_handled(count)
                 self.is_busy, self.last_progress = False, monotonic()
 
         self.app.agent(self.app.batches, name=self.name)(agent)
@@ -71,6 +71,14 @@ class Role(ABC):
     @abstractmethod
     async def handle(self, batch: Batch) -> None:
         """Call the core, write, ack."""
+
+    @property
+    def backlog(self) -> int:
+        """Records that were fetched and still wait."""
+        return 0
+
+    def count_handled(self, count: int) -> None:
+        metrics.RECORDS.labels(self.name).inc(count)
 
     def on_new_thread(self) -> None:  # noqa: B027
         """Runs on each of the role's threads before its first work."""

@@ -57,7 +57,7 @@ class Supervisor:
                 continue
             fetched = {(place.topic[start:], place.partition): offset for place, offset in positions.items()}
             ends = await asyncio.to_thread(admin.offsets, fetched, LATEST)
-            lags[role.name] = sum(max(ends[place] - offset, 0) for place, offset in fetched.items())
+            lags[role.name] = role.backlog + sum(max(ends[place] - offset, 0) for place, offset in fetched.items())
             metrics.LAG.labels(role.name).set(lags[role.name])
             self._note_stall(role, role.is_busy or lags[role.name] > 0 or not role.app.is_serving, elapsed)
         self._health.lag = lags

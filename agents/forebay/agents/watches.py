@@ -1,6 +1,7 @@
 """Standing requests, for the ledger partitions that an admission worker owns. Their state is in the ledger."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
@@ -9,7 +10,6 @@ import orjson
 
 from forebay.agents.answering import Reply, reply_of
 from forebay.agents.role import Role
-from forebay.agents.turns import Turns
 from forebay.core.tables.store import SENT
 from forebay.core.tables.watches import read_sent, read_watch
 from forebay.core.watching import Watcher
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 1.0
 _WAKE_SECONDS = 0.25
 _NEVER = 2**63
+InTurn = Callable[[str, Callable[[], Reply | None]], Awaitable[Reply | None]]
 
 
 @dataclass
@@ -36,8 +37,8 @@ class _Owned:
 
 
 class Watches:
-    def __init__(self, role: Role, follower: Follower, cache: IndexCache, turns: Turns) -> None:
-        self._role, self._follower, self._cache, self._turns = role, follower, cache, turns
+    def __init__(self, role: Role, follower: Follower, cache: IndexCache, in_turn: InTurn) -> None:
+        self._role, self._follower, self._cache, self._in_turn = role, follower, cache, in_turn
         self._owned: dict[int, _Owned] = {}
         self._stirred: dict[str, tuple[float, float]] = {}  # When first, and when last.
         self._looking: set[str] = set()
@@ -102,7 +103,7 @@ class Watches:
         owned = self._owned.get(self._role.ledger.partition_of(space))
         try:
             for id, watcher in owned.spaces.get(space, {}).items() if owned else ():
-                if reply := await self._turns.take(space, partial(self._role.in_thread, self._look, space, watcher)):
+                if reply := await self._in_turn(space, partial(self._look, space, watcher)):
                     await self._deliver(space, id, watcher, reply)
         except Unavailable as outage:
             self._role.complain(outage)

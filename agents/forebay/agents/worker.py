@@ -60,6 +60,7 @@ class Worker:
         watch_pulse(self._health, self._settings.stuck_seconds)
         while not (await asyncio.wait([serving], timeout=0.5))[0]:
             self._health.pulse = monotonic()
+            self._toolkit.embedding_cache.expire()
         if not serving.cancelled():
             serving.result()
 

@@ -29,13 +29,13 @@ def command(
     from forebay.gateway.limits import Limits
     from forebay.gateway.server import Server, listen, url_of
     from forebay.gateway.state import Gateway
-    from forebay.gateway.tokens import load_tokens
+    from forebay.gateway.token_file import TokenFile
     from forebay.streams.logs import configure_logging
 
     address = url or os.environ.get("FOREBAY_KAFKA_SERVERS") or None
     if address and address.lower().startswith(("http://", "https://")):
         raise typer.BadParameter("--url or FOREBAY_URL is a gateway's; give the pipeline's kafka:// address")
-    keyring = load_tokens(tokens) if tokens else None
+    keyring = TokenFile(tokens) if tokens else None
     configure_logging()
     with listen(host, port, keyring is not None) as listener, closing(open_backend(address)) as backend:
         if address is None:

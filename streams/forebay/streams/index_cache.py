@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from forebay.core.index import SpaceIndex
@@ -10,6 +10,8 @@ from forebay.streams.following import Follower, Held, Page
 from forebay.streams.redis_tables import Look
 
 _INDEXED = b""
+# More rows than this are a load, which goes in slices.
+_FEW_ROWS, _SLICE_ROWS = 256, 32
 
 
 @dataclass
@@ -22,7 +24,9 @@ class _Cached:
 class IndexCache:
     """Thread-safe, as long as only one thread at a time works on one space."""
 
-    def __init__(self, follower: Follower, capacity: int) -> None:
+    def __init__(self, follower: Follower, capacity: int, give_way: Callable[[], None] = lambda: None) -> None:
+        """`give_way` is called before each slice of a load. It may wait, or raise."""
+        self._give_way = give_way
         self.nbytes = 0
         self._follower, self._capacity = follower, capacity
         self._lock = threading.Lock()
@@ -37,15 +41,19 @@ class IndexCache:
 
         def digest(page: Page) -> Page:
             """So that a large space is never in memory twice: the process would keep that room."""
+            self._give_way()
             self.drop(space)
-            index.update(page.items())
+            index.update(self._in_slices(page))
             return dict.fromkeys(page, _INDEXED)
 
         look = self._follower.look(self._follower.partition_of(space), space, held, event_id, receipts, digest)
+        rows = {id: raw for id, raw in look.rows.items() if raw != _INDEXED}
+        if len(rows) > _FEW_ROWS:
+            self._give_way()
         self.drop(space)  # If the update fails half way, nothing half updated is left.
         if look.mode == "all":
             index.update([(id, None) for id in index.slots.keys() - look.rows.keys()])
-        index.update((id, raw) for id, raw in look.rows.items() if raw != _INDEXED)
+        index.update(self._in_slices(rows) if len(rows) > _FEW_ROWS else rows.items())
         index.position, cached.epoch, cached.size = look.position, look.state.epoch, index.nbytes
         with self._lock:
             self._spaces[space] = cached
@@ -54,6 +62,12 @@ class IndexCache:
             while self.nbytes > self._capacity and len(self._spaces) > 1:
                 self.nbytes -= self._spaces.popitem(last=False)[1].size
         return index, look
+
+    def _in_slices(self, rows: Mapping[str, bytes | None]) -> Iterator[tuple[str, bytes | None]]:
+        for number, pair in enumerate(rows.items(), 1):
+            yield pair
+            if number % _SLICE_ROWS == 0:
+                self._give_way()
 
     def drop(self, space: str) -> None:
         with self._lock:

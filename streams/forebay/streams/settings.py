@@ -64,6 +64,8 @@ class Settings(BaseSettings):
     )
 
     cache_bytes: int = Field(1 << 30, ge=0, description="Of an admission worker's indexes.")
+    embedding_cache_bytes: int = Field(64 << 20, ge=0, description="Of a process's recent embeddings; 0 keeps none.")
+    read_ahead_bytes: int = Field(128 << 20, ge=0, description="Of the records that a source worker queues.")
     max_waiting: int = Field(2000, ge=1, description="Requests that a worker holds before it sheds more.")
     session_timeout_seconds: float = Field(6, gt=0, description="How soon a dead worker's partitions move.")
     stuck_seconds: float = Field(120, gt=0, description="A worker with work and no progress for this long exits.")

@@ -1,6 +1,6 @@
 """The tokenizers, encoder and policies that the settings name, and the two steps that use them on a record."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from forebay.schemas.ledger import LEDGER_FORMAT, Embedding, Entry
 from forebay.schemas.outputs import Origin
 from forebay.schemas.request import Ask, Request
 from forebay.streams.counters import Counters
+from forebay.streams.embedding_cache import EmbeddingCache
 from forebay.streams.encoder import CORES, Encoder, load_encoder, supplied_embedding
 from forebay.streams.secrets import has_secret
 from forebay.streams.settings import Settings
@@ -38,6 +39,7 @@ class Toolkit:
         self._settings = settings
         self.lone_threads = min(settings.encoder_threads, CORES)
         self.counters = Counters(settings.tokenizer, settings.tokenizers)
+        self.embedding_cache = EmbeddingCache(settings.embedding_cache_bytes)
         loaded = [load_policy(path) for path in settings.policies] or [Policy()]
         self.default_policy = loaded[0]
         self.policies = {policy.name: policy for policy in loaded}
@@ -109,12 +111,16 @@ class Toolkit:
     def _embed(self, candidate: Candidate, threads: int = 1) -> Embedding | None:
         if candidate.vector and candidate.encoder:
             return supplied_embedding(candidate.vector, candidate.encoder)
-        return self.encoder.embed_candidate(candidate, threads) if self.encoder else None
+        if self.encoder is None:
+            return None
+        embed = partial(self.encoder.embed_candidate, candidate, threads)
+        return self.embedding_cache.get("candidate", candidate.text, embed)
 
     def _embed_ask(self, ask: Ask, threads: int = 1) -> dict[str, Embedding]:
         found = {candidate.id: embedding for candidate in ask.candidates if (embedding := self._embed(candidate))}
         if ask.vector and ask.encoder:
             found[""] = supplied_embedding(ask.vector, ask.encoder)
         elif self.encoder:
-            found[""] = self.encoder.embed_query(ask.query, threads)
+            embed = partial(self.encoder.embed_query, ask.query, threads)
+            found[""] = self.embedding_cache.get("query", ask.query, embed)
         return found

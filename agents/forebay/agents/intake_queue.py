@@ -1,0 +1,67 @@
+"""Source records that were fetched and await their turn. Spaces take turns, so one import cannot stall the rest."""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+from forebay.streams.broker import Place, Record
+
+# A lane with no more than this many records waiting is somebody's live traffic, and not an import.
+SHORT_LANE = 16
+# What a waiting record takes in memory besides its value.
+_RECORD_OVERHEAD_BYTES = 500
+
+
+@dataclass(slots=True)
+class Waiting:
+    record: Record
+    on_done: Callable[[], None]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.record.value or b"") + _RECORD_OVERHEAD_BYTES
+
+
+@dataclass
+class Lane:
+    """One space's records from one partition of one topic. They reach the ledger in this order."""
+
+    space: str
+    place: Place
+    waiting: deque[Waiting] = field(default_factory=deque)
+    nbytes: int = 0
+    # How many records its next turn takes. It grows while turns are quick.
+    turn_size: int = 1
+
+
+class IntakeQueue:
+    """For one thread. Spaces take turns, and so do the lanes of each space."""
+
+    def __init__(self) -> None:
+        self._spaces: OrderedDict[str, OrderedDict[Place, Lane]] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._spaces)
+
+    def lanes(self, excluding: Collection[Place] = ()) -> Iterator[Lane]:
+        """In the order of their next turns."""
+        return (lane for lanes in self._spaces.values() for lane in lanes.values() if lane.place not in excluding)
+
+    def add(self, space: str, place: Place, waiting: Waiting) -> None:
+        lanes = self._spaces.get(space) or self._spaces.setdefault(space, OrderedDict())
+        lane = lanes.get(place) or lanes.setdefault(place, Lane(space, place))
+        lane.waiting.append(waiting)
+        lane.nbytes += waiting.nbytes
+
+    def take(self, lane: Lane, most: int) -> list[Waiting]:
+        """The lane's oldest records. The lane and its space go to the back."""
+        taken = [lane.waiting.popleft() for _ in range(min(most, len(lane.waiting)))]
+        lane.nbytes -= sum(each.nbytes for each in taken)
+        lanes = self._spaces[lane.space]
+        lanes.move_to_end(lane.place)
+        self._spaces.move_to_end(lane.space)
+        if not lane.waiting:
+            del lanes[lane.place]
+        if not lanes:
+            del self._spaces[lane.space]
+        return taken
