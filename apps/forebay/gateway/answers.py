@@ -25,6 +25,7 @@ STATUS = {
     ErrorCode.FORBIDDEN: 403,
     ErrorCode.NOT_FOUND: 404,
     ErrorCode.SCOPE_CHANGE: 409,
+    ErrorCode.VERSION_CONFLICT: 409,
     ErrorCode.DEPENDENCY_REJECTED: 409,
     ErrorCode.INTERNAL: 500,
     ErrorCode.TABLES_NOT_READY: 503,

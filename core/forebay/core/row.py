@@ -12,6 +12,7 @@ from forebay.schemas.ledger import Embedding
 
 INLINE = -1
 _DAY = 86_400_000_000
+_NOT_THE_CANDIDATES = {"type", "space", "event_id", "within", "owner", "expected_version"}
 AUTHORITIES = ("live", "user", "document", "memory", "agent")
 _AUTHORITY_OF_SOURCE = {"tool": "live", "retrieval": "document", "file": "document", "memory": "memory"}
 
@@ -65,7 +66,7 @@ def text_digest(text: str) -> str:
 
 def candidate_data(candidate: Candidate) -> dict[str, Any]:
     """The candidate's own fields as plain data, whatever record it came in."""
-    return candidate.model_dump(mode="json", exclude_defaults=True, exclude={"type", "space", "event_id", "within"})
+    return candidate.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_THE_CANDIDATES)
 
 
 def encode_row(row: Row, data: dict[str, Any] | None = None) -> bytes:

@@ -34,9 +34,20 @@ class ErrorCode(StrEnum):
     OVERLOADED = auto()
     UNAVAILABLE = auto()
     SCOPE_CHANGE = auto()
+    VERSION_CONFLICT = auto()
     FORBIDDEN = auto()
     NOT_FOUND = auto()
     INTERNAL = auto()
+
+
+class NoticeCode(StrEnum):
+    """Why an event that was accepted did not do all that its sender may expect."""
+
+    OUTDATED = auto()
+    REVOKED = auto()
+    ERASED = auto()
+    TASK_ENDED = auto()
+    AFTER_UNMET = auto()
 
 
 class GateReason(StrEnum):
@@ -110,9 +121,17 @@ MEANINGS: dict[type[StrEnum], dict[str, str]] = {
         ErrorCode.OVERLOADED: "The request was shed; try again later.",
         ErrorCode.UNAVAILABLE: "The client could not reach the service, or got no answer.",
         ErrorCode.SCOPE_CHANGE: "The put would change an id's scope without a higher `version`.",
+        ErrorCode.VERSION_CONFLICT: "The id's version is not the put's `expected_version`; the message gives it.",
         ErrorCode.FORBIDDEN: "The caller may not do this.",
         ErrorCode.NOT_FOUND: "There is no such request, candidate or held item.",
         ErrorCode.INTERNAL: "Forebay failed on this record; the worker's log has the place.",
+    },
+    NoticeCode: {
+        NoticeCode.OUTDATED: "A newer version of the id stands, so this changed nothing.",
+        NoticeCode.REVOKED: "A revocation of the id, or of what it derives from, holds against this put.",
+        NoticeCode.ERASED: "An erasure stopped this put or has taken it since, so its content is not stored.",
+        NoticeCode.TASK_ENDED: "The put's task had ended, so it went straight to the write gate.",
+        NoticeCode.AFTER_UNMET: "The task ended although an event in `after` was refused, or did not come in time.",
     },
     GateReason: {
         GateReason.NOT_RETAINED: "Discarded: it did not ask to be kept, or is audit material.",

@@ -5,9 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.fields import AnyCase, Name, Names, NotBool, Scope
+from forebay.schemas.fields import AnyCase, Count, Name, Names, NotBool, Scope
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LEASE_SECONDS
 from forebay.schemas.request import Ask, DeadlineMs, Record
+
+_OWNER = "Refuse it if it would change a candidate that lacks these labels, or that lists other values for them."
 
 
 class Put(Candidate, Record):
@@ -15,6 +17,18 @@ class Put(Candidate, Record):
 
     type: Literal["put"] = "put"
     within: Scope | None = Field(None, description="Refuse the put if its id is held outside these labels.")
+    owner: Scope | None = Field(None, description=_OWNER)
+    expected_version: Count | None = Field(
+        None, description="Refuse the put if its id has another version; 0 for a new id. `version` becomes the next."
+    )
+
+    @model_validator(mode="after")
+    def _follows_the_expected_version(self) -> Self:
+        if self.expected_version is not None and self.version <= self.expected_version:
+            if "version" in self.model_fields_set or self.expected_version + 1 >= 2**63:
+                raise ValueError("`version` must be higher than `expected_version`")
+            object.__setattr__(self, "version", self.expected_version + 1)  # The model is frozen.
+        return self
 
 
 class Revoke(Record):
@@ -23,6 +37,7 @@ class Revoke(Record):
     type: Literal["revoke"] = "revoke"
     id: Name = Field(description="The candidate.")
     within: Scope | None = Field(None, description="Refuse it unless the candidate carries these labels.")
+    owner: Scope | None = Field(None, description=_OWNER)
 
 
 class Erase(Record):
@@ -33,6 +48,7 @@ class Erase(Record):
     scope: Scope | None = Field(None, description="Every candidate that carries these labels.")
     all: bool = Field(False, description="The whole space.")
     within: Scope | None = Field(None, description="With `id`: refuse it unless the candidate carries these labels.")
+    owner: Scope | None = Field(None, description=_OWNER)
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -52,7 +68,8 @@ class EndTask(Record):
     task: Name = Field(description="The value of the `task` label.")
     scope: Scope = Field(default_factory=dict, description="End only the part that carries these labels.")
     after: Names = Field((), description="Receipts to wait for first.")
-    deadline_ms: DeadlineMs = Field(DEFAULT_DEADLINE_MS, description="How long to wait for `after`.")
+    deadline_ms: DeadlineMs = Field(DEFAULT_DEADLINE_MS, description="How long to wait for `after`, at most.")
+    owner: Scope | None = Field(None, description=_OWNER)
 
 
 class Feedback(Record):

@@ -34,7 +34,7 @@ class Rejected(Model):
 
 
 class Ended(Model):
-    """Closes an `end_task`, after its verdicts. With an `error`, the task did not end."""
+    """Closes an `end_task`, after its verdicts. With an `error`, which only format 1 has, the task did not end."""
 
     type: Literal["ended"] = "ended"
     receipt: str
@@ -42,6 +42,8 @@ class Ended(Model):
     scope: Scope = Field(default_factory=dict)
     judged: int = 0
     error: Problem | None = None
+    owner: Scope | None = None
+    unmet: Problem | None = Field(None, description="The task ended although the wait for `after` failed like this.")
 
 
 class Answer(Model):
@@ -87,6 +89,11 @@ class Markers(Model):
     revoked: dict[str, Taken] = Field(default_factory=dict)
     erased: dict[str, Taken] = Field(default_factory=dict)
     events: tuple[str, ...] = Field((), description="Receipts of erased puts, which must never apply again.")
+    erased_events: tuple[str, ...] = Field((), description="Those of `events` whose content was erased.")
+    spared: dict[Literal["revoked", "erased", "conflict"], dict[int, int]] = Field(
+        default_factory=dict,
+        description="By a put's offset: before which offset no parent revoked or erased it, and no version conflicted.",
+    )
 
 
 class Swept(Model):

@@ -5,10 +5,17 @@ from typing import Literal
 from pydantic import Field
 
 from forebay.schemas.bundle import Problem
-from forebay.schemas.codes import GateReason
+from forebay.schemas.codes import GateReason, NoticeCode
 from forebay.schemas.fields import Model, Time
 
 Decision = Literal["graduated", "discarded", "held"]
+
+
+class Notice(Model):
+    """A warning about an event that was accepted. Unlike an error, it never fails a request."""
+
+    code: NoticeCode
+    message: str
 
 
 class Outcome(Model):
@@ -19,6 +26,15 @@ class Outcome(Model):
     )
     error: Problem | None = Field(None, description="Set when it was rejected.")
     count: int | None = Field(None, description="How many candidates an erasure, revocation or task end took.")
+    warning: Notice | None = Field(None, description="Set when it did not do all that its sender may expect.")
+    decision: Decision | None = Field(None, description="The write gate's, on a put into a task that had ended.")
+
+    @property
+    def had_no_effect(self) -> bool:
+        """Whether it was accepted, and yet nothing of it stands."""
+        if self.warning is None:
+            return False
+        return self.status == "outdated" or self.decision == "discarded" or self.warning.code is NoticeCode.ERASED
 
 
 class Confirmation(Model):
@@ -42,6 +58,12 @@ class Verdict(Model):
     decision: Decision
     reason: GateReason
     time: Time
+    unlinked: tuple[str, ...] | None = Field(
+        None, description="Working state that did not graduate with it, and that the graduate no longer `requires`."
+    )
+    keeps_earlier: bool | None = Field(
+        None, description="It is held, and the memory that it would replace stands until it is approved."
+    )
 
 
 class Origin(Model):
@@ -64,3 +86,4 @@ class DeadLetter(Model):
     text: str | None = Field(None, description="The record's bytes, if they are UTF-8.")
     base64: str | None = Field(None, description="The record's bytes, otherwise.")
     truncated: bool = Field(False, description="Only the first 5 MiB are kept of a record past the size limit.")
+    withheld: bool | None = Field(None, description="Forebay's readers leave the bytes out after a later erasure.")

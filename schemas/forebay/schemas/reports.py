@@ -83,14 +83,14 @@ class History(Model):
 
 
 class Stages(Model):
-    """`remembered` counts candidates; the others count one for each bundle."""
+    """`remembered` counts candidates that could enter now; the others count one for each bundle."""
 
     remembered: int = 0
     shortlisted: int = 0
     admitted: int = 0
     used: int = 0
     helpful: int = 0
-    stale: int = Field(0, description="Admitted as current, and later superseded or revoked.")
+    stale: int = Field(0, description="Admitted as current, and since revoked, or superseded for that reader.")
     stale_share: float = 0.0
 
 
