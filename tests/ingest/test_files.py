@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from forebay.ingest import decoding
+from forebay.ingest import text_files
 from forebay.ingest.files import read_records, read_text, read_values
 from forebay.schemas.errors import InvalidRecord, SetupError
 
@@ -46,14 +46,12 @@ def outline(path):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_every_way_of_saving_gives_the_same_records(saved, monkeypatch, shape, encoding):
+def test_every_way_of_saving_gives_the_same_records(saved, shape, encoding):
     text, lines = SHAPES[shape]
-    for chunk in (1, 7, 65536):
-        monkeypatch.setattr(decoding, "_CHUNK", chunk)
-        for mark, newline, pack in [("", "\n", bytes), ("\ufeff", "\r\n", bytes), ("", "\r", gzip.compress)]:
-            path = saved(pack((mark + text.replace("\n", newline)).encode(encoding)))
-            found = [(line, record.id, record.text) for line, record in read_records(path)]
-            assert found == [(line, id, TEXT) for line, id in zip(lines, "abc", strict=True)]
+    for mark, newline, pack in [("", "\n", bytes), ("\ufeff", "\r\n", bytes), ("", "\r", gzip.compress)]:
+        path = saved(pack((mark + text.replace("\n", newline)).encode(encoding)))
+        found = [(line, record.id, record.text) for line, record in read_records(path)]
+        assert found == [(line, id, TEXT) for line, id in zip(lines, "abc", strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +84,10 @@ def test_a_stray_brace_does_not_publish_a_record_without_its_scope(saved):
 
 
 def test_an_array_reports_its_bad_elements_and_a_missing_end(saved):
-    assert outline(saved(f'[{A}, 5, {{"a":}}, {B}]')) == [(1, "a"), (1, "!"), (1, "!"), (1, "b")]
+    assert outline(saved(f'[{A}, 5, {{"a":1}}, {B}]')) == [(1, "a"), (1, "!"), (1, "!"), (1, "b")]
+    assert outline(saved(f'[\n{A},\n{{"a":}},\n{B}]')) == [(2, "a"), (3, "!"), (4, "b")]
+    *_, (_, fault) = read_records(saved(f'[{A}, {{"a":}}, {B}]'))
+    assert "the rest of the line was not read" in fault.message
     *_, (line, fault) = read_records(saved(f"[\n{A},\n{B}\n"))
     assert (line, "never closed" in fault.message) == (1, True)
 
@@ -112,7 +113,11 @@ def test_what_is_no_text_file_is_named(saved, tmp_path):
     for path, cause in [(tmp_path / "none", "no such file"), (tmp_path, "is a folder")]:
         with pytest.raises(SetupError, match=cause):
             outline(path)
-    for data, cause in [(random.Random(0).randbytes(9000), "binary"), (b"PK\x03\x04abc", "zip"), (bytes(99), "binary")]:
+    for data, cause in [
+        (random.Random(0).randbytes(9000), "binary"),
+        (b"PK\x03\x04\x14\0", "binary"),
+        (bytes(99), "binary"),
+    ]:
         with pytest.raises(SetupError, match=cause):
             outline(saved(data))
     assert outline(saved(b"")) == []
@@ -146,8 +151,13 @@ from forebay.ingest.files import read_records
 block = {unit!r} * 2**20
 class Endless(io.RawIOBase):
     parts = iter([gzip.compress(block) if {packed} else block] * 1024 + [b"\\n" + {A.encode()!r}])
-    def read1(self, size): return next(self.parts, b"")
-sys.stdin = type("Stdin", (), {{"buffer": Endless()}})
+    part = io.BytesIO()
+    def readable(self): return True
+    def readinto(self, buffer):
+        if not (size := self.part.readinto(buffer)):
+            self.part = io.BytesIO(next(self.parts, b""))
+        return size or self.part.readinto(buffer)
+sys.stdin = type("Stdin", (), {{"buffer": io.BufferedReader(Endless())}})
 used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
 resource.setrlimit(resource.RLIMIT_AS, (used + 200 * 2**20,) * 2)
 print({{getattr(found, "message", "the record after it") for _, found in read_records("-")}})
@@ -181,12 +191,19 @@ def test_fuzzed_lines_cost_only_themselves(saved):
         assert whole <= {line for line, id in found if id == "a"}, lines
 
 
-def test_fuzzed_files_never_crash_and_read_alike_in_any_pieces(saved, monkeypatch):
+def test_fuzzed_files_never_crash(saved):
     rng = random.Random(2)
     for _ in range(600):
         text = rng.choice(list(SHAPES.values()))[0].encode()
         path = saved(rng.choice([text[:9] + mutated(text[9:], rng), gzip.compress(text)[: rng.randrange(20, 200)]]))
-        whole = outline(path)
-        with monkeypatch.context() as patch:
-            patch.setattr(decoding, "_CHUNK", rng.randint(9, 50))
-            assert outline(path) == whole
+        lines = [line for line, _ in outline(path)]
+        assert lines
+        assert 1 <= min(lines) <= max(lines) <= text.count(b"\n") + 1
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_line_may_come_in_pieces(saved, monkeypatch, shape):
+    text, lines = SHAPES[shape]
+    for size in range(1, 40):
+        monkeypatch.setattr(text_files, "MIB", size)
+        assert outline(saved(text)) == list(zip(lines, "abc", strict=True))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from forebay.cli.options import parse_scope
-from forebay.ingest.splitting import NO_VALUE
+from forebay.ingest.json_values import NO_VALUE
 from forebay.schemas.codec import to_data
 from forebay.schemas.errors import InvalidRecord
 from forebay.terminal.output import emit, say

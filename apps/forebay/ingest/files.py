@@ -1,11 +1,12 @@
 """Reads files as people save them. `-` is standard input. A file that cannot be read at all raises SetupError."""
 
 from collections.abc import Callable, Iterator
+from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
-from forebay.ingest.decoding import utf8_chunks
-from forebay.ingest.splitting import Piece, split_json
+from forebay.ingest.json_values import Piece, split_values
+from forebay.ingest.text_files import read_lines
 from forebay.schemas.codec import WireRecord, decode, load_json
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.limits import MAX_RECORD_BYTES, MIB
@@ -17,36 +18,36 @@ T = TypeVar("T")
 
 def read_records(path: str | Path) -> Iterator[tuple[int, WireRecord | InvalidRecord]]:
     """Each record, or what is wrong with it, with the number of the line on which it starts."""
-    for piece in split_json(utf8_chunks(path), MAX_RECORD_BYTES, unpack_arrays=True):
+    for piece in split_values(read_lines(path), MAX_RECORD_BYTES, unpack_arrays=True):
         yield piece.line, _parsed(piece, decode)
 
 
 def read_values(path: str | Path) -> Iterator[tuple[int, Any]]:
     """Like `read_records`, for any JSON: each value, or an InvalidRecord. An outermost array gives its elements."""
-    return values_in(utf8_chunks(path), unpack_arrays=True)
+    return values_in(read_lines(path), unpack_arrays=True)
 
 
 def read_text(path: str | Path) -> str:
     """The whole text, with its own line endings. Raises InvalidRecord if it is too long, damaged or not Unicode."""
-    return text_in(utf8_chunks(path))
+    return text_in(read_lines(path))
 
 
-def values_in(chunks: Iterator[bytes], unpack_arrays: bool) -> Iterator[tuple[int, Any]]:
-    for piece in split_json(chunks, MAX_VALUE_BYTES, unpack_arrays):
+def values_in(lines: Iterator[str], unpack_arrays: bool) -> Iterator[tuple[int, Any]]:
+    for piece in split_values(lines, MAX_VALUE_BYTES, unpack_arrays):
         yield piece.line, InvalidRecord(piece.fault) if piece.fault else _parsed(piece, load_json)
 
 
-def text_in(chunks: Iterator[bytes]) -> str:
-    data = bytearray()
-    for chunk in chunks:
-        data += chunk
-        if len(data) > MAX_VALUE_BYTES:
+def text_in(lines: Iterator[str]) -> str:
+    text, size = StringIO(newline=""), 0
+    for number, line in enumerate(lines, 1):
+        try:
+            size += len(line.encode())
+        except UnicodeEncodeError:
+            raise InvalidRecord(f"line {number}: not UTF-8; save the file as UTF-8 or UTF-16") from None
+        if size > MAX_VALUE_BYTES:
             raise InvalidRecord(f"the text is over the limit of {MAX_VALUE_BYTES // MIB} MiB; split it")
-    try:
-        return data.decode()
-    except UnicodeDecodeError as error:
-        line = len(data[: error.start + 1].splitlines())
-        raise InvalidRecord(f"line {line}: not UTF-8; save the file as UTF-8 or UTF-16") from None
+        text.write(line)
+    return text.getvalue()
 
 
 def _parsed(piece: Piece, parse: Callable[[bytes], T]) -> T | InvalidRecord:

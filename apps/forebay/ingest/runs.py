@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from forebay.ingest.decoding import utf8_chunks
 from forebay.ingest.files import text_in, values_in
 from forebay.ingest.shapes import DOCUMENT_FORMATS, is_message, is_run, is_tool
+from forebay.ingest.text_files import read_lines
 from forebay.schemas.errors import InvalidRecord
 
-_JSON_START = re.compile(rb'\s*(\[\s*)*(\{\s*["}]|\[\s*\]\s*$)')
+_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["}]|\[\s*\]\s*$)')
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
-_SNIFFED_BYTES = 4096
 
 
 class Loose(list[Any]):
@@ -23,17 +22,16 @@ class Loose(list[Any]):
 
 def read_runs(path: str, format: str | None) -> Iterator[tuple[int, Any]]:
     """Each thing with its line, or an InvalidRecord. A text is a document."""
-    chunks, head = utf8_chunks(path), b""
-    while len(head) < _SNIFFED_BYTES and not _JSON_START.match(head) and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    chunks = chain([head], chunks)
+    rest = read_lines(path)
+    head = list(islice(rest, 10))
+    lines = chain(head, rest)
     suffix = Path(path.lower().removesuffix(".gz")).suffix
-    is_json = suffix in _JSON_SUFFIXES or (suffix not in _MARKDOWN_SUFFIXES and _JSON_START.match(head))
+    is_json = suffix in _JSON_SUFFIXES or (suffix not in _MARKDOWN_SUFFIXES and _JSON_START.match("".join(head)))
     if format in DOCUMENT_FORMATS or (format is None and not is_json):
-        yield 1, text_in(chunks)
+        yield 1, text_in(lines)
         return
     loose: list[tuple[int, Any]] = []
-    for line, value in values_in(chunks, unpack_arrays=False):
+    for line, value in values_in(lines, unpack_arrays=False):
         if is_message(value) or is_tool(value):
             loose.append((line, value))
         elif isinstance(value, list) and value and all(map(is_run, value)):
