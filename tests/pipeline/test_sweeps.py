@@ -103,10 +103,11 @@ def test_redis_and_the_ledger_level_off_under_a_flow_of_tasks(kafka_server, priv
     quick = {"replay_window_seconds": 1, "sweep_seconds": 1, "erasure_sweep_seconds": 1}
 
     def sizes():
-        """Ledger records that are not tombstoned, and Redis fields."""
+        """Ledger records that are not tombstoned, Redis fields, and entries of the ledger's index."""
         latest = {record.key: record.value for record in everything_in(own, "ledger")["ledger"]}
         hashes = [key for key in redis.scan_iter(_type="hash") if not key.endswith((b":meta", b":answers"))]
-        return [value for value in latest.values() if value], sum(map(redis.hlen, hashes))
+        indexed = sum(redis.hlen(key) for key in hashes if key.endswith(b":ledger-index"))
+        return [value for value in latest.values() if value], sum(map(redis.hlen, hashes)) - indexed, indexed
 
     with WorkerProcess(address_of(own), tmp_path / "worker.log", **quick) as worker, connect(worker.address) as client:
         client.put("acme", id="db", source="memory", text="The event store runs on PostgreSQL.")
@@ -121,11 +122,12 @@ def test_redis_and_the_ledger_level_off_under_a_flow_of_tasks(kafka_server, priv
                 client.end_task("acme", task)
             client.wait("acme")
             eventually(lambda: sum(b"passing" in value for value in sizes()[0]) == 1, "the sweeps", 120)
-            records, fields = sizes()
-            levels.append((len(records), fields))
+            records, fields, indexed = sizes()
+            levels.append((len(records), fields, indexed))
 
         # A wave is over 400 records. What stays of it is a marker for each task, in the ledger and twice in Redis.
         assert levels[1][0] - levels[0][0] <= 5 + 4
         assert levels[1][1] - levels[0][1] <= 10 + 4
+        eventually(lambda: sizes()[2] - levels[0][2] <= 5 + 4, "the index to lose the swept records")
         assert client.admit("acme", "Which database does the event store run on?", 100).items[0].id == "db"
         assert "t1-4" in client.admit("acme", "", 100, pin=["status"]).text

@@ -1,6 +1,6 @@
 """What the operator's tools read of a live pipeline: the ledger, with no consumer group, and Redis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import monotonic, sleep
 
 from forebay.core.audit.replay import Archive
@@ -12,7 +12,8 @@ from forebay.schemas.outputs import Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.streams.broker import Admin
 from forebay.streams.counters import Counters
-from forebay.streams.ledger import Ledger
+from forebay.streams.ledger import Ledger, SpaceLog, tag_of
+from forebay.streams.ledger_index import indexed_records
 from forebay.streams.redis_stores import RedisStore, not_ready
 from forebay.streams.redis_tables import Tables
 from forebay.streams.status import pipeline_status
@@ -26,12 +27,9 @@ class LiveTables:
         self._ledger, self._tables = Ledger(admin), Tables(admin.settings)
 
     def archives(self, space: str | None) -> Iterator[Archive]:
-        ledger = self._ledger
         for number in self._numbers(space):
-            end = ledger.span(number)[1]
-            logs = ledger.spaces(number, end, lambda: None, None if space is None else [space, NO_SPACE])
             policies = {}
-            for log in logs:
+            for log in self._logs(number, space):
                 if log.space == NO_SPACE:
                     policies = {e.body.hash: e.body.policy for _, e in log.records if isinstance(e.body, StoredPolicy)}
                 elif space in (None, log.space):
@@ -64,6 +62,15 @@ class LiveTables:
 
     def close(self) -> None:
         self._tables.close()
+
+    def _logs(self, number: int, space: str | None) -> Iterable[SpaceLog]:
+        """NO_SPACE's comes first. A client that was given no Redis has no index, and reads the whole partition."""
+        ledger, only = self._ledger, None if space is None else [space, NO_SPACE]
+        if only and "redis_url" in ledger.settings.model_fields_set:
+            records = indexed_records(ledger, self._tables.partition(number), set(map(tag_of, only)))
+            if records is not None:
+                return sorted(ledger.logs(records), key=lambda log: log.space)
+        return ledger.spaces(number, ledger.span(number)[1], lambda: None, only)
 
     def _numbers(self, space: str | None) -> list[int]:
         return list(range(self._ledger.partitions)) if space is None else [self._ledger.partition_of(space)]

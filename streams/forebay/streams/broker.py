@@ -1,6 +1,7 @@
 """Kafka outside the agents, through kafka-python: administration, sending, and reading with no consumer group."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import monotonic, sleep
 from typing import Any, Self
@@ -26,6 +27,8 @@ Record = Any
 Place = tuple[str, int]
 EARLIEST, LATEST = -2, -1
 _PATIENCE_SECONDS = 30
+# Passing over this many records costs less than a seek, which fetches this many bytes or one batch.
+_NEAR_RECORDS, _SEEK_BYTES = 16, 64 * 1024
 _NO_COORDINATOR_YET = (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError)
 
 
@@ -176,7 +179,7 @@ class Sender(Closing):
 class Reader(Closing):
     """It joins no group and commits nothing. Not thread-safe."""
 
-    def __init__(self, settings: Settings, starts: Mapping[Place, int]) -> None:
+    def __init__(self, settings: Settings, starts: Mapping[Place, int], **options: Any) -> None:
         self._settings = settings
         with reaching(settings):
             self._consumer = _open(
@@ -187,6 +190,7 @@ class Reader(Closing):
                 auto_offset_reset="earliest",
                 isolation_level="read_committed",
                 max_poll_records=5000,
+                **options,
                 metrics_enabled=False,
             )
             self._partitions = {place: TopicPartition(named(settings, place[0]), place[1]) for place in starts}
@@ -194,9 +198,12 @@ class Reader(Closing):
             for place, offset in starts.items():
                 self._consumer.seek(self._partitions[place], offset)
 
-    def poll(self, timeout: float) -> list[Record]:
+    def poll(self, timeout: float, most: int | None = None) -> list[Record]:
         with reaching(self._settings):
-            return [record for batch in self._consumer.poll(timeout * 1000).values() for record in batch]
+            return [record for batch in self._consumer.poll(timeout * 1000, most).values() for record in batch]
+
+    def seek(self, place: Place, offset: int) -> None:
+        self._consumer.seek(self._partitions[place], offset)
 
     def position(self, place: Place) -> int:
         with reaching(self._settings):
@@ -214,6 +221,25 @@ def read_range(settings: Settings, place: Place, start: int, end: int) -> Iterat
         while reader.position(place) < end:
             if records := reader.poll(0.2):
                 yield from (record for record in records if record.offset < end)
+                waiting_since = monotonic()
+            elif monotonic() - waiting_since > _PATIENCE_SECONDS:
+                raise Unavailable(ErrorCode.UNAVAILABLE, f"Kafka stopped serving {named(settings, place[0])}")
+
+
+def read_offsets(settings: Settings, place: Place, offsets: Sequence[int]) -> Iterator[Record]:
+    """The records at these offsets, which must rise, less any that compaction has removed."""
+    if not offsets:
+        return
+    wanted, waiting_since = set(offsets), monotonic()
+    with Reader(settings, {place: offsets[0]}, max_partition_fetch_bytes=_SEEK_BYTES, fetch_max_wait_ms=5) as reader:
+        while (first := bisect_left(offsets, position := reader.position(place))) < len(offsets):
+            if offsets[first] - position > _NEAR_RECORDS:
+                reader.seek(place, position := offsets[first])
+            last = first
+            while last + 1 < min(len(offsets), first + 200) and offsets[last + 1] - offsets[last] <= _NEAR_RECORDS:
+                last += 1
+            if records := reader.poll(0.2, offsets[last] - position + 1):
+                yield from (record for record in records if record.offset in wanted)
                 waiting_since = monotonic()
             elif monotonic() - waiting_since > _PATIENCE_SECONDS:
                 raise Unavailable(ErrorCode.UNAVAILABLE, f"Kafka stopped serving {named(settings, place[0])}")

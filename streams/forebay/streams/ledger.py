@@ -20,7 +20,7 @@ from forebay.streams.topics import Headers, Outgoing, named
 
 # The tables need not even parse these.
 _IGNORED, _FOLDED = b"i", b"f"
-_TAG_SIZE = 16
+TAG_SIZE = 16
 _BYTES_A_PASS = 256 * MIB
 _process, _serial = token_hex(6).encode(), count()
 
@@ -29,7 +29,7 @@ Beat = Callable[[], None]
 
 @lru_cache(maxsize=65_536)
 def tag_of(space: str) -> bytes:
-    return blake2b(space.encode(), digest_size=_TAG_SIZE // 2).hexdigest().encode()
+    return blake2b(space.encode(), digest_size=TAG_SIZE // 2).hexdigest().encode()
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Ledger:
             later: set[bytes] = set()
             size = 0
             for record in self.surviving(partition, end, beat, wanted):
-                if (tag := (record.key or b"")[:_TAG_SIZE]) not in later:
+                if (tag := (record.key or b"")[:TAG_SIZE]) not in later:
                     held.setdefault(tag, []).append(record)
                     size += len(record.value)
                     if size > _BYTES_A_PASS and len(held) > 2:
@@ -119,10 +119,10 @@ class Ledger:
                         later.add(tag)
                         size -= sum(len(each.value) for each in dropped)
             for tag in list(held):
-                yield from self._logs(held.pop(tag))
+                yield from self.logs(held.pop(tag))
             wanted = later
 
-    def _logs(self, records: list[Record]) -> Iterator[SpaceLog]:
+    def logs(self, records: list[Record]) -> Iterator[SpaceLog]:
         logs: dict[str, SpaceLog] = {}  # Two spaces may share a hash.
         for record in records:
             entry = self._decode(record)
@@ -134,7 +134,7 @@ class Ledger:
     def _of(self, partition: int, end: int, tags: Collection[bytes] | None, beat: Beat) -> Iterator[Record]:
         for record in self.raw(partition, 0, end):
             beat()
-            if tags is None or (record.key or b"")[:_TAG_SIZE] in tags:
+            if tags is None or (record.key or b"")[:TAG_SIZE] in tags:
                 yield record
 
     def _decode(self, record: Record) -> Entry:

@@ -129,13 +129,13 @@ class Partition:
     def commands_for(self, draft: Draft) -> Iterator[Command]:
         for (space, table), written in draft.writes.items():
             key = self.key(space, table)
-            yield from _chunks("HSET", key, [part for pair in written.items() if pair[1] is not None for part in pair])
-            yield from _chunks("HDEL", key, [field for field, value in written.items() if value is None])
+            yield from chunked("HSET", key, [part for pair in written.items() if pair[1] is not None for part in pair])
+            yield from chunked("HDEL", key, [field for field, value in written.items() if value is None])
             if table == ROWS:
                 log, position = self.key(space, "changes"), draft.positions[space]
-                yield from _chunks("ZADD", log, [part for id in written for part in (position, id)])
+                yield from chunked("ZADD", log, [part for id in written for part in (position, id)])
                 yield "ZREMRANGEBYRANK", log, (0, -CHANGE_LOG_SIZE - 1)
-        yield from _chunks("ZADD", self.positions, [part for s, at in draft.positions.items() for part in (at, s)])
+        yield from chunked("ZADD", self.positions, [part for s, at in draft.positions.items() for part in (at, s)])
         for space in draft.erased_spaces:
             yield "ZADD", self.erasures, (draft.positions[space], space)
             yield "HSET", self.meta, ("files_hold_erased", 1)
@@ -174,7 +174,7 @@ class Partition:
                 return
 
     def fetch(self, wanted: Mapping[Table, Iterable[str]]) -> tuple[State, dict[tuple[str, str, str], bytes | None]]:
-        asked = [(name, chunk) for name, keys in wanted.items() for chunk in _chunks("HMGET", self.key(*name), [*keys])]
+        asked = [(name, chunk) for name, keys in wanted.items() for chunk in chunked("HMGET", self.key(*name), [*keys])]
         state, replies = self.read(command for _, command in asked)
         return state, {
             (*name, field): value
@@ -196,7 +196,7 @@ def as_dict(flat: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
 
-def _chunks(name: str, key: str, arguments: list[Any]) -> Iterator[Command]:
+def chunked(name: str, key: str, arguments: list[Any]) -> Iterator[Command]:
     for start in range(0, len(arguments), _ARGUMENTS):
         yield name, key, arguments[start : start + _ARGUMENTS]
 

@@ -14,6 +14,7 @@ from forebay.schemas.limits import MIB
 from forebay.streams import clock
 from forebay.streams.broker import Record
 from forebay.streams.ledger import Ledger
+from forebay.streams.ledger_index import index_commands, indexed_upto
 from forebay.streams.outputs import letter_record, verdict_record
 from forebay.streams.redis_stores import RedisStore, not_ready
 from forebay.streams.redis_tables import Moved, Partition, State, reaching_redis
@@ -24,6 +25,7 @@ _BATCH_RECORDS, _BATCH_BYTES = 1000, 8 * MIB
 # A rebuild that has not touched its partition for this long is taken over.
 _LEASE_SECONDS = 6
 _AWAY_SECONDS = 2
+_INDEXED_A_CHECK = 5000
 
 
 class TableWriter:
@@ -40,7 +42,7 @@ class TableWriter:
         self._ledger, self._partition, self._emit, self._observe = ledger, partition, emit, observe
         self.state: State | None = None
         self.rebuilds = 0
-        self._highest = 0
+        self._highest = self._indexed = 0
         self._touched = 0.0
         self._checked: float | None = None
         self._is_rebuilding = False
@@ -75,7 +77,7 @@ class TableWriter:
         new = State(self._ledger.id, max(old.epoch + 1, clock.now()), 0, False, False, 0)
         stamp = ("format", TABLES_FORMAT, "ledger", self._ledger.id)
         self.state = self._partition.write(old, new, [("HSET", self._partition.meta, stamp)])
-        self._is_rebuilding, self._highest = True, 0
+        self._is_rebuilding, self._highest, self._indexed = True, 0, 0
         try:
             self._wipe()
             # Read again: what was applied before the new epoch began must be in it.
@@ -84,8 +86,9 @@ class TableWriter:
             self._apply_all(survivors, self._announced())
         finally:
             self._is_rebuilding = False
-        self.state = self._partition.write(self._state, replace(self._state, cursor=end, is_built=True), vouch=True)
-        self._highest, self.rebuilds = end, self.rebuilds + 1
+        built = replace(self._state, cursor=end, is_built=True)
+        self.state = self._partition.write(self._state, built, index_commands(self._partition, [], end), vouch=True)
+        self._highest, self._indexed, self.rebuilds = end, end, self.rebuilds + 1
         log.info("built the tables from the ledger", extra={"partition": self._partition.number, "offset": end})
 
     @property
@@ -94,7 +97,8 @@ class TableWriter:
         return self.state
 
     def _restore(self) -> None:
-        self.state = state = self._partition.read()[0]
+        state, self._indexed = indexed_upto(self._partition)
+        self.state = state
         if state.epoch and state.ledger != self._ledger.id:
             raise SetupError(
                 "the ledger topic was recreated, and Redis holds the tables of the old one. Restore the old topic; "
@@ -107,6 +111,15 @@ class TableWriter:
         elif not state.is_same_run or state.cursor < self._known_cursor():
             self._catch_up()
         self._highest, self._checked = self._state.cursor, monotonic()
+        if self._indexed < self._state.cursor:
+            self._index_older_records()
+
+    def _index_older_records(self) -> None:
+        """An earlier release applied them. Each check indexes one stretch, so that new records are not held up."""
+        upto = min(self._indexed + _INDEXED_A_CHECK, self._state.cursor)
+        records = self._ledger.raw(self._partition.number, self._indexed, upto)
+        self._partition.write(self._state, self._state, index_commands(self._partition, records, upto))
+        self._indexed = upto
 
     def _known_cursor(self) -> int:
         """A writer that has been away does not know how far others got, but their commits do."""
@@ -162,7 +175,11 @@ class TableWriter:
         if outputs := [*(verdict_record(verdict) for _, verdict in draft.verdicts), *letters]:
             self._emit(outputs)
         moved = replace(state, cursor=records[-1].offset + 1)
-        self.state = self._partition.write(state, moved, self._partition.commands_for(draft))
+        commands = list(self._partition.commands_for(draft))
+        if self._indexed == state.cursor:
+            commands += index_commands(self._partition, records, moved.cursor)
+            self._indexed = moved.cursor
+        self.state = self._partition.write(state, moved, commands)
         self._highest = max(self._highest, moved.cursor)
         self._observe(draft)
         if not self._is_rebuilding and any(draft.writes.get((NO_SPACE, DUE), {}).values()):
