@@ -11,7 +11,8 @@ from forebay.core.audit.replay import replay
 from forebay.core.policy import parse_policy
 from forebay.schemas.codes import Reason
 from forebay.schemas.errors import Refused
-from support.core import World, ids, toolkit, when
+from forebay.schemas.fields import micros
+from support.core import DAY, World, ids, toolkit, when
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def test_the_funnel_counts_each_stage_once(world):
     for _ in range(2):
         world.send("feedback", request="r", used=["small", "large"], helpful=True)
     world.send("revoke", id="small")
-    counted = funnel(world.archive).sources["memory"].model_dump()
+    counted = funnel(world.archive, world.now).sources["memory"].model_dump()
     assert counted == {
         "remembered": 2,
         "shortlisted": 2,
@@ -97,3 +98,39 @@ def test_the_funnel_counts_each_stage_once(world):
         "stale": 1,
         "stale_share": 1,
     }
+
+
+@pytest.mark.parametrize(
+    ("successor", "then", "share"),
+    [
+        ({}, None, 1),
+        ({"scope": {"user": "ann"}}, None, 1),
+        ({"valid_from": when(60)}, None, 1),
+        ({"scope": {"task": "u"}, "retain": True}, {"type": "end_task", "task": "u"}, 1),
+        ({"scope": {"user": "bo"}}, None, 0),
+        ({"valid_from": when(DAY)}, None, 0),
+        ({"kind": "audit"}, None, 0),
+        ({"expected_version": 7}, None, 0),
+        ({}, {"type": "revoke", "id": "new"}, 0),
+        ({"scope": {"task": "t"}}, {"type": "end_task", "task": "t"}, 0),
+        ({"scope": {"task": "t"}, "retain": True, "kind": "instruction"}, {"type": "end_task", "task": "t"}, 0),
+    ],
+)
+def test_only_a_successor_that_took_effect_for_the_reader_makes_an_item_stale(successor, then, share):
+    world = World()
+    world.put("old", "heron")
+    world.answer("", pin=["old"], scope={"user": "ann", "task": "t"})
+    world.put("new", "basalt", "state", supersedes=["old"], **successor)
+    if then:
+        world.send(**then)
+    total = funnel(world.archive, micros(when(100))).total
+    assert (total.admitted, total.stale_share) == (1, share)
+
+
+def test_the_funnel_leaves_out_error_bundles_and_what_can_never_enter():
+    world = World()
+    for id, fields in {"kept": {}, "expired": {"expires_at": when(1)}, "log": {"kind": "audit"}}.items():
+        world.put(id, "heron", **fields)
+    assert world.answer("heron", budget=1, pin=["kept"]).error and not world.answer("heron").error
+    counted = funnel(world.archive, world.now)
+    assert (counted.bundles, counted.total.remembered) == (1, 1)

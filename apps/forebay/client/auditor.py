@@ -13,6 +13,7 @@ from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Answer, Entry
 from forebay.schemas.outputs import Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
+from forebay.streams import clock
 
 if TYPE_CHECKING:
     from forebay.core.audit.replay import Archive
@@ -59,7 +60,8 @@ class Auditor(ABC):
     def funnels(self, space: str | None) -> list[Funnel]:
         from forebay.core.audit.funnel import funnel
 
-        return sorted(map(funnel, self._archives(space)), key=lambda found: found.space)
+        now = clock.now()
+        return sorted((funnel(archive, now) for archive in self._archives(space)), key=lambda found: found.space)
 
     def replay(self, selection: Selection, policy: "Policy | None") -> Iterator[Replayed]:
         from forebay.core.audit.replay import replay

@@ -1,21 +1,27 @@
 """From remembered to helpful: how many candidates reach each stage, within the replay window."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.survey import Survey
-from forebay.core.row import decode_row
+from forebay.core.row import Row, decode_row
+from forebay.core.scopes import carries
 from forebay.core.tables.store import ROWS
 from forebay.schemas.events import Feedback
+from forebay.schemas.fields import micros
+from forebay.schemas.ledger import Answer
 from forebay.schemas.reports import Funnel, Stages
 
 
-def funnel(archive: Archive) -> Funnel:
-    survey, answers = Survey(archive.space, archive.records), archive.answers()
+def funnel(archive: Archive, now: int) -> Funnel:
+    """`now` decides what has expired, and which successors have come into force."""
+    survey = Survey(archive.space, archive.records)
+    answers = [(entry, answer) for entry, answer in archive.answers() if answer.error is None]
     rows = {id: decode_row(raw) for id, raw in survey.store.scan(archive.space, ROWS).items()}
     sources = {id: puts[-1][1].source for id, puts in survey.puts.items()}
     sources |= {id: row.candidate.source for id, row in rows.items()}
-    withdrawn = _last_withdrawals(survey)
+    staleness = _Staleness(survey, rows.values(), now)
     used, helpful = _feedback(survey)
     last_of_its_id = {answer.request.id: answer for _, answer in answers}
     by_source: dict[str, Counter[str]] = defaultdict(Counter)
@@ -28,19 +34,21 @@ def funnel(archive: Archive) -> Funnel:
         for item in answer.items:
             # Feedback names a request by id, so where an id repeats it counts once, for the last bundle.
             has_feedback = last_of_its_id[request] is answer
-            is_stale = item.status == "current" and withdrawn.get(item.id, -1) >= answer.position
-            stages = ["shortlisted", "admitted", *["stale"] * is_stale]
-            stages += ["used"] * (has_feedback and item.id in used[request])
-            stages += ["helpful"] * (has_feedback and item.id in helpful[request])
+            is_stale = item.status == "current" and staleness.has_gone_stale(item.id, answer)
+            stages = ["shortlisted", "admitted", *(["stale"] if is_stale else [])]
+            stages += ["used"] if has_feedback and item.id in used[request] else []
+            stages += ["helpful"] if has_feedback and item.id in helpful[request] else []
             reached.append((item.id, item.source, stages))
         for id, source, stages in reached:
             if source is not None:  # Otherwise it was erased, or has aged out.
                 by_source[source].update(stages)
                 by_id[id].update(stages)
     for id, row in rows.items():
-        by_source[row.candidate.source]["remembered"] += not row.revoked
+        expires = row.candidate.expires_at
+        is_remembered = not row.revoked and row.candidate.kind != "audit" and (not expires or micros(expires) > now)
+        by_source[row.candidate.source]["remembered"] += is_remembered
         if id in by_id:
-            by_id[id]["remembered"] += not row.revoked
+            by_id[id]["remembered"] += is_remembered
     return Funnel(
         space=archive.space,
         bundles=len(answers),
@@ -50,14 +58,31 @@ def funnel(archive: Archive) -> Funnel:
     )
 
 
-def _last_withdrawals(survey: Survey) -> dict[str, int]:
-    """By id: the offset at which it was last revoked or superseded."""
-    offsets = {id: taken.offset for id, taken in survey.taken["revoked"].items()}
-    for puts in survey.puts.values():
-        for offset, put in puts:
-            for id in put.supersedes if offset in survey.won else ():
-                offsets[id] = max(offset, offsets.get(id, 0))
-    return offsets
+class _Staleness:
+    """Only a successor that stands in the tables counts: not one that was rejected, discarded, held or withdrawn."""
+
+    def __init__(self, survey: Survey, rows: Iterable[Row], now: int) -> None:
+        self._revoked = survey.taken["revoked"]
+        self._graduated = {verdict.offset: at for at, verdict in survey.verdicts if verdict.decision == "graduated"}
+        self._successors: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            new = row.candidate
+            if not row.revoked and new.kind != "audit" and (not new.valid_from or micros(new.valid_from) <= now):
+                for id in set(new.supersedes) - {new.id}:
+                    self._successors[id].append(row)
+
+    def has_gone_stale(self, id: str, answer: Answer) -> bool:
+        """Whether the item was revoked after this answer, or has got a successor that the same reader sees."""
+        if id in answer.offsets and id in self._revoked and self._revoked[id].offset >= answer.position:
+            return True
+        return any(
+            carries(answer.request.scope, row.candidate.scope) and self._came_after(row, answer)
+            for row in self._successors.get(id, ())
+        )
+
+    def _came_after(self, row: Row, answer: Answer) -> bool:
+        start, at = row.candidate.valid_from, answer.request.at
+        return self._graduated.get(row.offset, row.offset) >= answer.position or bool(start and at and start > at)
 
 
 def _feedback(survey: Survey) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
