@@ -6,6 +6,8 @@ from typing import Any
 
 from forebay.core.audit.sweep import plan_sweep
 from forebay.core.tables.store import UNSWEPT
+from forebay.schemas.codes import ErrorCode
+from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
 from forebay.streams.ledger import Beat, Ledger, SpaceLog
@@ -57,11 +59,18 @@ def rewrite_files(tables: Tables, beat: Beat) -> None:
             info = _when_idle(node, beat)
             if info["aof_enabled"]:
                 node.bgrewriteaof()
-                _when_idle(node, beat)
+                _check(_when_idle(node, beat)["aof_last_bgrewrite_status"], "append-only file")
             # A snapshot may lie there from a SAVE, a shutdown or the last start, even if none is scheduled.
             if info.get("rdb_saves") or info.get("rdb_last_load_keys_loaded") or node.config_get("save").get("save"):
                 node.bgsave()
-                _when_idle(node, beat)
+                _check(_when_idle(node, beat)["rdb_last_bgsave_status"], "snapshot")
+
+
+def _check(status: str, file: str) -> None:
+    """Redis accepts the command before it starts to write, and reports a failure only in INFO."""
+    if status != "ok":
+        message = f"Redis failed to rewrite its {file}, so the old one may still hold erased content"
+        raise Unavailable(ErrorCode.UNAVAILABLE, f"{message}; see Redis's log and its free disk space, and purge again")
 
 
 def _when_idle(node: Any, beat: Beat) -> dict[str, Any]:
