@@ -5,9 +5,11 @@ from random import Random
 import pytest
 
 from forebay.core.tables.fold import fold
-from forebay.core.tables.store import MemoryStore
+from forebay.core.tables.records import outcome_of
+from forebay.core.tables.store import RECEIPTS, ROWS, MemoryStore
 from forebay.schemas.codes import ErrorCode
-from support.core import DAY, World, folded, random_event, when
+from forebay.schemas.errors import InvalidRecord
+from support.core import DAY, SPACE, World, folded, random_event, when
 
 
 def content(world):
@@ -99,3 +101,70 @@ def test_within_refuses_alike_what_is_unknown_and_what_is_anothers():
     world.put("a", "heron", scope={"user": "ann"})
     refusals = [world.send(how, id=id, within={"user": "bo"}).error for how in ("revoke", "erase") for id in "ab"]
     assert len(set(refusals)) == 1 and refusals[0].code is ErrorCode.FORBIDDEN and not world.rows["a"].revoked
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "put", "id": "shared", "source": "memory", "text": "mine", "scope": {"user": "ann"}},
+        {"type": "put", "id": "new", "source": "memory", "text": "mine", "supersedes": ["shared"]},
+        {"type": "revoke", "id": "shared"},
+        {"type": "erase", "id": "shared"},
+        {"type": "erase", "scope": {"user": "ann"}},
+        {"type": "end_task", "task": "t", "scope": {"user": "ann"}},
+    ],
+)
+def test_an_owner_changes_nothing_that_is_shared_when_the_event_is_applied(event):
+    for users, status in ((["ann"], "applied"), (["ann", "bo"], "rejected")):
+        world = World()
+        world.put("shared", "heron", "state", scope={"user": users, "task": "t"}, version=0)
+        before = content(world)
+        assert world.send(**event, owner={"user": "ann"}).status == status
+        assert (content(world) == before) == (status == "rejected")
+
+
+def test_an_owners_end_never_takes_what_is_shared_later():
+    world = World()
+    world.send("end_task", task="t", scope={"user": "ann"}, owner={"user": "ann"}, settle=False)
+    for id in ("racing", "late"):
+        world.put(id, "heron", "state", scope={"user": ["ann", "bo"], "task": "t"})
+    world.put("own", "heron", "state", scope={"user": "ann", "task": "t"})
+    assert world.rows.keys() == {"racing", "late"}
+
+
+def test_of_two_writers_that_expect_one_version_the_second_is_refused():
+    world = World()
+    assert world.put("plan", "none yet", expected_version=1).error.code is ErrorCode.VERSION_CONFLICT
+    for expected in range(3):
+        assert world.put("plan", "ours", expected_version=expected).status == "applied"
+        assert f"is at version {expected + 1}" in world.put("plan", "theirs", expected_version=expected).error.message
+    world.seconds += DAY
+    world.sweep(10)
+    assert [entry.body.version for entry in world.log.values() if entry.body.type == "put"] == [3]
+    assert folded(world.records).scan(SPACE, ROWS) == world.store.scan(SPACE, ROWS)
+    with pytest.raises(InvalidRecord, match="higher than `expected_version`"):
+        world.put("plan", "ours", expected_version=3, version=3)
+
+
+def test_a_write_that_changes_nothing_says_why():
+    world = World()
+    world.put("a", "heron", version=2)
+    world.put("gone", "heron", event_id="once")
+    world.send("revoke", id="revoked")
+    world.send("erase", id="gone")
+    world.send("end_task", task="t")
+    outcomes = [
+        ("outdated", world.put("a", "basalt")),
+        ("outdated", world.send("revoke", id="a", time=when(0))),
+        ("revoked", world.put("revoked", "heron", time=when(0))),
+        ("erased", world.put("gone", "heron", time=when(0))),
+        ("erased", world.put("gone", "heron", event_id="once")),
+        ("erased", world.put("child", "heron", derived_from=["gone"])),
+        ("task_ended", world.put("late", "heron", "state", scope={"task": "t"})),
+    ]
+    assert [(o.warning.code, o.error, o.had_no_effect) for _, o in outcomes] == [(c, None, True) for c, _ in outcomes]
+    kept = world.put("kept", "quince", "state", scope={"task": "t"}, retain=True)
+    assert (kept.warning.code, kept.decision, kept.had_no_effect) == ("task_ended", "graduated", False)
+    assert world.put("a", "heron").warning is None
+    world.sweep()
+    assert outcome_of(folded(world.records).get(SPACE, RECEIPTS, "once")).warning.code == "erased"

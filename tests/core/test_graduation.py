@@ -2,10 +2,14 @@
 
 import pytest
 
+from forebay.core.audit.export import export
+from forebay.core.settling import Settler
 from forebay.core.tables.reading import graduate_of, held_items
+from forebay.core.tables.store import ROWS
 from forebay.core.write_gate import Ruling
+from forebay.schemas.codec import to_data
 from forebay.schemas.codes import ErrorCode
-from support.core import DAY, SPACE, World, when
+from support.core import DAY, SPACE, World, folded, ids, when
 
 KEY = "AKIA" + "IOSFODNN7EXAMPLE"
 
@@ -137,12 +141,150 @@ def test_a_revocation_during_the_verdict_wins():
     assert ruled(world) == {"a": "discarded not_current"} and not world.rows
 
 
-def test_an_end_waits_for_its_receipts_and_fails_at_the_deadline():
+def test_an_end_waits_for_its_receipts_and_takes_effect_at_the_deadline():
     world = World()
     keep(world)
-    assert world.send("end_task", task="t", after=["never"], event_id="end").status == "pending"
+    assert world.send("end_task", task="t", after=["slow"], event_id="end").status == "pending"
     world.settle(is_overdue=True)
-    assert world.outcome("end").error.code is ErrorCode.DEADLINE_EXCEEDED and not world.verdicts
+    outcome = world.outcome("end")
+    assert (outcome.status, outcome.error, outcome.warning.code) == ("applied", None, "after_unmet")
+    keep(world, "b", event_id="slow")
+    assert ruled(world) == {"a": "graduated retained", "b": "graduated retained"}
+
+
+def test_a_refused_put_does_not_keep_its_task_from_ending():
+    world = World()
+    keep(world)
+    assert keep(world, scope={"task": "u"}, event_id="bad").status == "rejected"
+    assert "'bad' was refused" in world.send("end_task", task="t", after=["bad"]).warning.message
+    assert ruled(world) == {"a": "graduated retained"}
+
+
+def test_ends_that_are_due_together_see_each_others_graduates_and_are_handed_out_once():
+    world, settler = World(), Settler()
+    for task in "tuv":
+        keep(world, task, text="heron", scope={"task": task})
+    for task in "tu":
+        world.send("end_task", task=task, settle=False)
+    entries = settler.settle(world.judge, world.store, world.now)
+    world.send("end_task", task="v", settle=False)
+    assert settler.settle(world.judge, world.store, world.now) == []
+    world.append(entries)
+    world.append(settler.settle(world.judge, world.store, world.now))
+    assert ruled(world) == {"t": "graduated retained", "u": "discarded duplicate", "v": "discarded duplicate"}
+
+
+def test_verdicts_that_never_reached_the_ledger_are_made_again():
+    world, settler = World(), Settler()
+    keep(world)
+    world.send("end_task", task="t", settle=False)
+    assert settler.settle(world.judge, world.store, world.now)
+    world.seconds += 60
+    world.append(settler.settle(world.judge, world.store, world.now))
+    assert ruled(world) == {"a": "graduated retained"}
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("needed", [{"retain": False}, {"source": "tool"}, {"scope": {"task": ["t", "running"]}}])
+def test_a_graduate_no_longer_requires_the_working_state_that_it_outlives(needed, is_late):
+    world = World()
+    world.put("rule", "basalt")
+    keep(world, "plan", **needed)
+    keep(world, "kept")
+    if is_late:
+        world.send("end_task", task="t")
+    keep(world, requires=["plan", "rule", "kept"])
+    world.send("end_task", task="t")
+    assert [verdict.unlinked for verdict in world.verdicts if verdict.id == "a"] == [("plan",)]
+    assert ids(world.ask("", pin=["a"])) == {"a", "rule", "kept"}
+    exported = {event.id: event for event in export(world.archive, False) if event.type == "put"}
+    assert exported["a"].requires == ("rule", "kept")
+
+
+@pytest.mark.parametrize("how", ["revoke", "erase"])
+def test_an_item_whose_requirement_was_withdrawn_does_not_graduate(how):
+    world = World()
+    keep(world, "caveat")
+    keep(world, requires=["caveat"])
+    world.send(how, id="caveat")
+    world.send("end_task", task="t")
+    assert ruled(world)["a"] == "discarded not_current"
+
+
+@pytest.mark.parametrize("tasks", ["123", "122", "111"])
+@pytest.mark.parametrize("link", ["claim", "supersedes", "wording"])
+def test_a_preference_that_changes_back_is_no_duplicate(link, tasks):
+    world = World()
+
+    def prefer(number, channel, task):
+        links = {"claim": {"key": "channel", "value": channel}, "supersedes": ["p0"] if number == 1 else []}
+        text = f"Ana prefers {channel}." if link == "wording" or channel == "email" else "Texts only, please!"
+        keep(
+            world,
+            f"p{number}",
+            text=text,
+            scope={"task": task, "user": "ana"},
+            **{link: links[link]} if link in links else {},
+        )
+
+    for number, (channel, task) in enumerate(zip(["email", "SMS", "email"], tasks, strict=True)):
+        prefer(number, channel, task)
+        if task not in tasks[number + 1 :]:
+            world.send("end_task", task=task)
+    assert ruled(world)["p2"] == "graduated retained"
+    keep(world, "other", text="Lunch is at noon.", scope={"task": "4", "user": "ana"})
+    prefer(3, "email", "4")
+    world.send("end_task", task="4")
+    assert ruled(world)["p3"] == "discarded duplicate"
+
+
+@pytest.mark.parametrize("twin", [{"kind": "audit"}, {"valid_from": when(DAY)}, {"expires_at": when(DAY)}])
+def test_a_memory_that_could_not_enter_in_its_place_makes_no_duplicate(twin):
+    world = World()
+    world.put("twin", "heron a", **twin)
+    keep(world)
+    world.send("end_task", task="t")
+    assert ruled(world) == {"a": "graduated retained"}
+
+
+def approved_and_revised(task="u", **first):
+    world = World()
+    keep(world, text="first", kind="instruction", **first)
+    world.send("end_task", task="t")
+    world.send("review", id="a", decision="approve")
+    keep(world, text="second", kind="instruction", version=2, scope={"task": task})
+    world.send("end_task", task=task)
+    return world
+
+
+@pytest.mark.parametrize("task", ["t", "u"])
+@pytest.mark.parametrize(("decision", "standing"), [("approve", "second"), ("reject", "first")])
+def test_an_approved_version_stands_until_the_next_is_approved(task, decision, standing):
+    world = approved_and_revised(task)
+    copy = World()
+    for event in export(world.archive, False):
+        assert copy.send(**to_data(event)).status == "applied"
+    for each in (world, copy):
+        each.seconds += 100 * DAY
+        each.sweep(DAY)
+        assert [held.candidate.text for held in held_items(each.store, [SPACE])] == ["second"]
+        assert "first" in each.ask("", pin=["a"]).text
+        each.send("review", id="a", decision=decision)
+        each.seconds += 100 * DAY
+        each.sweep(DAY)
+        assert standing in each.ask("", pin=["a"]).text
+        assert [entry.body.text for entry in each.log.values() if entry.body.type == "put"] == [standing]
+        assert folded(each.records).scan(SPACE, ROWS) == each.store.scan(SPACE, ROWS)
+
+
+@pytest.mark.parametrize("how", ["revoke", "erase"])
+@pytest.mark.parametrize("target", ["a", "source"])
+def test_a_rejection_does_not_bring_back_a_version_that_was_withdrawn(how, target):
+    world = approved_and_revised(derived_from=["source"])
+    world.send(how, id=target)
+    world.send("review", id="a", decision="reject")
+    assert not world.rows
+    assert not any(b"first" in raw for table in world.store.tables.values() for raw in table.values())
 
 
 @pytest.mark.parametrize("decision", ["approve", "reject"])

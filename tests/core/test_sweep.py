@@ -6,7 +6,7 @@ import pytest
 
 from forebay.core.audit.export import export
 from forebay.core.audit.survey import Survey
-from forebay.core.tables.store import DUE, ENDED, HEADS, REVIEWS, ROWS, UNSWEPT
+from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, REVIEWS, ROWS, UNSWEPT
 from forebay.schemas.codec import to_data
 from forebay.schemas.events import Put
 from forebay.schemas.ledger import NO_SPACE, Answer, encode_entry
@@ -16,7 +16,7 @@ SEEDS = range(30)
 
 
 def meaning(store):
-    names = [(SPACE, ROWS), (SPACE, REVIEWS), (SPACE, HEADS), (SPACE, ENDED), (NO_SPACE, DUE)]
+    names = [(SPACE, ROWS), (SPACE, REVIEWS), (SPACE, HEADS), (SPACE, ENDED), (SPACE, EARLIER), (NO_SPACE, DUE)]
     return {name: dict(store.scan(*name)) for name in names}
 
 
@@ -48,8 +48,6 @@ def live_through(seed, erasures=True, asks=False):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_what_survives_folds_to_the_same_tables(seed):
     for world in live_through(seed):
-        if Survey(SPACE, world.records).stopped & Survey(SPACE, world.everything).won:
-            pytest.xfail("the known limit under 'Revocation and erasure' in docs/concepts.md")
         assert meaning(folded(world.records)) == meaning(world.store)
     assert len(world.log) < len(world.everything)
 
@@ -103,16 +101,53 @@ def test_erased_content_is_nowhere_and_does_not_come_back(seed):
         assert not {"mine", "child", "grandchild", "held"} & folded(world.records).scan(SPACE, HEADS).keys()
 
 
-def test_a_child_follows_the_erased_version_of_a_parent_that_was_erased_before():
+@pytest.mark.parametrize("how", ["erase", "revoke"])
+def test_a_child_outlives_a_swept_version_of_a_parent_that_was_withdrawn_before(how):
     world = World()
-    world.send("erase", id="parent")
+    world.send(how, id="parent")
     world.put("parent", "heron", scope={"user": "ann"})
     world.put("child", "basalt", derived_from=["parent"])
     world.put("parent", "quince", version=2)
     world.send("erase", scope={"user": "ann"})
     for _ in range(2):
         world.sweep()
-    assert world.rows.keys() == {"parent"} and meaning(folded(world.records)) == meaning(world.store)
+    assert world.rows.keys() == {"parent", "child"} and not world.rows["child"].revoked
+    assert meaning(folded(world.records)) == meaning(world.store)
+
+
+@pytest.mark.parametrize("target", [{"id": "a"}, {"scope": {"user": "ann"}}, {"all": True}])
+def test_no_events_meta_outlives_an_erasure(target):
+    world, meta = World(), {"meta": {"note": "MARKER"}}
+    world.put("a", "heron", "tool", scope={"user": "ann", "task": "t"}, retain=True, **meta)
+    request = world.answer("", pin=["a"], scope={"user": "ann", "task": "t"}).request
+    for id in (request, "aged-out"):
+        world.send("feedback", request=id, **meta)
+    world.send("end_task", task="t", **meta)
+    world.send("review", id="a", decision="approve", **meta)
+    world.send("revoke", id="a", **meta)
+    world.send("unwatch", id="w", **meta)
+    world.send("erase", **target, **meta)
+    world.sweep()
+    assert b"MARKER" not in everything_kept(world)
+
+
+@pytest.mark.parametrize("ending", ["lapsed before", "lapsed after", "renewed", "unwatched"])
+def test_a_watchs_query_goes_once_the_watch_is_over(ending):
+    world = World()
+    watch = {"id": "w", "query": "MARKER", "budget": 9, "lease_seconds": 20, "scope": {"user": "ann"}, "time": when(0)}
+    world.send("watch", **watch)
+    world.seconds += 60 if ending == "lapsed before" else 0
+    world.send("erase", scope={"user": "ann"})
+    if ending != "lapsed before":
+        world.sweep()
+        assert world.store.get(NO_SPACE, UNSWEPT, SPACE), "the standing watch still holds erased content"
+        if ending == "unwatched":
+            world.send("unwatch", id="w")
+        else:
+            world.send("watch", **watch) if ending == "renewed" else None
+            world.seconds += 60
+    world.sweep()
+    assert b"MARKER" not in everything_kept(world) and not world.store.get(NO_SPACE, UNSWEPT, SPACE)
 
 
 def test_a_request_made_after_an_erasure_is_not_erased():

@@ -8,11 +8,12 @@ import orjson
 
 from forebay.client.local_ledger import LocalLedger
 from forebay.core.admission.admit import Question, admit
-from forebay.core.answers import record_answer
+from forebay.core.answers import entry_of, record_answer
 from forebay.core.audit.replay import Archive, replay
 from forebay.core.audit.sweep import without_erased
 from forebay.core.graduation import Judge
 from forebay.core.policy import parse_policy
+from forebay.core.settling import settlement
 from forebay.core.tables.fold import fold
 from forebay.core.tables.records import Due, outcome_of
 from forebay.core.tables.space import SpaceReader
@@ -165,7 +166,8 @@ class World:
     def rulings(self, is_overdue=False):
         """What the graduation agent would append now."""
         dues = [Due(*orjson.loads(raw)) for _, raw in sorted(self.store.scan(NO_SPACE, DUE).items())]
-        return [entry for due in dues for entry in self.ledger.rulings(self.judge, due, is_overdue)]
+        bodies = [(due, body) for due in dues for body in settlement(self.judge, self.store, due, is_overdue)]
+        return [entry_of(SPACE, f"due-{due.offset}", self.now, body) for due, body in bodies]
 
     def settle(self, is_overdue=False):
         if is_overdue:
@@ -255,23 +257,31 @@ def random_event(rng, seconds, erasures=True):
     kind = rng.choices(["put", "revoke", "erase", "end_task", "review"], [14, 2, 1.2 * erasures, 2, 2])[0]
     if kind == "put":
         scope = rng.choice([{}, {"user": user}, {"task": task}, {"task": task, "user": user}, {"task": [task, "t0"]}])
+        if "user" in scope and rng.random() < 0.15:
+            scope["user"] = ["ann", "bo"]
         options = {
             "version": (0.5, rng.randint(1, 2 + seconds // 10)),
             "derived_from": (0.3, rng.sample("abcdefg", rng.randint(1, 2))),
             "supersedes": (0.15, [rng.choice("abcdefg")]),
+            "requires": (0.1, [rng.choice("abcdefg")]),
             "group": (0.1, "g"),
             "expires_at": (0.15, when(seconds + 5)),
             "retain": (0.7, True),
             "kind": (0.3, rng.choice(["instruction", "observation"])),
         }
         chosen = {name: value for name, (chance, value) in options.items() if rng.random() < chance}
+        if rng.random() < 0.15:
+            chosen["expected_version"] = max(chosen.get("version", 1) - rng.randint(1, 2), 0)
+        if "user" in scope and rng.random() < 0.3:
+            chosen["owner"] = {"user": user}
         source, text = "state" if "task" in scope else "memory", f"{rng.choice(WORDS[:3])} <text {seconds}>"
         return {"type": kind, "id": id, "source": source, "text": text, "scope": scope, "time": time, **chosen}
-    within = {"within": {"user": user}} if rng.random() < 0.2 else {}
+    within = {rng.choice(["within", "owner"]): {"user": user}} if rng.random() < 0.2 else {}
+    own = {"scope": {"user": user}, **rng.choice([{}, {"owner": {"user": user}}])}
     fields = {
         "revoke": {"id": id, **within},
-        "erase": rng.choice([{"id": id, **within}] * 4 + [{"scope": {"user": user}}, {"scope": {"task": task}}]),
-        "end_task": {"task": task, "scope": rng.choice([{}, {}, {"user": user}])},
+        "erase": rng.choice([{"id": id, **within}] * 4 + [own, {"scope": {"task": task}}]),
+        "end_task": {"task": task, **rng.choice([{}, {}, own])},
         "review": {"id": id, "decision": rng.choice(["approve", "reject"])},
     }
     return {"type": kind, "time": time, **fields[kind]}

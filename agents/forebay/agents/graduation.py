@@ -4,25 +4,18 @@ What is due stands in Redis. A record on the `due` topic only says to look now.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from time import monotonic
-
-import orjson
+from functools import partial
 
 from forebay.agents.faust_app import Batch
 from forebay.agents.role import Role, Shared
-from forebay.core.answers import entry_of
-from forebay.core.tables.records import Due
-from forebay.core.tables.store import DUE
-from forebay.schemas.ledger import NO_SPACE
+from forebay.core.settling import Settler
+from forebay.core.tables.store import Table
 from forebay.streams import clock
 from forebay.streams.redis_stores import RedisStore
-from forebay.streams.topics import Outgoing
 
 _IDLE_SECONDS, _WAITING_SECONDS = 1.0, 0.02
-# Verdicts that were appended are not made again while the table agent gets to them.
-_SETTLING_SECONDS = 30
 
 
 class GraduationRole(Role):
@@ -31,8 +24,7 @@ class GraduationRole(Role):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self._nudged = asyncio.Event()
-        self._noticed: dict[tuple[str, int], float] = {}
-        self._settled: dict[tuple[str, int], float] = {}
+        self._settlers: dict[int, Settler] = {}
 
     async def handle(self, batch: Batch) -> None:
         self._nudged.set()
@@ -42,33 +34,22 @@ class GraduationRole(Role):
         return [(0, self._graduate)]
 
     async def _graduate(self) -> None:
-        waited = min((monotonic() - at for key, at in self._noticed.items() if key not in self._settled), default=None)
+        # The longer an end has waited for its receipts, the less often it is looked at.
+        waits = [(clock.now() - s.waiting_since) / 1e6 for s in self._settlers.values() if s.waiting_since]
+        pause = min([_IDLE_SECONDS, *(_WAITING_SECONDS + waited / 10 for waited in waits)])
         with suppress(TimeoutError):
-            pause = _IDLE_SECONDS if waited is None else min(_WAITING_SECONDS + waited / 10, _IDLE_SECONDS)
             await asyncio.wait_for(self._nudged.wait(), pause)
         self._nudged.clear()
-        await self.in_thread(self._judge, self.owned_partitions())
+        self._settlers = {number: self._settlers.get(number) or Settler() for number in self.owned_partitions()}
+        await self.in_thread(self._settle, self._settlers)
 
-    def _judge(self, numbers: list[int]) -> None:
-        now, noticed = monotonic(), {}
-        for number in numbers:
+    def _settle(self, settlers: dict[int, Settler]) -> None:
+        for number, settler in settlers.items():
             store = RedisStore(self.shared.tables.partition(number))
-            outputs: list[Outgoing] = []
-            settled = []
-            for name, raw in store.scan(NO_SPACE, DUE).items():
-                due = Due(*orjson.loads(raw))
-                key = (name, due.offset)
-                noticed[key] = self._noticed.get(key, now)
-                if now - self._settled.get(key, -_SETTLING_SECONDS) < _SETTLING_SECONDS:
-                    continue
-                self.beat()
-                if bodies := self.toolkit.judge.settle(store, due, now - noticed[key] >= due.deadline_ms / 1000):
-                    outputs += [
-                        self.ledger.append(entry_of(due.space, f"due-{due.offset}", clock.now(), b)) for b in bodies
-                    ]
-                    settled.append(key)
-            if outputs:
-                self.send_from_thread(outputs)
-                self._settled |= dict.fromkeys(settled, monotonic())
-        self._noticed = noticed
-        self._settled = {key: at for key, at in self._settled.items() if key in noticed}
+            if entries := settler.settle(self.toolkit.judge, store, clock.now(), partial(self._prefetch, store)):
+                self.send_from_thread([self.ledger.append(entry) for entry in entries])
+
+    def _prefetch(self, store: RedisStore, wanted: Mapping[Table, Iterable[str]]) -> None:
+        self.beat()
+        if wanted:
+            store.prefetch(wanted)

@@ -179,14 +179,17 @@ class Client:
         for space in {event.space for event in batch}:
             self._await(space, self._receipts.pending(space, ordered=batch[0].type not in ORDERED))
         if isinstance(end := batch[0], EndTask):
-            batch[0] = end.model_copy(update={"after": _joined(end.after, self._receipts.pending(end.space))})
+            own = self._receipts.before_end(end.space, end.task)
+            batch[0] = end.model_copy(update={"after": _joined(end.after, own)})
         self._backend.send(batch)
         self._receipts.add(batch)
 
     def _await(self, space: str, receipts: list[str]) -> None:
-        """A refusal stays among the receipts, so that the next request or `wait` reports it."""
+        """A refusal or a warning stays among the receipts, so that the next request or `wait` reports it."""
         outcomes = self._backend.confirm(space, receipts, _TIMEOUT) if receipts else {}
-        self._receipts.forget(space, (id for id, o in outcomes.items() if o.status in ("applied", "outdated")))
+        accepted = {id: outcome for id, outcome in outcomes.items() if outcome.status in ("applied", "outdated")}
+        self._receipts.set_aside(space, (id for id, outcome in accepted.items() if outcome.warning))
+        self._receipts.forget(space, (id for id, outcome in accepted.items() if not outcome.warning))
         if any(outcome.status == "pending" for outcome in outcomes.values()):
             raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "this must follow earlier events, which are not applied yet")
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-import orjson
-
-from forebay.core.answers import entry_of
 from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
+from forebay.core.settling import Settler
 from forebay.core.tables.fold import Logged, fold
-from forebay.core.tables.records import Due
-from forebay.core.tables.store import DUE, ROWS, UNSWEPT, Draft, MemoryStore
+from forebay.core.tables.store import ROWS, UNSWEPT, Draft, MemoryStore
 from forebay.schemas.ledger import NO_SPACE, Entry, decode_entry, encode_entry
 from forebay.streams import clock
 from forebay.streams.settings import Settings
@@ -26,7 +23,7 @@ class LocalLedger:
         self._settings, self._now = settings, now
         self._indexes: dict[str, SpaceIndex] = {}
         self._next = 0
-        self._noticed: dict[str, int] = {}
+        self._settler = Settler()
         self._aged = self._scrubbed = now()
 
     @property
@@ -55,20 +52,9 @@ class LocalLedger:
         return draft
 
     def graduate(self, judge: Judge) -> list[Draft]:
-        """Settle all that is due and no longer waits."""
-        drafts, now = [], self._now()
-        self._noticed = {key: self._noticed.get(key, now) for key in self.store.scan(NO_SPACE, DUE)}
-        for key, since in self._noticed.items():
-            if raw := self.store.get(NO_SPACE, DUE, key):
-                due = Due(*orjson.loads(raw))
-                if entries := self.rulings(judge, due, is_overdue=now - since >= due.deadline_ms * 1000):
-                    drafts.append(self.append(entries))
-        return drafts
-
-    def rulings(self, judge: Judge, due: Due, is_overdue: bool) -> list[Entry]:
-        """The records that would settle one due item. There are none while it still waits."""
-        now, bodies = self._now(), judge.settle(self.store, due, is_overdue)
-        return [entry_of(due.space, f"due-{due.offset}", now, body) for body in bodies]
+        """Settle what is due and no longer waits. Call it until it gives nothing."""
+        entries = self._settler.settle(judge, self.store, self._now())
+        return [self.append(entries)] if entries else []
 
     def sweep_if_due(self) -> None:
         now, settings = self._now(), self._settings

@@ -2,9 +2,12 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from time import monotonic
+from typing import NamedTuple
 
+from forebay.core.scopes import TASK, values
 from forebay.schemas.events import Event, Put
 
 # A space's events keep their order within one source topic, so the latest receipts of a lane stand for the rest.
@@ -14,19 +17,28 @@ _SPACES = 10_000
 _SECONDS = 3600
 # Events that must not overtake, or be overtaken by, the puts around them.
 ORDERED = frozenset({"revoke", "erase", "review"})
+# Threads may add their receipts in another order than the one in which they sent them.
+_LATEST = 8
+_OTHER_LANES = ("ordered", "other", "warned")
+
+
+class _Sent(NamedTuple):
+    expiry: float
+    tasks: Sequence[str]
 
 
 class Receipts:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._spaces: OrderedDict[str, dict[str, dict[str, float]]] = OrderedDict()
+        self._spaces: OrderedDict[str, dict[str, dict[str, _Sent]]] = OrderedDict()
 
     def add(self, events: Iterable[Event]) -> None:
         with self._lock:
             for event in events:
                 name = event.source if isinstance(event, Put) else "ordered" if event.type in ORDERED else "other"
                 lane = self._spaces.setdefault(event.space, {}).setdefault(name, {})
-                lane[event.event_id or ""] = monotonic() + _SECONDS
+                tasks = values(event.scope, TASK) if isinstance(event, Put) else ()
+                lane[event.event_id or ""] = _Sent(monotonic() + _SECONDS, tasks)
                 self._spaces.move_to_end(event.space)
                 if len(lane) > _PER_LANE:
                     del lane[next(iter(lane))]
@@ -38,7 +50,30 @@ class Receipts:
         with self._lock:
             lanes, now = self._spaces.get(space, {}).items(), monotonic()
             chosen = (lane for name, lane in lanes if ordered in (None, name == "ordered"))
-            return [receipt for lane in chosen for receipt, expiry in lane.items() if expiry > now]
+            return [receipt for lane in chosen for receipt, sent in lane.items() if sent.expiry > now]
+
+    def before_end(self, space: str, task: str) -> list[str]:
+        """What a task's end waits for: the task's own puts, and enough others to stand for all earlier puts.
+
+        It never waits for another end, or a row of ends would be judged one at a time.
+        """
+        with self._lock:
+            now, awaited = monotonic(), []
+            for name, lane in self._spaces.get(space, {}).items():
+                if name not in _OTHER_LANES:
+                    own = [receipt for receipt, sent in lane.items() if task in sent.tasks]
+                    awaited += [id for id in (*own, *islice(reversed(lane), _LATEST)) if lane[id].expiry > now]
+            return awaited
+
+    def set_aside(self, space: str, receipts: Iterable[str]) -> None:
+        """Keep resolved receipts for the next request or `wait` to report, without making any write wait for them."""
+        with self._lock:
+            lanes = self._spaces.get(space, {})
+            for receipt in receipts:
+                for sent in [lane.pop(receipt) for lane in lanes.values() if receipt in lane]:
+                    (warned := lanes.setdefault("warned", {}))[receipt] = sent
+                    if len(warned) > _PER_LANE:
+                        del warned[next(iter(warned))]
 
     def forget(self, space: str, receipts: Iterable[str]) -> None:
         with self._lock:

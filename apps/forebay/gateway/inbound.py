@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-from forebay.core.scopes import TASK
+from forebay.core.scopes import TASK, Labels
 from forebay.gateway import caps
-from forebay.gateway.labels import Fence, forbidden
+from forebay.gateway.labels import Fence, Scope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import EndTask, Erase, Event, Feedback, Put, Review, Revoke, Unwatch, Watch
@@ -76,14 +76,20 @@ def _targets(fence: Fence, event: Event) -> Changes:
         case Erase(all=True):
             raise forbidden("`all`: a scoped token may erase only by `id` or `scope`")
         case Erase(scope=dict() as scope):
-            return {"scope": fence.confined(scope)}
+            return {"scope": fence.confined(scope), "owner": _owner(fence, event.owner)}
         case Put() | Revoke() | Erase():
-            return {"within": fence.confined(event.within or {}, "within")}
+            return {"within": fence.confined(event.within or {}, "within"), "owner": _owner(fence, event.owner)}
         case EndTask():
             task, after = fence.value(TASK, event.task, "task"), fence.all_private(event.after, "after")
-            return {"task": task, "scope": fence.confined(event.scope), "after": after}
+            scope, owner = fence.confined(event.scope), _owner(fence, event.owner)
+            return {"task": task, "scope": scope, "after": after, "owner": owner}
         case Feedback():
             return {"request": fence.private(event.request, "request")}
         case Unwatch():
             return {"id": fence.private(event.id, "id")}
     return {}
+
+
+def _owner(fence: Fence, given: Labels | None) -> Scope:
+    """The token's labels, which a caller may narrow. The fold checks them in the step that applies the event."""
+    return fence.confined(given or {}, "owner")

@@ -70,10 +70,6 @@ class Fence:
             for label, given in scope.items()
         }
 
-    def holds_alone(self, scope: Labels) -> bool:
-        """Whether it has all of the token's labels, with nobody else's values."""
-        return all(label in scope and set(values(scope, label)) <= set(values(self.tied, label)) for label in self.tied)
-
     def may_read(self, scope: Labels) -> bool:
         """Whether it is the token's, and some request of the token's could see it."""
         if not self.tied:

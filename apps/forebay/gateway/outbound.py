@@ -16,7 +16,9 @@ def shown_bundle(fence: Fence, bundle: Bundle) -> Bundle:
 
 
 def shown_outcome(fence: Fence, outcome: Outcome) -> Outcome:
-    return outcome.model_copy(update={"error": _problem(fence, outcome.error)}) if outcome.error else outcome
+    if warning := outcome.warning:
+        warning = warning.model_copy(update={"message": warning.message.replace(fence.prefix, "")})
+    return outcome.model_copy(update={"error": _problem(fence, outcome.error), "warning": warning})
 
 
 def shown_verdict(fence: Fence, verdict: Verdict) -> Verdict:

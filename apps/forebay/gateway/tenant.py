@@ -11,15 +11,15 @@ from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
 from forebay.core.policy import Policy
 from forebay.core.row import digest
+from forebay.core.scopes import is_owned
 from forebay.gateway import outbound
 from forebay.gateway.inbound import check_space, confined_ask, confined_event
 from forebay.gateway.labels import Fence, forbidden
-from forebay.gateway.ownership import Ownership
 from forebay.gateway.tokens import Grant
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, InvalidRecord, Refused
-from forebay.schemas.events import Event, Watch
+from forebay.schemas.events import Event, Review, Watch
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
 from forebay.schemas.request import Request
@@ -33,7 +33,7 @@ _LEASE_SECONDS = 120
 class Tenant:
     def __init__(self, backend: Backend, grant: Grant) -> None:
         self.grant, self.fence = grant, Fence(grant)
-        self._backend, self._ownership = backend, Ownership(backend, self.fence)
+        self._backend = backend
 
     def publish(self, events: Sequence[Event]) -> list[str]:
         """All are sent, in order, or none is."""
@@ -43,8 +43,10 @@ class Tenant:
                 confined.append(confined_event(self.grant, self.fence, stamped(event), now))
             except Refused as refusal:
                 raise (Refused(refusal.code, f"event {number}: {refusal}") if len(events) > 1 else refusal) from None
+        if self.fence.tied:
+            confined = [self._own_review(event) if isinstance(event, Review) else event for event in confined]
         # A client that lasts for this call keeps the order within it, and no receipts after it.
-        receipts = Client(self._backend).publish_many(self._ownership.checked(confined))
+        receipts = Client(self._backend).publish_many(confined)
         return list(map(self.fence.public, receipts))
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
@@ -137,6 +139,15 @@ class Tenant:
         self._need_no_scope()
         if not self.grant.has_every_space:
             raise forbidden("this takes a token for every space")
+
+    def _own_review(self, review: Review) -> Review:
+        """The review is tied to the verdict that was checked, so the fold refuses it if the item changes meanwhile."""
+        for held in self._backend.reviews(review.space):
+            verdict, scope = held.verdict, held.candidate.scope
+            is_meant = verdict.id == review.id and review.verdict in (None, verdict.verdict_id)
+            if is_meant and self.fence.may_read(scope) and is_owned(scope, self.fence.tied):
+                return review.model_copy(update={"verdict": verdict.verdict_id})
+        raise Refused(ErrorCode.NOT_FOUND, "`id`: no such item awaits this token's review")
 
     def _history(self, space: str | None, candidate: str) -> History | None:
         try:

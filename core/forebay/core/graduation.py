@@ -1,25 +1,22 @@
-"""From what is due to the ledger records that settle it: a verdict for each item, and the task's end."""
+"""Judges the items of an ended task: it gathers the facts that the write gate needs, and makes a verdict for each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
 
 import orjson
 
+from forebay.core.duplicates import is_duplicate, is_in_force
 from forebay.core.policy import Policy
 from forebay.core.row import Row, confidence_of, digest, time_of
-from forebay.core.scopes import TASK, carries, values, without_task
-from forebay.core.tables.records import Due, outcome_of
-from forebay.core.tables.space import SpaceReader, text_key
-from forebay.core.tables.store import OF_TASK, RECEIPTS, TEXTS, Store
-from forebay.core.waiting import verdict_on_receipts
+from forebay.core.scopes import TASK, values
+from forebay.core.tables.records import Due
+from forebay.core.tables.space import Space, SpaceReader
+from forebay.core.tables.store import Draft, Store
+from forebay.core.tables.tasks import carry_out
 from forebay.core.write_gate import Case, WriteGate, rule
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import from_micros, micros
-from forebay.schemas.ledger import Ended
 from forebay.schemas.outputs import Verdict
-
-_LABELS_COMBINED = 4
 
 
 @dataclass(frozen=True)
@@ -28,74 +25,65 @@ class Judge:
     has_secret: Callable[[str], bool]
     replacement: WriteGate | None = None
 
-    def settle(self, store: Store, due: Due, is_overdue: bool) -> list[Verdict | Ended]:
-        """Nothing, while an `end_task` still waits for its receipts."""
-        space = SpaceReader(store, due.space)
-        if due.kind == "late":
-            row = space.row(due.name)
-            return [*self._judge(space, due, [row] if row and row.offset == due.offset else [])]
-        outcomes = {id: outcome_of(store.get(due.space, RECEIPTS, id)) for id in due.after or () if id != due.name}
-        is_decided, problem = verdict_on_receipts(outcomes, is_overdue)
-        if not is_decided:
-            return []
-        ending = {"receipt": due.name, "task": due.task, "scope": due.scope or {}}
-        if problem:
-            return [Ended.model_validate({**ending, "error": problem})]
-        rows = [
-            row
-            for id in store.scan(due.space, OF_TASK + due.task)
-            if (row := space.row(id))
-            and carries(row.candidate.scope, due.scope or {})
-            and space.has_ended(row.candidate.scope, but_for=due.task)
-        ]
-        return [*self._judge(space, due, rows), Ended.model_validate({**ending, "judged": len(rows)})]
-
-    def _judge(self, space: SpaceReader, due: Due, rows: list[Row]) -> list[Verdict]:
+    def verdicts(self, store: Store, due: Due, rows: list[Row]) -> list[Verdict]:
+        """The oldest item is judged first, and each one sees the graduates before it as memory."""
+        space, time = Space(Draft(store), due.space, due.offset, due.time), from_micros(due.time)
         superseded = _superseded(rows, due.time)
         # Scanning for secrets is slow, and what is not retained is discarded unread.
         read = {row.candidate.id for row in rows if row.candidate.retain or self.replacement is not None}
         outside = _from_outside(space, read)
-        kept: set[str] = set()
-        verdicts = []
+        judged: list[tuple[Candidate, Verdict]] = []
         for row in sorted(rows, key=lambda row: (time_of(row.candidate), row.candidate.id)):
-            candidate, time = row.candidate, from_micros(due.time)
-            key = text_key(candidate.text, without_task(candidate.scope))
-            is_read = candidate.id in read
-            # One that corrects another is news, even if it says what was said before.
-            may_repeat = is_read and not candidate.supersedes
+            candidate, is_read = row.candidate, row.candidate.id in read
+            is_undermined = candidate.id in superseded or (is_read and _requires_withdrawn(space, candidate))
             case = Case(
                 due.space,
                 due.task,
                 time,
                 candidate,
-                is_current=_is_current(row, due.time) and candidate.id not in superseded,
+                is_current=is_in_force(row, due.time) and not is_undermined,
                 confidence=confidence_of(candidate, due.time, self.policy.confidence_half_life_days),
-                is_duplicate=may_repeat and (key in kept or _is_remembered(space, candidate, due.time)),
+                is_duplicate=is_read and is_duplicate(space, candidate, due.time),
                 has_secret=is_read and any(map(self.has_secret, _texts(candidate))),
                 is_from_outside=candidate.id in outside,
             )
             ruling = rule(case, self.policy.gate, self.replacement)
-            if ruling.decision == "graduated":
-                kept.add(key)
-            verdicts.append(
-                Verdict(
-                    space=due.space,
-                    verdict_id=digest(orjson.dumps([due.space, candidate.id, row.offset])),
-                    id=candidate.id,
-                    version=candidate.version,
-                    offset=row.offset,
-                    task=due.task,
-                    decision=ruling.decision,
-                    reason=ruling.reason,
-                    time=time,
-                )
+            verdict = Verdict(
+                space=due.space,
+                verdict_id=digest(orjson.dumps([due.space, candidate.id, row.offset])),
+                id=candidate.id,
+                version=candidate.version,
+                offset=row.offset,
+                task=due.task,
+                decision=ruling.decision,
+                reason=ruling.reason,
+                time=time,
+                keeps_earlier=True if ruling.decision == "held" and space.earlier(candidate.id) else None,
             )
-        return verdicts
+            if ruling.decision != "discarded":
+                carry_out(space, verdict)
+            judged.append((candidate, verdict))
+        return [_with_unlinked(space, candidate, verdict) for candidate, verdict in judged]
 
 
-def _is_current(row: Row, at: int) -> bool:
-    ends = (row.candidate.expires_at, row.candidate.valid_until)
-    return not row.revoked and all(end is None or micros(end) > at for end in ends)
+def _requires_withdrawn(space: SpaceReader, candidate: Candidate) -> bool:
+    """Such an item could not enter a bundle even during its task."""
+    return any(
+        head.revoked if (head := space.head(id)) else space.mark(id).erased is not None for id in candidate.requires
+    )
+
+
+def _with_unlinked(space: SpaceReader, candidate: Candidate, verdict: Verdict) -> Verdict:
+    """A memory that required working state could never be admitted, so the verdict names the links to drop."""
+    if verdict.decision == "discarded":
+        return verdict
+    unlinked = tuple(
+        id
+        for id in candidate.requires
+        if (head := space.head(id)) and TASK in head.scope and head.state != "graduated"
+        if not (head.state == "held" and space.earlier(id))
+    )
+    return verdict.model_copy(update={"unlinked": unlinked}) if unlinked else verdict
 
 
 def _superseded(rows: list[Row], at: int) -> set[str]:
@@ -118,18 +106,6 @@ def _texts(candidate: Candidate) -> list[str]:
     """All that would be kept, and could hold a credential."""
     rest = candidate.model_dump(mode="json", include={"meta", "claim", "native", "provenance"}, exclude_defaults=True)
     return [candidate.text, *candidate.forms.values(), *([orjson.dumps(rest).decode()] if rest else [])]
-
-
-def _is_remembered(space: SpaceReader, candidate: Candidate, at: int) -> bool:
-    """Whether a current memory has this text, for everybody who would see the graduate."""
-    scope = without_task(candidate.scope)
-    sizes = range(len(scope) + 1) if len(scope) <= _LABELS_COMBINED else (0, len(scope))
-    for labels in (labels for size in sizes for labels in combinations(scope, size)):
-        id = space.store.get(space.name, TEXTS, text_key(candidate.text, {label: scope[label] for label in labels}))
-        twin = space.row(id.decode()) if id else None
-        if twin and twin.candidate.id != candidate.id and _is_current(twin, at):
-            return True
-    return False
 
 
 def _from_outside(space: SpaceReader, ids: set[str]) -> set[str]:

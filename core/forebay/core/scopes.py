@@ -17,6 +17,13 @@ def carries(scope: Labels, wanted: Labels) -> bool:
     return all(not set(values(wanted, label)).isdisjoint(values(scope, label)) for label in wanted)
 
 
+def is_owned(scope: Labels, owner: Labels | None) -> bool:
+    """Whether `scope` has every label of `owner`, with nobody else's values. With no owner, every scope does."""
+    return not owner or all(
+        label in scope and set(values(scope, label)) <= set(values(owner, label)) for label in owner
+    )
+
+
 def canonical(scope: Labels) -> Canonical:
     """One spelling for all the ways to write a scope."""
     return tuple((label, tuple(sorted(set(values(scope, label))))) for label in sorted(scope))

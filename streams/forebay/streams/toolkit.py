@@ -10,7 +10,7 @@ from forebay.core.policy import Policy, parse_policy
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
-from forebay.schemas.events import Event, Put, Watch
+from forebay.schemas.events import Event, Feedback, Put, Watch
 from forebay.schemas.fields import from_micros
 from forebay.schemas.ledger import LEDGER_FORMAT, Embedding, Entry
 from forebay.schemas.outputs import Origin
@@ -66,6 +66,9 @@ class Toolkit:
         """The event's ledger record, with its time fixed and its tokens and vectors computed, once and for all."""
         if event.time is None:
             event = event.model_copy(update={"time": from_micros(timestamp)})
+        if event.meta and not isinstance(event, Put | Watch | Feedback):
+            # These records mark what happened and outlast every erasure, so they must hold no content.
+            event = event.model_copy(update={"meta": {}})
         counts, embeddings = {}, {}
         if isinstance(event, Put):
             counter = self.counters.get()

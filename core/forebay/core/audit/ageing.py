@@ -31,14 +31,16 @@ class Ageing:
 
     def puts(self) -> set[int]:
         survey = self._survey
-        won = {id: [(at, put) for at, put in puts if at in survey.won] for id, puts in survey.puts.items()}
+        lasting = survey.won - survey.undone
+        won = {id: [(at, put) for at, put in puts if at in lasting] for id, puts in survey.puts.items()}
         over = {id: list(takewhile(self._is_over, (at for at, _ in puts))) for id, puts in won.items()}
         parents = {id: {parent for _, put in puts for parent in put.derived_from} for id, puts in won.items()}
         staying = _with_ancestors({id for id in won if len(over[id]) < len(won[id])}, parents)
         linked = {id for id in parents if parents[id]}.union(*parents.values())
         # Which version stood when decides what a revocation or an erasure took with it.
         binding = {id for id in staying & linked if survey.tables.mark(id) != Mark()}
-        return {offset for id in over.keys() - binding for offset in over[id]}
+        undone = set(filter(self._is_over, survey.undone))
+        return undone | {offset for id in over.keys() - binding for offset in over[id]}
 
     def others(self, gone_puts: set[int]) -> set[int]:
         survey = self._survey
@@ -83,6 +85,8 @@ class Ageing:
         """The living, the ancestors through which an erasure reaches them, and the dead that still bind them."""
         current, tables = self._current, self._survey.tables
         living = {id for id, (offset, put) in current.items() if not self._is_dead(offset, put)}
+        earlier = dict(tables.earlier_heads())
+        living |= earlier.keys()
         groups = {current[id][1].group for id in living} - {None}
         needed = set(living)
         for id, (_, put) in current.items():
@@ -91,13 +95,16 @@ class Ageing:
                 supersedes_living = not head.revoked and not living.isdisjoint(put.supersedes)
                 if supersedes_living or put.group in groups:
                     needed.add(id)
-        return _with_ancestors(needed, {id: put.derived_from for id, (_, put) in current.items()})
+        parents = {id: [*put.derived_from] for id, (_, put) in current.items()}
+        for id, replaced in earlier.items():
+            parents[id] += replaced.parents or ()
+        return _with_ancestors(needed, parents)
 
     def _is_over(self, put: int) -> bool:
         left = self._survey.left.get(put)
         if left is None or left >= self._horizon:
             return False
-        return self._is_old(left) or not isinstance(self._survey.entries[left].body, Put)
+        return self._is_old(left) or not isinstance(self._survey.entries[left].body, Put | Verdict | Review)
 
     def _is_dead(self, offset: int, put: Put) -> bool:
         if (died := self._survey.died.get(offset)) is not None:

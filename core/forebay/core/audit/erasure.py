@@ -3,7 +3,7 @@
 from forebay.core.audit.survey import Survey
 from forebay.core.scopes import Canonical, Labels, canonical, carries
 from forebay.core.tables.records import labels_of
-from forebay.core.tables.withdrawal import fence_keys
+from forebay.core.tables.withdrawal import fence_keys, is_erased_ask
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Erase, Feedback, Watch
 from forebay.schemas.ledger import Answer, Entry
@@ -28,8 +28,9 @@ class Erasures:
         for versions in survey.puts.values():
             taken = [offset for offset, put in versions if self._takes(offset, put)]
             # What an erased version had replaced goes too, or it would stand again in a rebuild.
-            last = max(survey.won.intersection(taken), default=-1)
-            erased.update(taken, (offset for offset, _ in versions if offset < last))
+            last = max(survey.won.intersection(taken) - survey.undone, default=-1)
+            replaced = (at for at, _ in versions if at < last and (at in survey.left or at not in survey.won))
+            erased.update(taken, replaced)
         return erased
 
     def answers(self) -> dict[int, Entry]:
@@ -37,18 +38,34 @@ class Erasures:
         return {
             offset: _emptied(entry, answer)
             for offset, entry, answer in self._survey.answers
-            if not answer.erased and self._takes_ask(min(offset, answer.position), answer.request)
+            if not answer.erased
+            and (
+                self._takes_ask(min(offset, answer.position), answer.request)
+                or (answer.watch and is_erased_ask(self._survey.tables, answer.request))
+            )
         }
 
     def others(self) -> set[int]:
         """Watches and feedback, whose queries and `meta` are content too."""
-        asked = {a.request.id: a.request.scope for _, _, a in self._survey.answers}
-        return {
-            offset
-            for offset, entry in self._survey.records
-            if (isinstance(entry.body, Watch) and self._takes_ask(offset, entry.body))
-            or (isinstance(entry.body, Feedback) and self._takes_scope(offset, asked.get(entry.body.request, {})))
-        }
+        answers = {answer.request.id: answer for _, _, answer in self._survey.answers}
+        taken = set()
+        for offset, entry in self._survey.records:
+            match entry.body:
+                case Watch() as watch if self._takes_ask(offset, watch) or is_erased_ask(self._survey.tables, watch):
+                    taken.add(offset)
+                case Feedback() as feedback if self._takes_feedback(offset, feedback, answers.get(feedback.request)):
+                    taken.add(offset)
+        return taken
+
+    def _takes_feedback(self, offset: int, feedback: Feedback, answer: Answer | None) -> bool:
+        if self._takes_scope(offset, answer.request.scope if answer else {}):
+            return True
+        if not feedback.meta:
+            return False
+        if answer is None:  # Nothing tells whose request it was.
+            return self._survey.tables.latest_erasure().position > offset
+        about = {*feedback.used, *(item.id for item in answer.items)}
+        return answer.erased or any(self._takes_id(offset, id) for id in about)
 
     def _takes(self, offset: int, candidate: Candidate) -> bool:
         """Whether an erasure at or past this offset takes it."""

@@ -8,7 +8,7 @@ from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import code_version, question_of
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
-from forebay.core.tables.fold import Logged, fold
+from forebay.core.tables.fold import Logged, fold, spared_in
 from forebay.core.tables.store import ROWS, MemoryStore
 from forebay.core.tokens import Counter
 from forebay.schemas.bundle import Bundle
@@ -44,6 +44,7 @@ class Player:
         self.index = SpaceIndex()
         self._archive, self._counter_for = archive, counter_for
         self._store, self._next = MemoryStore(), 0
+        self._spared = spared_in(entry for _, entry in archive.records)
         self._policies: dict[str, Policy] = {}
 
     def reach(self, entry: Entry, answer: Answer) -> Question:
@@ -51,7 +52,7 @@ class Player:
         records, start = self._archive.records, self._next
         while self._next < len(records) and records[self._next][0] < answer.position:
             self._next += 1
-        draft = fold(self._store, records[start : self._next])
+        draft = fold(self._store, records[start : self._next], self._spared)
         self._store.save(draft)
         self.index.update(draft.writes.get((self._archive.space, ROWS), {}).items())
         self.index.position = answer.position

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import orjson
 
-from forebay.core.tables.fold import Logged, fold
+from forebay.core.tables.fold import Logged, fold, spared_in
 from forebay.core.tables.records import Head, read_receipt
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import HEADS, RECEIPTS, Draft, MemoryStore
+from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, Draft, MemoryStore
 from forebay.schemas.events import Event, Put
 from forebay.schemas.ledger import Answer, Ended, Entry, Markers, Rejected, Taken
 from forebay.schemas.outputs import Verdict
@@ -29,10 +29,16 @@ class Survey:
         self.won: set[int] = set()
         self.died: dict[int, int] = {}
         self.left: dict[int, int] = {}
+        # The puts that a review rejected in favour of the memory that they had replaced.
+        self.undone: set[int] = set()
+        # By a put's offset: where it was revoked or erased while it held its id.
+        self.withdrawn: dict[str, dict[int, int]] = {"revoked": {}, "erased": {}}
+        self.spared = spared_in(entry for _, entry in records)
         self.taken: dict[str, dict[str, Taken]] = {"revoked": {}, "erased": {}}
         # The puts that erasures took or that passed one on, each before those that it led to.
         self.destroyed: list[int] = []
         self._holders: dict[str, int] = {}
+        self._earlier: dict[str, int] = {}
         self._answers: dict[str, tuple[int, Entry, Answer]] = {}
         for offset, entry in records:
             self._step(offset, entry)
@@ -50,10 +56,15 @@ class Survey:
             self.repeats.add(offset)
         elif isinstance(body, Put):
             self.puts[body.id].append((offset, body))
-        draft = fold(self.store, [(offset, entry)])
+        draft = fold(self.store, [(offset, entry)], self.spared)
         self.destroyed += draft.stopped if draft.taken else []
         self.destroyed += [self._holders[id] for how, id, _ in draft.taken if how == "erased" and id in self._holders]
+        for how, id, _ in draft.taken:
+            is_this_put = isinstance(body, Put) and id == body.id and id in draft.writes.get((self.space, HEADS), {})
+            if (holder := offset if is_this_put else self._holders.get(id)) is not None:
+                self.withdrawn[how].setdefault(holder, offset)
         self._note_changes(offset, draft)
+        self._note_earlier(offset, draft)
         self.store.save(draft)
         if is_event and offset not in self.repeats:
             self.outcomes[offset] = self._status(entry.event_id) or ""
@@ -83,8 +94,19 @@ class Survey:
             head, holder = Head(*orjson.loads(raw)) if raw else None, self._holders.pop(id, None)
             if holder is not None and (head is None or head.offset != holder):
                 self.left[holder] = offset
+            if head is not None and holder is not None and head.offset < holder:
+                self.undone.update(at for at, _ in self.puts[id] if at > head.offset and at in self.won)
             if head is not None:
                 self._holders[id] = head.offset
                 self.won.add(head.offset)
                 if head.revoked or head.state == "discarded":
                     self.died.setdefault(head.offset, offset)
+
+    def _note_earlier(self, offset: int, draft: Draft) -> None:
+        """A memory that a task's version has replaced has not left while it may still stand again."""
+        for id in draft.writes.get((self.space, EARLIER), {}):
+            if (before := self._earlier.pop(id, None)) is not None and before != self._holders.get(id):
+                self.left[before] = offset
+            if earlier := SpaceReader(draft, self.space).earlier(id):
+                self._earlier[id] = earlier[0].offset
+                self.left.pop(earlier[0].offset, None)

@@ -1,19 +1,22 @@
 """The sweep of one space: what to append, and then what to tombstone, so that the fold of the rest is the same."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import TypeVar
 
 from forebay.core.answers import entry_of
 from forebay.core.audit.ageing import Ageing
 from forebay.core.audit.erasure import Erasures
 from forebay.core.audit.survey import Survey
 from forebay.core.tables.fold import Logged
-from forebay.core.tables.records import FOREVER, read_receipt
+from forebay.core.tables.records import FOREVER, Mark, read_receipt
 from forebay.core.tables.store import RECEIPTS, UNSWEPT
-from forebay.schemas.events import Erase, Put, Revoke
+from forebay.core.tables.withdrawal import HOWS
+from forebay.schemas.events import EndTask, Erase, Put, Revoke
 from forebay.schemas.ledger import NO_SPACE, Body, Entry, Markers, Scrubbed, Swept, Taken
 
+T = TypeVar("T")
 # Even with the longest names, this many fit in one record.
 _NAMES_A_RECORD = 4000
 _NO_CUTOFF = -(2**63)
@@ -37,26 +40,31 @@ def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | No
     erased, emptied = erasures.puts(), erasures.answers()
     puts = erased | (set() if cutoff is None else ageing.puts())
     touched = {body.id for offset in puts if isinstance(body := survey.entries[offset].body, Put)}
+    versions = {offset for id in touched for offset, _ in survey.puts[id]}
     # These had no effect only because of a put that is going, so they must go first.
-    first = survey.repeats | {offset for id in touched for offset, _ in survey.puts[id] if offset not in survey.won}
-    first |= {
-        offset
-        for offset, entry in records
-        if isinstance(entry.body, Revoke | Erase) and survey.outcomes.get(offset) == "rejected"
-    }
-    live_watches = {standing.renewed for standing in ageing.watches.values()}
-    others = emptied.keys() | (erasures.others() - live_watches) | _spent_bookkeeping(survey)
+    first = survey.repeats | (versions - survey.won) | _refused(survey, any_put_goes=bool(puts))
+    undone = versions & survey.undone
+    # A watch that stands keeps its record until it ends or its lease runs out.
+    erased_others = erasures.others()
+    lapsed = [
+        id for id in ageing.lapsed_watches(now) if cutoff is not None or ageing.watches[id].renewed in erased_others
+    ]
+    kept_watches = {standing.renewed for standing in ageing.watches.values()}
+    kept_watches -= erased_others.intersection(ageing.watches[id].renewed for id in lapsed)
+    others = emptied.keys() | (erased_others - kept_watches) | _spent_bookkeeping(survey)
     # What goes before its time could still be delivered again, and must find its receipt even in rebuilt tables.
-    early = {at for at in first - survey.repeats if cutoff is None or survey.entries[at].appended >= cutoff}
-    bodies: list[Body] = [*_markers(survey, erased | early)] if puts or early else []
+    early = (first | undone) - survey.repeats
+    early = {at for at in early if cutoff is None or survey.entries[at].appended >= cutoff}
+    bodies: list[Body] = [*_spared(survey, touched, upto), *_markers(survey, erased, early)] if puts or early else []
+    bodies += (Swept(upto=upto, watches=chunk) for chunk in _chunks(lapsed))
     if cutoff is not None:
-        others |= ageing.others(puts)
-        bodies += _swept(survey, ageing, upto, now, cutoff)
-    owes_scrubbed = survey.store.get(NO_SPACE, UNSWEPT, space) is not None
+        others |= ageing.others(puts | undone)
+        bodies += _swept(survey, ageing, upto, cutoff)
+    is_scrubbed = survey.store.get(NO_SPACE, UNSWEPT, space) is not None and erased_others.isdisjoint(kept_watches)
     return Sweep(
         [*(entry_of(space, f"sweep-{upto}", now, body) for body in bodies), *emptied.values()],
-        _in_safe_order(survey, first, puts, others),
-        [entry_of(space, f"sweep-{upto}", now, Scrubbed(upto=upto))] if owes_scrubbed else [],
+        _in_safe_order(survey, [*sorted(first), *sorted(undone)], puts, others),
+        [entry_of(space, f"sweep-{upto}", now, Scrubbed(upto=upto))] if is_scrubbed else [],
     )
 
 
@@ -69,34 +77,61 @@ def without_erased(space: str, records: Sequence[Logged]) -> Sequence[Logged]:
     return [*(record for record in records if record[0] not in gone), *enumerate(sweep.before, records[-1][0] + 1)]
 
 
-def _in_safe_order(survey: Survey, first: set[int], puts: set[int], others: set[int]) -> list[int]:
+def _in_safe_order(survey: Survey, first: list[int], puts: set[int], others: set[int]) -> list[int]:
     """Effects before their causes: answers before what they saw, and descendants before their ancestors."""
     answers = others.intersection(offset for offset, _, _ in survey.answers)
     destroyed = [offset for offset in reversed(survey.destroyed) if offset in puts]
     by_id = sorted(([at for at, _ in versions if at in puts] for versions in survey.puts.values()), reverse=True)
     last = set(destroyed)
-    ahead = [at for at in chain(sorted(first), sorted(answers), *by_id) if at not in last]
+    ahead = [at for at in chain(first, sorted(answers), *by_id) if at not in last]
     return list(dict.fromkeys([*ahead, *destroyed, *sorted(others)]))
 
 
-def _markers(survey: Survey, never_again: set[int]) -> Iterator[Markers]:
+def _refused(survey: Survey, any_put_goes: bool) -> set[int]:
+    """Events that were refused because of another candidate, and might be accepted once that one's put is gone."""
+    return {
+        offset
+        for offset, entry in survey.records
+        if survey.outcomes.get(offset) == "rejected"
+        and (
+            isinstance(entry.body, Revoke | Erase)
+            or (any_put_goes and isinstance(entry.body, Put | EndTask) and entry.body.owner)
+        )
+    }
+
+
+def _spared(survey: Survey, touched: set[str], upto: int) -> Iterator[Markers]:
+    """Record what became of the puts whose fate depended on a version that is going."""
+    withdrawn_once = {id for id in touched if survey.tables.mark(id) != Mark()}
+    won = [(offset, put) for versions in survey.puts.values() for offset, put in versions if offset in survey.won]
+    for children in _chunks(offset for offset, put in won if not withdrawn_once.isdisjoint(put.derived_from)):
+        yield Markers(spared={how: {at: survey.withdrawn[how].get(at, upto) for at in children} for how in HOWS})
+    checked = survey.spared.get("conflict", {})
+    conditional = (at for at, put in won if put.expected_version is not None and put.id in touched)
+    for offsets in _chunks(at for at in conditional if at not in checked):
+        yield Markers(spared={"conflict": dict.fromkeys(offsets, upto)})
+
+
+def _markers(survey: Survey, erased: set[int], early: set[int]) -> Iterator[Markers]:
     recorded = [entry.body for _, entry in survey.records if isinstance(entry.body, Markers)]
-    for how in ("erased", "revoked"):
+    for how in HOWS:
         known: dict[str, Taken] = {id: taken for markers in recorded for id, taken in getattr(markers, how).items()}
-        news = ((id, taken) for id, taken in sorted(survey.taken[how].items()) if known.get(id) != taken)
-        while chunk := dict(islice(news, _NAMES_A_RECORD)):
-            yield Markers.model_validate({how: chunk})
-    events = iter(sorted({survey.entries[offset].event_id for offset in never_again}))
-    while receipts := tuple(islice(events, _NAMES_A_RECORD)):
+        for chunk in _chunks(pair for pair in sorted(survey.taken[how].items()) if known.get(pair[0]) != pair[1]):
+            yield Markers.model_validate({how: dict(chunk)})
+    for receipts in _chunks(sorted({survey.entries[offset].event_id for offset in erased})):
+        yield Markers(events=receipts, erased_events=receipts)
+    for receipts in _chunks(sorted({survey.entries[offset].event_id for offset in early - erased})):
         yield Markers(events=receipts)
 
 
-def _swept(survey: Survey, ageing: Ageing, upto: int, now: int, cutoff: int) -> Iterator[Swept]:
-    ids, watches = iter(ageing.dead_ids), iter(ageing.lapsed_watches(now))
-    while chunk := tuple(islice(ids, _NAMES_A_RECORD)):
-        yield Swept(upto=upto, ids=chunk)
-    while chunk := tuple(islice(watches, _NAMES_A_RECORD)):
-        yield Swept(upto=upto, watches=chunk)
+def _chunks(names: Iterable[T]) -> Iterator[tuple[T, ...]]:
+    rest = iter(names)
+    while chunk := tuple(islice(rest, _NAMES_A_RECORD)):
+        yield chunk
+
+
+def _swept(survey: Survey, ageing: Ageing, upto: int, cutoff: int) -> Iterator[Swept]:
+    yield from (Swept(upto=upto, ids=chunk) for chunk in _chunks(ageing.dead_ids))
     window = next((offset for offset, entry in survey.records if entry.appended >= cutoff), upto)
     receipts = map(read_receipt, survey.store.scan(survey.space, RECEIPTS).values())
     if any(receipt.offset != FOREVER and receipt.offset < window for receipt in receipts):
@@ -113,6 +148,9 @@ def _spent_bookkeeping(survey: Survey) -> set[int]:
         if isinstance(body, Scrubbed) or (isinstance(body, Swept) and body.receipts_before):
             spent.update([latest[body.type]] if body.type in latest else [])
             latest[body.type] = offset
+        elif isinstance(body, Markers) and body.spared:
+            if not any(at in survey.entries for puts in body.spared.values() for at in puts):
+                spent.add(offset)
         elif isinstance(body, Swept):
             has_puts = any(at < body.upto for id in body.ids for at, _ in survey.puts.get(id, ()))
             spent.update([] if has_puts or not watched.isdisjoint(body.watches) else [offset])

@@ -7,6 +7,7 @@ from forebay.core.tables import puts, tasks, watches, withdrawal
 from forebay.core.tables.records import FOREVER, Receipt, labels_of, pack, read_receipt
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import (
+    EARLIER,
     ENDED,
     FENCES,
     HEADS,
@@ -16,6 +17,7 @@ from forebay.core.tables.store import (
     UNSWEPT,
     Draft,
     Refusal,
+    Spared,
     Store,
     Table,
     compound,
@@ -29,12 +31,26 @@ from forebay.schemas.outputs import Verdict
 Logged = tuple[int, Entry]
 
 
-def fold(store: Store, records: Iterable[Logged]) -> Draft:
-    """The writes and outputs that these records call for, in this order. The store is left as it was."""
-    draft = Draft(store)
+def fold(store: Store, records: Iterable[Logged], spared: Spared | None = None) -> Draft:
+    """The writes and outputs that these records call for, in this order. The store is left as it was.
+
+    Whoever folds a swept ledger in several calls must pass the `spared_in` of all its records to each call.
+    """
+    records = list(records)
+    draft = Draft(store, spared_in(entry for _, entry in records) if spared is None else spared)
     for offset, entry in records:
-        _apply(Space(draft, entry.space, offset), entry)
+        apply(draft, offset, entry)
     return draft
+
+
+def spared_in(entries: Iterable[Entry]) -> Spared:
+    """What sweeps have recorded about earlier puts, which the fold must know before it comes to those puts."""
+    spared: dict[str, dict[int, int]] = {}
+    for entry in entries:
+        for fate, offsets in entry.body.spared.items() if isinstance(entry.body, Markers) else ():
+            known = spared.setdefault(fate, {})
+            known.update((put, max(until, known.get(put, 0))) for put, until in offsets.items())
+    return spared
 
 
 def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
@@ -53,13 +69,21 @@ def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
             want(space, FENCES, *withdrawal.fence_keys(labels_of(body)))
             if TASK in body.scope:
                 want(space, ENDED, *values(body.scope, TASK))
+                want(space, EARLIER, body.id)
         elif isinstance(body, Revoke | Verdict):
             want(space, HEADS, body.id)
             want(space, MARKS, body.id)
+            want(space, ROWS, body.id)
+            want(space, EARLIER, body.id)
+        elif isinstance(body, Ended):
+            want(space, RECEIPTS, body.receipt)
+            want(space, ENDED, body.task)
     return wanted
 
 
-def _apply(space: Space, entry: Entry) -> None:
+def apply(draft: Draft, offset: int, entry: Entry) -> None:
+    """Add what one record does to a draft."""
+    space = Space(draft, entry.space, offset, entry.appended)
     match entry.body:
         case Verdict() as verdict:
             tasks.carry_out(space, verdict)
@@ -75,7 +99,7 @@ def _apply(space: Space, entry: Entry) -> None:
         case Ended() as ended:
             known = space.store.get(space.name, RECEIPTS, ended.receipt)
             if known is None or read_receipt(known).status == "pending":
-                tasks.end(space, ended, entry.appended)
+                tasks.end(space, ended)
         case StoredPolicy():
             pass
         case body if space.store.get(space.name, RECEIPTS, entry.event_id):
@@ -99,7 +123,7 @@ def _apply_event(space: Space, entry: Entry) -> Receipt:
     time = micros(stated) if (stated := getattr(event, "time", None)) else entry.appended
     match event:
         case Revoke():
-            return withdrawal.revoke(space, event, time, entry.appended)
+            return withdrawal.revoke(space, event, time)
         case Erase():
             return withdrawal.erase(space, event, time)
         case EndTask():

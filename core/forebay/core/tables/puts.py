@@ -1,15 +1,18 @@
 """A put: the highest (version, time, content hash) of an id wins, in any order of arrival."""
 
+from typing import Any
+
 import orjson
 
-from forebay.core.row import Row, candidate_data, digest, encode_row, time_of
-from forebay.core.scopes import Labels, canonical, carries, without_task
+from forebay.core.row import Row, candidate_data, decode_row, digest, encode_row, time_of
+from forebay.core.scopes import TASK, canonical, without_task
+from forebay.core.tables import rights
 from forebay.core.tables.records import Head, Receipt, labels_of, pack
 from forebay.core.tables.space import Space
-from forebay.core.tables.store import HEADS
+from forebay.core.tables.store import EARLIER, HEADS, ROWS, WRITERS
 from forebay.core.tables.tasks import send_to_gate
 from forebay.core.tables.withdrawal import fenced_until, held_against, take
-from forebay.schemas.codes import ErrorCode
+from forebay.schemas.codes import ErrorCode, NoticeCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Put
 from forebay.schemas.ledger import Entry
@@ -18,7 +21,9 @@ from forebay.schemas.ledger import Entry
 def put(space: Space, entry: Entry, event: Put) -> Receipt:
     id, time, old = event.id, time_of(event), space.head(event.id)
     if _stopped_by_erasure(space, event, time, old):
-        return Receipt("outdated", space.offset)
+        return Receipt("outdated", space.offset, notice=NoticeCode.ERASED)
+    rights.check_put(space, event, old)
+    _check_version(space, event, old)
 
     data = candidate_data(event)
     head = Head(
@@ -32,20 +37,28 @@ def put(space: Space, entry: Entry, event: Put) -> Receipt:
         former_task=data.get("provenance", {}).get("task"),
     )
     if old is not None:
-        if not _replaces(head, old, event.within):
-            return Receipt("applied" if head.rank == old.rank and not old.revoked else "outdated", space.offset)
+        if not _replaces(head, old):
+            return _receipt_of_loser(space, data, head, old)
+        earlier = _memory_behind(space, id, old) if TASK in event.scope else None
         space.remove(id, old)
+        if earlier:
+            space.set(EARLIER, id, earlier)
 
     space.link(id, head)
-    space.remember_text(event)
+    space.remember(event)
     space.set_row(id, encode_row(Row(event, space.offset, entry.counts, entry.embeddings.get("")), data))
     if is_late := space.has_ended(event.scope):
         head = head._replace(waiting=entry.event_id)
-        send_to_gate(space, id, head, entry.appended)
+        send_to_gate(space, id, head)
     space.set(HEADS, id, pack(head))
+    space.set(WRITERS, id, entry.event_id.encode())
     if (until := held_against(space, "revoked", id, time, event.derived_from)) is not None:
         take(space, "revoked", [id], until)
-    return Receipt("pending" if is_late else "applied" if until is None else "outdated", space.offset)
+    if is_late:
+        return Receipt("pending", space.offset)
+    if until is not None:
+        return Receipt("outdated", space.offset, notice=NoticeCode.REVOKED)
+    return Receipt("applied", space.offset)
 
 
 def repeat(space: Space, event: Put) -> None:
@@ -66,11 +79,43 @@ def _stopped_by_erasure(space: Space, event: Put, time: int, old: Head | None) -
     return True
 
 
-def _replaces(new: Head, old: Head, within: Labels | None) -> bool:
+def _check_version(space: Space, event: Put, old: Head | None) -> None:
+    if event.expected_version is None or space.is_spared("conflict", space.offset):
+        return
+    present = 0 if old is None or old.state == "discarded" else old.version
+    if present != event.expected_version:
+        found = f"is at version {present}" if present else "has no version"
+        message = f"`expected_version`: the id {found}, not {event.expected_version}; read it again before you write"
+        raise Refused(ErrorCode.VERSION_CONFLICT, message)
+
+
+def _receipt_of_loser(space: Space, data: dict[str, Any], new: Head, old: Head) -> Receipt:
+    """A put that says just what stands has lost nothing, so it gets no warning."""
+    if new.rank == old.rank and old.revoked:
+        return Receipt("outdated", space.offset, notice=NoticeCode.REVOKED)
+    if new.rank == old.rank and old.state == "discarded":
+        return Receipt("applied", space.offset, notice=NoticeCode.TASK_ENDED, decision="discarded")
+    if new.rank == old.rank:
+        return Receipt("applied", space.offset)
+    row = None if old.revoked else space.row(data["id"])
+    stamps = {"time": None, "version": None, "vector": None, "encoder": None}
+    is_same = row is not None and candidate_data(row.candidate) | stamps == data | stamps
+    return Receipt("outdated", space.offset, notice=None if is_same else NoticeCode.OUTDATED)
+
+
+def _memory_behind(space: Space, id: str, old: Head) -> bytes | None:
+    """What must stand again if a task's version of this id is held and then rejected."""
+    if old.revoked or old.state == "discarded":
+        return None
+    if TASK in old.scope and old.state != "graduated":
+        return space.store.get(space.name, EARLIER, id)
+    raw = space.store.get(space.name, ROWS, id)
+    return pack(old) + b"\n" + raw if raw and decode_row(raw).candidate.source == "memory" else None
+
+
+def _replaces(new: Head, old: Head) -> bool:
     scopes = [old.scope, without_task(old.scope)] if old.state == "graduated" else [old.scope]
     moves = new.scope != old.scope and canonical(new.scope) not in map(canonical, scopes)
-    if within and not carries(old.scope, within):
-        raise Refused(ErrorCode.FORBIDDEN, "`id`: it is held outside the caller's labels")
     if moves and old.state == "discarded":  # The write gate has freed the id.
         return new.time > old.time or new.version > old.version
     if moves and new.version == old.version:

@@ -7,8 +7,8 @@ import orjson
 from forebay.core.scopes import TASK, Labels
 from forebay.schemas.bundle import Problem
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.codes import ErrorCode
-from forebay.schemas.outputs import Outcome
+from forebay.schemas.codes import MEANINGS, ErrorCode, NoticeCode
+from forebay.schemas.outputs import Decision, Notice, Outcome
 
 FOREVER = -1
 
@@ -56,11 +56,23 @@ class Receipt(NamedTuple):
     taken: int | None = None
     code: str | None = None
     message: str | None = None
+    notice: str | None = None
+    decision: Decision | None = None
 
     @property
     def outcome(self) -> Outcome:
         error = Problem(code=ErrorCode(self.code), message=self.message or "") if self.code else None
-        return Outcome(status=self.status, error=error, count=self.taken)
+        warning = None
+        if self.notice:
+            warning = Notice(code=NoticeCode(self.notice), message=self.message or MEANINGS[NoticeCode][self.notice])
+        return Outcome(status=self.status, error=error, count=self.taken, warning=warning, decision=self.decision)
+
+
+class Erasure(NamedTuple):
+    """A space's latest erasure. Bundles from before its position, and dead letters up to its time, may hold content."""
+
+    position: int = 0
+    time: int = 0
 
 
 class Due(NamedTuple):
@@ -75,6 +87,7 @@ class Due(NamedTuple):
     scope: Labels | None = None
     after: list[str] | None = None
     deadline_ms: int = 0
+    owner: Labels | None = None
 
 
 class Sent(NamedTuple):

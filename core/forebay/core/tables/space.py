@@ -1,15 +1,21 @@
 """One space's tables at one ledger offset, with the bookkeeping that every kind of event shares."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import orjson
 
-from forebay.core.row import Row, decode_row, digest, encode_row, text_digest
-from forebay.core.scopes import TASK, Labels, canonical, carries, values
-from forebay.core.tables.records import Head, Mark, Receipt, pack
+from forebay.core.row import Row, decode_row, digest, encode_row, text_digest, time_of
+from forebay.core.scopes import TASK, Labels, canonical, carries, is_owned, values
+from forebay.core.tables.records import Erasure, Head, Mark, Receipt, pack
 from forebay.core.tables.store import (
     DERIVED,
     DUE,
+    EARLIER,
     ENDED,
+    ERASURE,
     HEADS,
+    LATEST,
     MARKS,
     OF_TASK,
     RECEIPTS,
@@ -17,16 +23,54 @@ from forebay.core.tables.store import (
     ROWS,
     TEXTS,
     UNSWEPT,
+    UPDATES,
+    WRITERS,
     Draft,
     Store,
     compound,
 )
 from forebay.schemas.candidate import Candidate
+from forebay.schemas.codes import NoticeCode
 from forebay.schemas.ledger import NO_SPACE
+from forebay.schemas.outputs import Decision
 
 
 def text_key(text: str, scope: Labels) -> str:
     return digest(text_digest(text).encode() + orjson.dumps(canonical(scope))) if scope else text_digest(text)
+
+
+def updates_table(scope: Labels) -> str:
+    return UPDATES + digest(orjson.dumps(canonical(scope)))
+
+
+def claim_digest(candidate: Candidate) -> str | None:
+    return digest(candidate.claim.key.encode()) if candidate.claim else None
+
+
+class Update(NamedTuple):
+    """What the write gate needs to tell whether a lasting candidate has outdated a memory. It holds no content."""
+
+    time: int
+    supersedes: list[str]
+    claim: str | None
+    is_graduate: bool
+
+
+class Ending(NamedTuple):
+    """The part of a task that has ended."""
+
+    scope: Labels
+    owner: Labels | None = None
+
+    def covers(self, scope: Labels) -> bool:
+        return carries(scope, self.scope) and is_owned(scope, self.owner)
+
+
+def _update_of(candidate: Candidate) -> Update | None:
+    is_graduate = candidate.provenance is not None and candidate.provenance.task is not None
+    if TASK in candidate.scope or not (is_graduate or candidate.claim or candidate.supersedes):
+        return None
+    return Update(time_of(candidate), list(candidate.supersedes), claim_digest(candidate), is_graduate)
 
 
 class SpaceReader:
@@ -49,21 +93,43 @@ class SpaceReader:
         verdict, _, row = raw.partition(b"\n")
         return decode_row(row), orjson.loads(verdict)
 
-    def endings(self, task: str) -> list[Labels]:
-        return orjson.loads(raw) if (raw := self.store.get(self.name, ENDED, task)) else []
+    def earlier(self, id: str) -> tuple[Head, Row] | None:
+        """The memory that a task's version of the id has replaced, while that version may still be rejected."""
+        if (raw := self.store.get(self.name, EARLIER, id)) is None:
+            return None
+        head, _, row = raw.partition(b"\n")
+        return Head(*orjson.loads(head)), decode_row(row)
+
+    def earlier_heads(self) -> Iterator[tuple[str, Head]]:
+        for id, raw in sorted(self.store.scan(self.name, EARLIER).items()):
+            yield id, Head(*orjson.loads(raw.partition(b"\n")[0]))
+
+    def latest_erasure(self) -> Erasure:
+        return Erasure(*orjson.loads(raw)) if (raw := self.store.get(self.name, ERASURE, LATEST)) else Erasure()
+
+    def endings(self, task: str) -> list[Ending]:
+        stored = orjson.loads(raw) if (raw := self.store.get(self.name, ENDED, task)) else []
+        return [Ending(part) if isinstance(part, dict) else Ending(*part) for part in stored]
 
     def has_ended(self, scope: Labels, but_for: str | None = None) -> bool:
         """Whether every task in the scope has ended for it. State that tasks share lasts as long as any of them."""
         tasks = values(scope, TASK)
         return bool(tasks) and all(
-            task == but_for or any(carries(scope, part) for part in self.endings(task)) for task in tasks
+            task == but_for or any(part.covers(scope) for part in self.endings(task)) for task in tasks
         )
 
 
 class Space(SpaceReader):
-    def __init__(self, draft: Draft, name: str, offset: int) -> None:
+    def __init__(self, draft: Draft, name: str, offset: int, appended: int) -> None:
         super().__init__(draft, name)
-        self.draft, self.offset = draft, offset
+        self.draft, self.offset, self.appended = draft, offset, appended
+
+    def is_spared(self, fate: str, put: int) -> bool:
+        """Whether a later sweep has recorded that this put had not met that fate by now.
+
+        The puts that the decision rested on are tombstoned, so it cannot be made again.
+        """
+        return fate in self.draft.spared and self.offset < self.draft.spared[fate].get(put, 0)
 
     def set(self, table: str, key: str, value: bytes | None) -> None:
         self.draft.set(self.name, table, key, value)
@@ -75,7 +141,10 @@ class Space(SpaceReader):
     def hold(self, row: Row, verdict: dict[str, str]) -> None:
         self.set(REVIEWS, row.candidate.id, orjson.dumps(verdict) + b"\n" + encode_row(row))
 
-    def remember_text(self, candidate: Candidate) -> None:
+    def remember(self, candidate: Candidate) -> None:
+        """Index a row for the write gate's search for duplicates."""
+        if update := _update_of(candidate):
+            self.set(updates_table(candidate.scope), candidate.id, pack(update))
         if candidate.source == "memory":
             self.set(TEXTS, text_key(candidate.text, candidate.scope), candidate.id.encode())
 
@@ -86,27 +155,39 @@ class Space(SpaceReader):
             for task in values(head.scope, TASK):
                 self.set(OF_TASK + task, id, b"1" if present else None)
 
-    def close(self, id: str, head: Head) -> None:
+    def close(self, id: str, head: Head, decision: Decision | None = None) -> None:
         """Take a version off the way to the write gate, and resolve whoever waited for that."""
         if not head.state and TASK in head.scope:
             for task in values(head.scope, TASK):
                 self.set(OF_TASK + task, id, None)
             self.draft.set(NO_SPACE, DUE, compound(self.name, "late", id), None)
         if head.waiting:
-            self.set(RECEIPTS, head.waiting, pack(Receipt("applied", self.offset)))
+            receipt = Receipt("applied", self.offset, notice=NoticeCode.TASK_ENDED, decision=decision)
+            self.set(RECEIPTS, head.waiting, pack(receipt))
 
     def remove(self, id: str, head: Head) -> None:
         """Leave nothing of an id but its marks."""
         self.close(id, head)
         self.link(id, head, present=False)
         self.set(HEADS, id, None)
+        self.set(WRITERS, id, None)
+        self.drop_earlier(id, head)
         if head.state == "held":
             self.set(REVIEWS, id, None)
         elif head.state != "discarded":
             self.drop_row(id)
 
+    def drop_earlier(self, id: str, head: Head) -> None:
+        """Give up the memory that this head has replaced. While the head is held, that memory is the id's row."""
+        if TASK in head.scope and head.state in ("", "held") and self.store.get(self.name, EARLIER, id):
+            self.set(EARLIER, id, None)
+            if head.state == "held":
+                self.drop_row(id)
+
     def drop_row(self, id: str) -> None:
-        if (row := self.row(id)) and row.candidate.source == "memory":
+        if (row := self.row(id)) and _update_of(row.candidate):
+            self.set(updates_table(row.candidate.scope), id, None)
+        if row and row.candidate.source == "memory":
             key = text_key(row.candidate.text, row.candidate.scope)
             if self.store.get(self.name, TEXTS, key) == id.encode():
                 self.set(TEXTS, key, None)

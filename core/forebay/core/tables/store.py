@@ -18,9 +18,13 @@ HEADS = "heads"  # id: the winning version, which outlives a discarded row.
 MARKS = "marks"  # id: how far it is revoked and erased.
 FENCES = "fences"  # a label and its value, or EVERYTHING: the scopes that were erased, and when.
 RECEIPTS = "receipts"  # event id: its outcome.
-ENDED = "ended"  # task: the scopes in which it has ended.
+ENDED = "ended"  # task: the scopes in which it has ended, each alone or with its owner.
 REVIEWS = "reviews"  # id: a row that the write gate held.
 TEXTS = "texts"  # digest of a memory's text and scope: its id.
+WRITERS = "writers"  # id: the event id of its winning version.
+EARLIER = "earlier"  # id: the memory that a task's version has replaced, until that version is accepted.
+ERASURE = "erasure"  # LATEST: the position and time of the space's latest erasure.
+UPDATES = "updates:"  # And a scope's digest. id: how that graduate, claim or successor may outdate a memory.
 OF_TASK = "task:"  # And a task. id: nothing; the rows that await its verdicts.
 DERIVED = "derived:"  # And an id. id: nothing; its children.
 # Tables of the whole partition, under NO_SPACE, whose ROWS are the watches.
@@ -28,8 +32,10 @@ DUE = "due"  # What awaits the graduation agent.
 SENT = "sent"  # watch: its last bundle.
 UNSWEPT = "unswept"  # space: the offset of the last erased content that is still in the ledger.
 
-EVERYTHING = "*"
+EVERYTHING, LATEST = "*", "latest"
 Table = tuple[str, str]
+# The `spared` of all of a ledger's Markers together.
+Spared = Mapping[str, Mapping[int, int]]
 
 
 def compound(*names: str) -> str:
@@ -57,6 +63,7 @@ class Draft:
     """A store with unsaved writes over it, and the outputs that they call for."""
 
     base: Store
+    spared: Spared = field(default_factory=dict)
     writes: dict[Table, dict[str, bytes | None]] = field(default_factory=dict)
     positions: dict[str, int] = field(default_factory=dict)
     erased_spaces: set[str] = field(default_factory=set)

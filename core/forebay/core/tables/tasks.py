@@ -1,16 +1,18 @@
 """A task's end, and the verdicts that discard its state or change its role in place."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import orjson
 
-from forebay.core.row import Row, authority_of, encode_row
+from forebay.core.row import Row, authority_of, decode_row, encode_row
 from forebay.core.scopes import TASK, canonical, values, without_task
+from forebay.core.tables import rights
 from forebay.core.tables.records import FOREVER, Due, Head, Receipt, pack
-from forebay.core.tables.space import Space
-from forebay.core.tables.store import DUE, ENDED, HEADS, OF_TASK, RECEIPTS, REVIEWS, compound
+from forebay.core.tables.space import Ending, Space
+from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, REVIEWS, compound
 from forebay.schemas.candidate import Candidate, Provenance
-from forebay.schemas.codes import ErrorCode, GateReason
+from forebay.schemas.codes import ErrorCode, GateReason, NoticeCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import EndTask, Review
 from forebay.schemas.fields import EPOCH
@@ -19,42 +21,53 @@ from forebay.schemas.outputs import Verdict
 
 
 def ask_to_end(space: Space, receipt: str, event: EndTask, time: int) -> Receipt:
-    due = Due(
-        space.name, "end", receipt, space.offset, event.task, time, event.scope, [*event.after], event.deadline_ms
-    )
+    rights.check_end(space, event)
+    due = Due(space.name, "end", receipt, space.offset, event.task, time, event.scope, [*event.after])
+    due = due._replace(deadline_ms=event.deadline_ms, owner=event.owner)
     space.draft.set(NO_SPACE, DUE, compound(space.name, "end", receipt), pack(due))
     return Receipt("pending", FOREVER)
 
 
-def send_to_gate(space: Space, id: str, head: Head, now: int) -> None:
-    due = Due(space.name, "late", id, head.offset, values(head.scope, TASK)[0], now)
+def send_to_gate(space: Space, id: str, head: Head) -> None:
+    due = Due(space.name, "late", id, head.offset, values(head.scope, TASK)[0], space.appended)
     space.draft.set(NO_SPACE, DUE, compound(space.name, "late", id), pack(due))
 
 
-def end(space: Space, ended: Ended, now: int) -> None:
+def end(space: Space, ended: Ended) -> None:
     space.draft.set(NO_SPACE, DUE, compound(space.name, "end", ended.receipt), None)
     if ended.error:
         receipt = Receipt("rejected", space.offset, None, ended.error.code, ended.error.message)
     else:
         receipt = Receipt("applied", FOREVER, ended.judged)
-        parts = sorted({canonical(part) for part in [*space.endings(ended.task), ended.scope]})
-        space.set(ENDED, ended.task, orjson.dumps([dict(part) for part in parts]))
+        if ended.unmet:
+            message = f"the task has ended, although {ended.unmet.message}"
+            receipt = receipt._replace(notice=NoticeCode.AFTER_UNMET, message=message)
+        endings = [*space.endings(ended.task), Ending(ended.scope, ended.owner)]
+        parts = sorted({(canonical(scope), canonical(owner or {})) for scope, owner in endings})
+        stored = [[dict(scope), dict(owner)] if owner else dict(scope) for scope, owner in parts]
+        space.set(ENDED, ended.task, orjson.dumps(stored))
         # What was put while the verdicts were being made.
         for id in sorted(space.store.scan(space.name, OF_TASK + ended.task)):
             if (head := space.head(id)) and space.has_ended(head.scope):
-                send_to_gate(space, id, head, now)
+                send_to_gate(space, id, head)
     space.set(RECEIPTS, ended.receipt, pack(receipt))
 
 
 def carry_out(space: Space, verdict: Verdict) -> None:
     """Only the first verdict on the version that was judged counts."""
-    head = space.head(verdict.id)
-    if head is None or head.offset != verdict.offset or head.state or not (row := space.row(verdict.id)):
+    id, head = verdict.id, space.head(verdict.id)
+    if head is None or head.offset != verdict.offset or head.state or not (row := space.row(id)):
         return
     if head.revoked and verdict.decision != "discarded":  # The revocation came while it was being judged.
-        verdict = verdict.model_copy(update={"decision": "discarded", "reason": GateReason.NOT_CURRENT})
-    space.close(verdict.id, head)
-    space.drop_row(verdict.id)
+        change = {"decision": "discarded", "reason": GateReason.NOT_CURRENT, "unlinked": None, "keeps_earlier": None}
+        verdict = verdict.model_copy(update=change)
+    space.close(id, head, verdict.decision)
+    space.drop_row(id)
+    if verdict.keeps_earlier and (earlier := space.store.get(space.name, EARLIER, id)):
+        space.set_row(id, raw := earlier.partition(b"\n")[2])
+        space.remember(decode_row(raw).candidate)
+    else:
+        space.drop_earlier(id, head)
     _settle(space, head, row, verdict)
 
 
@@ -68,26 +81,35 @@ def review(space: Space, event: Review) -> Receipt:
         "decision": "graduated" if event.decision == "approve" else "discarded",
         "reason": GateReason.REVIEWED,
         "time": event.time or EPOCH,
+        "keeps_earlier": None,
     }
     space.set(REVIEWS, event.id, None)
+    if event.decision == "approve":
+        space.drop_earlier(event.id, head)
     _settle(space, head, row, first.model_copy(update=change))
+    if earlier := space.earlier(event.id):  # Its row has stood all along, and now it is the id's version again.
+        space.link(event.id, head, present=False)
+        space.link(event.id, earlier[0])
+        space.set(HEADS, event.id, pack(earlier[0]))
+        space.set(EARLIER, event.id, None)
     return Receipt("applied", space.offset)
 
 
-def graduated(candidate: Candidate) -> Candidate:
-    """The same candidate in the role of a memory."""
+def graduated(candidate: Candidate, unlinked: Collection[str]) -> Candidate:
+    """The same candidate in the role of a memory, which cannot require the working state that it outlives."""
+    requires = tuple(id for id in candidate.requires if id not in unlinked)
     provenance = (candidate.provenance or Provenance()).model_copy(update={"task": candidate.scope[TASK]})
     role = {"source": "memory", "pin": False, "scope": without_task(candidate.scope), "provenance": provenance}
     # Its rank must not rise or fall with its source.
-    return candidate.model_copy(update={**role, "authority": authority_of(candidate)})
+    return candidate.model_copy(update={**role, "requires": requires, "authority": authority_of(candidate)})
 
 
 def _settle(space: Space, head: Head, row: Row, verdict: Verdict) -> None:
     if verdict.decision == "graduated":
-        memory = graduated(row.candidate)
+        memory = graduated(row.candidate, set(verdict.unlinked or ()))
         space.set_row(verdict.id, encode_row(replace(row, candidate=memory)))
-        space.remember_text(memory)
+        space.remember(memory)
     elif verdict.decision == "held":
-        space.hold(row, verdict.model_dump(mode="json"))
+        space.hold(row, verdict.model_dump(mode="json", exclude_none=True))
     space.set(HEADS, verdict.id, pack(head._replace(state=verdict.decision, waiting=None)))
     space.draft.verdicts.append((space.offset, verdict))

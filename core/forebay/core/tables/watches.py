@@ -8,6 +8,7 @@ import orjson
 from forebay.core.tables.records import Sent, pack
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import ROWS, SENT, compound
+from forebay.core.tables.withdrawal import flush_copies, is_erased_ask
 from forebay.schemas.bundle import Item, Problem, WatchChange
 from forebay.schemas.events import Watch
 from forebay.schemas.ledger import NO_SPACE, Answer, Entry, decode_entry, encode_entry
@@ -26,6 +27,10 @@ def lease_end(entry: Entry) -> int:
 def set_watch(space: Space, id: str, entry: Entry | None) -> None:
     key = compound(space.name, id)
     old = read_watch(raw) if (raw := space.store.get(NO_SPACE, ROWS, key)) else None
+    if entry and _is_erased(space, entry):
+        space.owe_sweep()
+    elif old and _is_erased(space, old.entry):  # Its query leaves Redis only now.
+        flush_copies(space)
     if old and entry and lease_end(old.entry) >= entry.appended:
         began = old.began
     else:
@@ -35,6 +40,10 @@ def set_watch(space: Space, id: str, entry: Entry | None) -> None:
     space.draft.positions[NO_SPACE] = space.offset + 1
 
 
+def _is_erased(space: Space, entry: Entry) -> bool:
+    return isinstance(entry.body, Watch) and is_erased_ask(space, entry.body)
+
+
 def read_watch(raw: bytes) -> Standing:
     began, renewed, entry = raw.split(b" ", 2)
     return Standing(int(began), int(renewed), decode_entry(entry))
@@ -42,6 +51,8 @@ def read_watch(raw: bytes) -> Standing:
 
 def note_sent(space: Space, answer: Answer) -> None:
     key = compound(space.name, answer.request.id)
+    if answer.watch and is_erased_ask(space, answer.request):
+        space.owe_sweep()
     if answer.watch and space.store.get(NO_SPACE, ROWS, key):
         last = read_sent(space.store.get(NO_SPACE, SENT, key))
         if last is None or last.sequence <= answer.watch.sequence:

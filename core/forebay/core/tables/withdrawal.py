@@ -7,37 +7,56 @@ import orjson
 
 from forebay.core.row import encode_row
 from forebay.core.scopes import Labels, canonical, carries, values
-from forebay.core.tables.records import FOREVER, Head, Receipt, pack, read_receipt
-from forebay.core.tables.space import Space
-from forebay.core.tables.store import DERIVED, EVERYTHING, FENCES, HEADS, MARKS, RECEIPTS, REVIEWS, compound
-from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import Refused
-from forebay.schemas.events import Erase, Revoke
+from forebay.core.tables import rights
+from forebay.core.tables.records import FOREVER, Erasure, Head, Receipt, labels_of, pack, read_receipt
+from forebay.core.tables.space import Space, SpaceReader
+from forebay.core.tables.store import (
+    DERIVED,
+    ERASURE,
+    EVERYTHING,
+    FENCES,
+    HEADS,
+    LATEST,
+    MARKS,
+    RECEIPTS,
+    REVIEWS,
+    WRITERS,
+    compound,
+)
+from forebay.schemas.codes import NoticeCode
+from forebay.schemas.events import Erase, Revoke, Watch
+from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Markers
+from forebay.schemas.request import Request
 
 How = Literal["revoked", "erased"]
 HOWS: tuple[How, ...] = ("erased", "revoked")
 
 
-def revoke(space: Space, event: Revoke, time: int, appended: int) -> Receipt:
+def revoke(space: Space, event: Revoke, time: int) -> Receipt:
     head = space.head(event.id)
-    _check_within(head, event.within)
+    rights.check_withdrawal(head, event)
     # A row dated after the revocation was appended comes from a clock that runs ahead, and is meant.
-    if head and time < head.time <= appended:
+    if head and time < head.time <= space.appended:
         take(space, "revoked", [event.id], time, spare=True)
-        return Receipt("outdated", FOREVER, 0)
+        return Receipt("outdated", FOREVER, 0, notice=NoticeCode.OUTDATED)
     return Receipt("applied", FOREVER, take(space, "revoked", [event.id], time))
 
 
 def erase(space: Space, event: Erase, time: int) -> Receipt:
     if event.id is not None:
-        _check_within(space.head(event.id), event.within)
+        rights.check_withdrawal(space.head(event.id), event)
         ids = [event.id]
     else:
         wanted = event.scope or {}
-        heads = space.store.scan(space.name, HEADS)
-        ids = sorted(id for id, raw in heads.items() if carries(Head(*orjson.loads(raw)).labels, wanted))
+        heads = ((id, Head(*orjson.loads(raw))) for id, raw in space.store.scan(space.name, HEADS).items())
+        matching = {id: head for id, head in heads if carries(head.labels, wanted)}
+        earlier = {id: head for id, head in space.earlier_heads() if carries(head.labels, wanted)}
+        rights.check_scope([*matching.values(), *earlier.values()], event)
+        ids = sorted(matching)
         _raise_fence(space, wanted, time)
+        for id in earlier:
+            _drop_earlier(space, id)
     note_erasure(space)
     return Receipt("applied", FOREVER, take(space, "erased", ids, time))
 
@@ -49,9 +68,15 @@ def restore(space: Space, markers: Markers) -> None:
             head = space.head(id)
             is_newer = head is not None and head.offset > taken.offset and head.time > taken.time
             take(space, how, [id], taken.time, spare=is_newer)
+    position = max((taken.offset + 1 for taken in markers.erased.values()), default=0)
+    if position > space.latest_erasure().position:  # The erasure's own record may be gone.
+        space.set(ERASURE, LATEST, pack(Erasure(position, space.appended)))
+    erased = set(markers.erased_events)
     for event_id in markers.events:
         known = space.store.get(space.name, RECEIPTS, event_id)
         receipt = read_receipt(known) if known else Receipt("applied", FOREVER)
+        if event_id in erased and receipt.status != "rejected":
+            receipt = receipt._replace(notice=NoticeCode.ERASED)
         space.set(RECEIPTS, event_id, pack(receipt._replace(offset=FOREVER)))
 
 
@@ -60,7 +85,7 @@ def held_against(space: Space, how: How, id: str, time: int, parents: tuple[str,
     own: int | None = getattr(space.mark(id), how)
     if own is not None and time <= own:
         return own
-    for parent in parents:
+    for parent in () if space.is_spared(how, space.offset) else parents:
         if parent != id and (until := getattr(space.mark(parent), how)) is not None:
             head = space.head(parent)
             if time <= until or head is None or (how == "revoked" and head.revoked):
@@ -72,13 +97,29 @@ def fence_keys(labels: Labels) -> list[str]:
     return [EVERYTHING, *(compound(label, value) for label in labels for value in values(labels, label))]
 
 
-def fenced_until(space: Space, labels: Labels, time: int) -> int | None:
+def fenced_until(space: SpaceReader, labels: Labels, time: int) -> int | None:
     fences = (fence for key in fence_keys(labels) for fence in _fences(space, key))
     return max((until for scope, until in fences if time <= until and carries(labels, scope)), default=None)
 
 
+def is_erased_ask(space: SpaceReader, ask: Watch | Request) -> bool:
+    """Whether an erasure holds against a watch that began at its `time`, however often it has been renewed since."""
+    time = micros(ask.time) if ask.time else 0
+    scopes = [ask.scope, *map(labels_of, ask.candidates)]
+    marks = (space.mark(id).erased for inline in ask.candidates for id in (inline.id, *inline.derived_from))
+    return any(fenced_until(space, scope, time) is not None for scope in scopes) or any(
+        until is not None and time <= until for until in marks
+    )
+
+
 def note_erasure(space: Space) -> None:
     space.owe_sweep()
+    space.set(ERASURE, LATEST, pack(Erasure(space.offset + 1, space.appended)))
+    flush_copies(space)
+
+
+def flush_copies(space: Space) -> None:
+    """Have the space's first answers dropped, its caches refreshed and Redis's files rewritten."""
     space.draft.erased_spaces.add(space.name)
     space.draft.positions[space.name] = space.offset + 1
 
@@ -106,16 +147,29 @@ def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False)
             if how == "revoked" and head is not None and head.revoked:
                 continue  # Its descendants went with it then, and a long chain must not be walked again.
         for child in sorted(space.store.scan(space.name, DERIVED + id)):
-            is_spared = spare and is_root and (found := space.head(child)) is not None and found.time > time
-            if child not in reached and not is_spared:
+            found = space.head(child)
+            stays = found and ((spare and is_root and found.time > time) or space.is_spared(how, found.offset))
+            if child not in reached and not stays:
                 reached.add(child)
                 queue.append(child)
+    for id, earlier in space.earlier_heads():
+        causes = {id, *(() if space.is_spared(how, earlier.offset) else earlier.parents or ())} & reached
+        if causes - roots or (causes and not (spare and earlier.time > time)):
+            _drop_earlier(space, id)
+            if how == "erased":
+                note_erasure(space)
     return count
+
+
+def _drop_earlier(space: Space, id: str) -> None:
+    if head := space.head(id):
+        space.drop_earlier(id, head)
 
 
 def _withdraw(space: Space, id: str, head: Head) -> bool:
     if head.revoked:
         return False
+    space.drop_earlier(id, head)
     if head.state == "held":
         space.set(REVIEWS, id, None)
         head = head._replace(state="discarded")
@@ -126,15 +180,12 @@ def _withdraw(space: Space, id: str, head: Head) -> bool:
 
 
 def _destroy(space: Space, id: str, head: Head) -> bool:
+    writer = space.store.get(space.name, WRITERS, id)
     space.remove(id, head)
+    if writer:  # If the same event is published again it will be ignored, and its receipt must say why.
+        space.set(RECEIPTS, writer.decode(), pack(Receipt("applied", FOREVER, notice=NoticeCode.ERASED)))
     note_erasure(space)
     return True
-
-
-def _check_within(head: Head | None, within: Labels | None) -> None:
-    # Unknown and out of reach read alike, so that the refusal tells nothing.
-    if within and (head is None or not carries(head.scope, within)):
-        raise Refused(ErrorCode.FORBIDDEN, "`id`: no such candidate within the caller's labels")
 
 
 def _raise_fence(space: Space, wanted: Labels, time: int) -> None:
@@ -146,5 +197,5 @@ def _raise_fence(space: Space, wanted: Labels, time: int) -> None:
         space.set(FENCES, key, orjson.dumps([(dict(labels), until) for labels, until in sorted(fences.items())]))
 
 
-def _fences(space: Space, key: str) -> list[tuple[Labels, int]]:
+def _fences(space: SpaceReader, key: str) -> list[tuple[Labels, int]]:
     return orjson.loads(raw) if (raw := space.store.get(space.name, FENCES, key)) else []
