@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from forebay.client.blocking import Client
+from forebay.streams.forking import after_fork
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,6 +40,10 @@ class AsyncClient:
 
     def __init__(self, blocking: Client) -> None:
         self.blocking = blocking
+        self._new_pool()
+        after_fork(self._new_pool)
+
+    def _new_pool(self) -> None:
         self._pool = ThreadPoolExecutor(_THREADS, "forebay-client")
 
     publish = _awaitable(Client.publish)

@@ -20,6 +20,7 @@ from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_LINKS, MIB
 from forebay.schemas.outputs import Confirmation, DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Request
+from forebay.streams.forking import after_fork
 
 if TYPE_CHECKING:
     from forebay.core.policy import Policy
@@ -39,6 +40,7 @@ class HttpBackend:
     def __init__(self, address: str, token: str | None = None) -> None:
         self._calls = Calls(address, token)
         self._readers: set[EventReader[Any]] = set()
+        after_fork(self._leave_streams)
 
     def send(self, events: Sequence[Event]) -> None:
         for batch in _batches(events):
@@ -98,6 +100,10 @@ class HttpBackend:
         for reader in list(self._readers):
             reader.stop()
         self._calls.close()
+
+    def _leave_streams(self) -> None:
+        """Stopping one of the parent's readers would shut down its socket for the parent too."""
+        self._readers = set()
 
     def _get(self, kind: type[T], path: str, query: Query) -> T:
         return self._parse(kind, self._calls.read(path, _AUDIT_SECONDS, query))

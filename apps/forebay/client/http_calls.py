@@ -3,19 +3,26 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from ipaddress import ip_address
 from time import monotonic, sleep
 
 import httpx
 import orjson
 
+from forebay.client.breaker import Breaker
+from forebay.client.stamps import new_id
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, InvalidRecord, SetupError, Unavailable, error_for
+from forebay.streams.forking import abandon, after_fork, check_not_forked
+from forebay.streams.topics import CORRELATION
 from forebay.streams.tracing import current_headers
 
 Query = Mapping[str, str | bool | None]
 _CONNECT_SECONDS = 5
+# Just under the wait for a connection, so that one failed attempt is enough to make calls fail fast.
+_PATIENCE_SECONDS = 4
 # What a connection gives that the other end closed while it was idle.
 _STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
 
@@ -27,13 +34,16 @@ class Calls:
         if not (token.isascii() and token.isprintable()):
             raise SetupError("a gateway's token is printable ASCII")
         self._address = str(url)
-        self._http = httpx.Client(
+        self._new_pool = partial(
+            httpx.Client,
             base_url=url,
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {}),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
             # A proxy from the environment cannot reach this machine's loopback, and should not see its token.
             mounts={"all://": None, "http://": None, "https://": None} if _is_loopback(url.host) else None,
         )
+        self._start()
+        after_fork(self._leave_connections)
 
     def read(self, path: str, timeout: float, query: Query | None = None, body: bytes | None = None) -> bytes:
         response = self.open(path, timeout, query, body)
@@ -45,22 +55,10 @@ class Calls:
         if self._http.is_closed:
             raise Unavailable(ErrorCode.UNAVAILABLE, "this client is closed")
         params = {name: _text(value) for name, value in (query or {}).items() if value is not None}
-        trace = {name: value.decode() for name, value in current_headers()}
-        end, is_first = monotonic() + timeout, True
+        end = monotonic() + timeout
         while True:
-            left = max(end - monotonic(), 0.01)
-            patience = httpx.Timeout(left, connect=min(left, _CONNECT_SECONDS))
-            method = "GET" if body is None else "POST"
-            try:
-                request = self._http.build_request(
-                    method, path, params=params, content=body, headers=trace, timeout=patience
-                )
-                response = self._http.send(request, stream=True)
-            except httpx.HTTPError as error:
-                if is_first and isinstance(error, _STALE):
-                    is_first = False
-                    continue
-                raise self._unreachable(error) from None
+            with self._breaker.guard():
+                response = self._send(path, params, body, end)
             if response.is_success:
                 return response
             with self.reading(response):
@@ -86,6 +84,43 @@ class Calls:
 
     def close(self) -> None:
         self._http.close()
+        self._breaker.reset()
+
+    def _start(self) -> None:
+        self._http = self._new_pool()
+        self._breaker = Breaker("the gateway", _PATIENCE_SECONDS, self._probe)
+
+    def _leave_connections(self) -> None:
+        """Processes that shared a kept-alive connection would read each other's replies."""
+        if not self._http.is_closed:
+            abandon(self._http)
+            self._start()
+
+    def _probe(self) -> None:
+        """Any status will do: it shows that the gateway answers."""
+        self._send("v1/access", {}, None, monotonic() + _CONNECT_SECONDS).close()
+
+    def _send(self, path: str, params: Mapping[str, str], body: bytes | None, end: float) -> httpx.Response:
+        method, is_first = "GET" if body is None else "POST", True
+        headers = {name: value.decode() for name, value in current_headers()} | {CORRELATION: new_id()}
+        while True:
+            left = max(end - monotonic(), 0.01)
+            timeout = httpx.Timeout(left, connect=min(left, _CONNECT_SECONDS))
+            try:
+                request = self._http.build_request(
+                    method, path, params=params, content=body, headers=headers, timeout=timeout
+                )
+                response = self._http.send(request, stream=True)
+                break
+            except httpx.HTTPError as error:
+                if not (is_first and isinstance(error, _STALE)):
+                    raise self._unreachable(error) from None
+                is_first = False
+        # An older gateway, or a proxy's own error page, echoes nothing.
+        if response.headers.get(CORRELATION) not in (None, headers[CORRELATION]):
+            response.close()
+            raise self.stranger("the reply to another call")
+        return response
 
     def _unreachable(self, error: httpx.HTTPError) -> Unavailable:
         if isinstance(error, httpx.ReadTimeout):
@@ -105,10 +140,12 @@ def error_in(data: Mapping[str, object]) -> ForebayError | None:
 def lines_of(response: httpx.Response) -> Iterator[bytes]:
     """Not `iter_lines`, which also breaks at characters that JSON leaves unescaped, such as U+2028."""
     parts: list[bytes] = []
+    pid = os.getpid()
     for chunk in response.iter_bytes():
         *ended, rest = chunk.split(b"\n")
         for part in ended:
             yield b"".join([*parts, part])
+            check_not_forked(pid)
             parts = []
         parts.append(rest)
 

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from functools import cached_property
+from contextlib import ExitStack
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from forebay.client.auditor import Auditor
+from forebay.client.breaker import Breaker
 from forebay.client.replies import Line
 from forebay.client.stamps import new_id
 from forebay.client.subscription import Subscription
@@ -27,6 +28,7 @@ from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Confirm, Request
 from forebay.streams.broker import EARLIEST, LATEST, Reader, Record, reaching, read_topic
 from forebay.streams.connections import CONNECT_SECONDS
+from forebay.streams.forking import abandon, after_fork
 from forebay.streams.settings import Settings
 from forebay.streams.topics import CORRELATION, Outgoing, topic_of_source, watch_correlation
 from forebay.streams.tracing import current_headers
@@ -40,13 +42,30 @@ M = TypeVar("M", bound=BaseModel)
 # Time for the worker's own error, which says more, to arrive.
 _GRACE_SECONDS = 0.5
 _WATCH_BUNDLES_KEPT = 1000
+# How long a service may be silent before calls fail fast. One failed attempt to connect is enough for Kafka.
+# Workers get longer, so that calls wait through the move of a dead worker's partitions.
+_KAFKA_PATIENCE_SECONDS = CONNECT_SECONDS - 1
+_WORKER_PATIENCE_SECONDS = 15
+_PROBE_SECONDS = 10
 
 
 class LiveBackend(Auditor):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._start()
+        after_fork(self._leave_connections)
+
+    def _start(self) -> None:
         self._lock = threading.Lock()
         self._opening: Future[Line] | None = None
+        self._open_tables: LiveTables | None = None
+        self._kafka = Breaker("Kafka", _KAFKA_PATIENCE_SECONDS, self._probe_kafka)
+        self._workers = Breaker("the pipeline", _WORKER_PATIENCE_SECONDS, self._probe_workers)
+
+    def _leave_connections(self) -> None:
+        """A forked child has none of the threads that serve the parent's connections, so it opens its own."""
+        abandon((self._opening, self._open_tables))
+        self._start()
 
     def send(self, events: Sequence[Event]) -> None:
         headers = current_headers()
@@ -54,7 +73,8 @@ class LiveBackend(Auditor):
         records = [
             Outgoing(t, e.space.encode(), _encode(e), None, headers) for t, e in zip(topics, events, strict=True)
         ]
-        self._line().sender.send(records)
+        with self._kafka.guard():
+            self._connect().sender.send(records)
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
         deadline_ms = min(max(int(timeout * 1000), 50), MAX_DEADLINE_MS)
@@ -99,7 +119,10 @@ class LiveBackend(Auditor):
     def close(self) -> None:
         with self._lock:
             opening, self._opening = self._opening, None
-        if tables := self.__dict__.pop("_tables", None):
+            tables, self._open_tables = self._open_tables, None
+        self._kafka.reset()
+        self._workers.reset()
+        if tables:
             tables.close()
         if opening:
             opening.add_done_callback(lambda done: None if done.exception() else done.result().close())
@@ -113,13 +136,23 @@ class LiveBackend(Auditor):
     def _graduate(self, verdict: Verdict) -> Remembered | None:
         return self._tables.graduate(verdict)
 
-    @cached_property
+    @property
     def _tables(self) -> "LiveTables":
         from forebay.client.live_tables import LiveTables
 
-        return LiveTables(self._line().admin)
+        admin = self._line().admin
+        if (tables := self._open_tables) is None:
+            tables = self._open_tables = LiveTables(admin)
+        return tables
 
-    def _line(self, timeout: float = 6 * CONNECT_SECONDS) -> Line:
+    def _line(self) -> Line:
+        if (opening := self._opening) and opening.done() and not opening.exception():
+            self._kafka.check()  # Having a line already is no sign that Kafka answers.
+            return opening.result()
+        with self._kafka.guard():
+            return self._connect()
+
+    def _connect(self, timeout: float = 6 * CONNECT_SECONDS) -> Line:
         """It is opened on a thread, so that a caller's deadline holds while the broker is down."""
         with self._lock:
             if (opening := self._opening) is None or (opening.done() and opening.exception()):
@@ -140,20 +173,33 @@ class LiveBackend(Auditor):
 
     def _call(self, record: Request | Confirm) -> bytes:
         end = monotonic() + record.deadline_ms / 1000 + _GRACE_SECONDS
-        line, correlation = self._line(end - monotonic()), new_id().encode()
+        self._workers.check()
+        with ExitStack() as listening:
+            with self._kafka.guard():
+                answers = self._request(record, end, listening)
+            with self._workers.guard():
+                return _first(answers, end, record.deadline_ms)
+
+    def _request(self, record: Request | Confirm, end: float, listening: ExitStack) -> SimpleQueue[bytes]:
+        """Returns once Kafka has the request. Its answer will arrive in the queue until `listening` is closed."""
+        line, correlation = self._connect(end - monotonic()), new_id().encode()
         value = _encode(record.model_copy(update={"reply_partition": line.partition}))
         answers: SimpleQueue[bytes] = SimpleQueue()
-        stop = line.listen(correlation, answers.put)
-        try:
-            with reaching(self._settings):
-                headers = [(CORRELATION, correlation), *current_headers()]
-                delivery = line.sender.start(Outgoing("requests", record.space.encode(), value, None, headers))
-            return answers.get(timeout=max(end - monotonic(), 0))
-        except Empty:
-            cause = "is an admission worker running?" if delivery.succeeded() else "Kafka did not take the request"
-            raise Unavailable(ErrorCode.UNAVAILABLE, f"no answer within {record.deadline_ms:,} ms; {cause}") from None
-        finally:
-            stop()
+        listening.callback(line.listen(correlation, answers.put))
+        headers = [(CORRELATION, correlation), *current_headers()]
+        with reaching(self._settings):
+            delivery = line.sender.start(Outgoing("requests", record.space.encode(), value, None, headers))
+            delivery.get(max(end - monotonic(), 0.001))
+        return answers
+
+    def _probe_kafka(self) -> None:
+        self._connect().admin.places("requests")
+
+    def _probe_workers(self) -> None:
+        """A fresh space reaches a random partition, so that one stuck worker does not shut off the others."""
+        end = monotonic() + _PROBE_SECONDS
+        with ExitStack() as listening:
+            _first(self._request(Confirm(space=new_id(), after=(), deadline_ms=50), end, listening), end, 50)
 
     def _subscribe(self, topic: str, kind: type[M], space: str | None, from_start: bool) -> Subscription[M]:
         admin, polling = self._line().admin, threading.Lock()
@@ -171,6 +217,14 @@ class LiveBackend(Auditor):
                 reader.close()
 
         return Subscription(poll, stop)
+
+
+def _first(answers: SimpleQueue[bytes], end: float, deadline_ms: int) -> bytes:
+    try:
+        return answers.get(timeout=max(end - monotonic(), 0))
+    except Empty:
+        message = f"no answer within {deadline_ms:,} ms; is an admission worker running?"
+        raise Unavailable(ErrorCode.UNAVAILABLE, message) from None
 
 
 def _encode(record: BaseModel) -> bytes:

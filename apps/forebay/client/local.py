@@ -1,10 +1,11 @@
 """The back end with no servers: the same pure steps, called in order in this process."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any
+
+from cachetools import FIFOCache
 
 from forebay.client.auditor import Auditor
 from forebay.client.local_ledger import LocalLedger
@@ -32,6 +33,7 @@ from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
+from forebay.streams.forking import held_during_fork
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
 
@@ -43,9 +45,9 @@ class LocalBackend(Auditor):
         self.toolkit = Toolkit(settings)
         self.ledger = LocalLedger(settings)
         self._judge = self.toolkit.judge
-        self._turn = threading.Condition()
         self._bundles, self._verdicts, self._letters = Outputs[Bundle](), Outputs[Verdict](), Outputs[DeadLetter]()
-        self._first_answers: OrderedDict[tuple[str, str | None], Bundle] = OrderedDict()
+        self._turn = held_during_fork(threading.Condition())
+        self._first_answers = FIFOCache[tuple[str, str | None], Bundle](_FIRST_ANSWERS_KEPT)
         self._watchers: dict[str, Watcher] = {}
 
     def send(self, events: Sequence[Event]) -> None:
@@ -76,8 +78,6 @@ class LocalBackend(Auditor):
         with self._turn:
             if (key := (request.space, request.event_id)) not in self._first_answers:
                 self._first_answers[key] = self._record(question, admit(self.ledger.index(request.space), question))
-                if len(self._first_answers) > _FIRST_ANSWERS_KEPT:
-                    self._first_answers.popitem(last=False)
             return self._deliver(self._first_answers[key])
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
@@ -134,7 +134,8 @@ class LocalBackend(Auditor):
 
     def _announce(self, draft: Draft) -> None:
         for space in draft.erased_spaces:
-            self._first_answers = OrderedDict(pair for pair in self._first_answers.items() if pair[0][0] != space)
+            for answered in [key for key in self._first_answers if key[0] == space]:
+                del self._first_answers[answered]
             self._bundles.forget(space)
             self._letters.forget(space)
         for _, verdict in draft.verdicts:

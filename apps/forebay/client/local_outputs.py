@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from forebay.client.subscription import Subscription
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
+from forebay.streams.forking import held_during_fork
 
 T = TypeVar("T")
 _KEPT = 1000
@@ -19,7 +20,7 @@ class Outputs(Generic[T]):
     def __init__(self) -> None:
         self._kept: deque[tuple[str | None, T | None]] = deque(maxlen=_KEPT)
         self._count = 0
-        self._arrival = threading.Condition()
+        self._arrival = held_during_fork(threading.Condition())
 
     def add(self, space: str | None, output: T) -> None:
         with self._arrival:

@@ -1,10 +1,13 @@
 """A stream of outputs that can be read with `for`, with `async for`, or one at a time."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from time import monotonic
 from typing import Generic, Self, TypeVar
+
+from forebay.streams.forking import check_not_forked
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -12,10 +15,13 @@ _SLICE_SECONDS = 0.2
 
 
 class Subscription(Generic[T]):
+    """It belongs to the process that opened it. A forked child can neither read it nor end it for the parent."""
+
     def __init__(self, poll: Callable[[float], Iterable[T]], stop: Callable[[], None]) -> None:
         self._poll, self._stop = poll, stop
         self._ready: deque[T] = deque()
         self._closed = False
+        self._pid = os.getpid()
 
     def get(self, timeout: float | None = None) -> T | None:
         """The next output; None if the timeout passes or the subscription is closed."""
@@ -25,7 +31,8 @@ class Subscription(Generic[T]):
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._stop()
+            if self._pid == os.getpid():
+                self._stop()
 
     def select(self, pick: Callable[[T], U | None], stop: Callable[[], None] | None = None) -> "Subscription[U]":
         """This subscription, with each output turned into another or left out. It takes this one over."""
@@ -59,6 +66,7 @@ class Subscription(Generic[T]):
         self.close()
 
     def _fill(self, timeout: float | None) -> None:
+        check_not_forked(self._pid)
         end = monotonic() + (float("inf") if timeout is None else timeout)
         while not self._ready and not self._closed:
             self._ready.extend(self._poll(max(min(end - monotonic(), _SLICE_SECONDS), 0)))

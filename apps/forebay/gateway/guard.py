@@ -1,6 +1,7 @@
 """What every call passes first: where it comes from, its token, and its limits. It is also counted and logged here."""
 
 import logging
+import re
 from contextlib import ExitStack
 from ipaddress import ip_address
 from time import monotonic
@@ -15,6 +16,7 @@ from forebay.gateway.labels import forbidden
 from forebay.gateway.state import Gateway
 from forebay.gateway.tokens import ANYBODY, Grant
 from forebay.schemas.codes import ErrorCode
+from forebay.streams.topics import CORRELATION
 
 _OPEN_PATHS = {"/", "/health", "/openapi.json"}
 _STREAM_PATHS = {"/v1/watch", "/v1/bundles", "/v1/verdicts", "/v1/graduates"}
@@ -49,7 +51,7 @@ class Guard:
             nonlocal has_answered
             if message["type"] == "http.response.start":
                 has_answered = True
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_HEADERS | _echoed(scope))
                 self._note(scope, message["status"], monotonic() - began)
             await send(message)
 
@@ -97,6 +99,12 @@ class Guard:
         grant = scope.get("state", {}).get("grant")
         facts = {"route": route, "status": status, "caller": grant and grant.name, "ms": round(seconds * 1000, 1)}
         log.log(logging.INFO if status >= 400 else logging.DEBUG, "call", extra=facts)
+
+
+def _echoed(scope: Scope) -> dict[str, str]:
+    """The caller's own mark, by which it can tell that a reply belongs to its call."""
+    mark = Headers(scope=scope).get(CORRELATION, "")
+    return {CORRELATION: mark} if re.fullmatch(r"[\w-]{1,64}", mark, re.ASCII) else {}
 
 
 def _check_is_local(headers: Headers, is_open: bool) -> None:

@@ -3,7 +3,9 @@
 import threading
 from time import time_ns
 
-_lock = threading.Lock()
+from forebay.streams.forking import held_during_fork
+
+_lock = held_during_fork(threading.RLock())
 _last = 0
 
 

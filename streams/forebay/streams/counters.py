@@ -13,6 +13,7 @@ import orjson
 from forebay.core.tokens import UNCOUNTABLE
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
+from forebay.streams.forking import held_during_fork
 
 TIKTOKEN_NAMES = ("o200k_base", "cl100k_base")
 _RETRY_SECONDS = 60
@@ -21,7 +22,7 @@ _SEAM = re.compile(r"\n(?=[A-Za-z\[])")
 # A short text, or one of very short lines, is quicker to count whole.
 _SHORT_CHARS, _LEAST_MEAN_CHARS = 2000, 60
 _PIECES_REMEMBERED = 50_000
-_loading = threading.Lock()
+_loading = held_during_fork(threading.RLock())
 _loaded: dict[tuple[str, str | None], "TokenCounter"] = {}
 _failed: dict[tuple[str, str | None], tuple[float, str]] = {}
 

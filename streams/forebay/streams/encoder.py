@@ -17,13 +17,14 @@ from forebay.core.relevance.readability import Readability
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import Embedding
+from forebay.streams.forking import abandon, after_fork, held_during_fork
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _TOKENIZER_FILE = "tokenizer.json"
 _MAX_TOKENS = 192
 _MAX_PART_TOKENS = 64
-_loading = threading.Lock()
+_loading = held_during_fork(threading.RLock())
 _loaded: dict[str, "Encoder"] = {}
 
 
@@ -44,7 +45,9 @@ class Encoder:
         word_pieces = settings["model"].get("type") == "WordPiece"
         self._readability = Readability(settings["model"]["vocab"]) if word_pieces else None
 
+        self._model_file = model_file
         self._session = cache(partial(_open_session, model_file))
+        after_fork(self._leave_sessions)
         self._inputs = [given.name for given in self._session(1).get_inputs()]
         outputs = [output.name for output in self._session(1).get_outputs()]
         self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
@@ -64,6 +67,11 @@ class Encoder:
             return self._embedding([])
         parts = [self._vector(part, _MAX_PART_TOKENS, threads) for part in split_parts(text)]
         return self._embedding([self._vector(whole, _MAX_TOKENS, threads), *parts])
+
+    def _leave_sessions(self) -> None:
+        """A forked child opens its own sessions. The parent's would wait for threads and locks that it cannot have."""
+        abandon(self._session)
+        self._session = cache(partial(_open_session, self._model_file))
 
     def _vector(self, text: str, max_tokens: int, threads: int = 1) -> NDArray[np.floating[Any]]:
         # One text a run: a quantised model scales its activations by batch, so a vector would depend on its company.
@@ -95,6 +103,8 @@ def supplied_embedding(vector: Sequence[float], encoder: str) -> Embedding:
 
 
 def _open_session(model_file: Path, threads: int) -> Any:
+    # Otherwise the import starts a telemetry thread, and every forked child hangs or crashes when it exits.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
