@@ -1,5 +1,6 @@
 """Kafka outside the agents, through kafka-python: administration, sending, and reading with no consumer group."""
 
+import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.streams import topics
 from forebay.streams.connections import CONNECT_SECONDS, kafka_options
+from forebay.streams.forking import abandon, after_fork, check_not_forked
 from forebay.streams.settings import Settings
 from forebay.streams.topics import Outgoing, named
 
@@ -160,6 +162,7 @@ class Sender(Closing):
                 delivery_timeout_ms=_PATIENCE_SECONDS * 1000,
                 metrics_enabled=False,
             )
+        after_fork(self._leave_producer)
 
     def start(self, record: Outgoing) -> Any:
         """Gives kafka-python's future."""
@@ -175,12 +178,17 @@ class Sender(Closing):
     def close(self) -> None:
         self._producer.close(timeout=1)
 
+    def _leave_producer(self) -> None:
+        """At a forked child's exit, kafka-python would wait for records that only the parent can send."""
+        self._producer._unregister_cleanup()
+        abandon(self._producer)
+
 
 class Reader(Closing):
     """It joins no group and commits nothing. Not thread-safe."""
 
     def __init__(self, settings: Settings, starts: Mapping[Place, int], **options: Any) -> None:
-        self._settings = settings
+        self._settings, self._pid = settings, os.getpid()
         with reaching(settings):
             self._consumer = _open(
                 KafkaConsumer,
@@ -199,6 +207,7 @@ class Reader(Closing):
                 self._consumer.seek(self._partitions[place], offset)
 
     def poll(self, timeout: float, most: int | None = None) -> list[Record]:
+        check_not_forked(self._pid)
         with reaching(self._settings):
             return [record for batch in self._consumer.poll(timeout * 1000, most).values() for record in batch]
 
@@ -206,11 +215,13 @@ class Reader(Closing):
         self._consumer.seek(self._partitions[place], offset)
 
     def position(self, place: Place) -> int:
+        check_not_forked(self._pid)
         with reaching(self._settings):
             return int(self._consumer.position(self._partitions[place], CONNECT_SECONDS * 1000) or 0)
 
     def close(self) -> None:
-        self._consumer.close(autocommit=False, timeout_ms=100)
+        if self._pid == os.getpid():  # A forked child shares the parent's sockets and selector.
+            self._consumer.close(autocommit=False, timeout_ms=100)
 
 
 def read_range(settings: Settings, place: Place, start: int, end: int) -> Iterator[Record]:

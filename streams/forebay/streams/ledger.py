@@ -4,6 +4,7 @@ A key reads `SPACE:COUNT:KIND:FRESH`: a hash of the space, the ledger's partitio
 is, and a part that no other record has, so that compaction removes only what was tombstoned.
 """
 
+import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,7 +23,7 @@ from forebay.streams.topics import Headers, Outgoing, named
 _IGNORED, _FOLDED = b"i", b"f"
 TAG_SIZE = 16
 _BYTES_A_PASS = 256 * MIB
-_process, _serial = token_hex(6).encode(), count()
+_run, _serial = token_hex(6).encode(), count()
 
 Beat = Callable[[], None]
 
@@ -62,7 +63,8 @@ class Ledger:
         self, space: str, value: bytes | None, is_ignored: bool, headers: Headers | None, partition: int | None = None
     ) -> Outgoing:
         kind = _IGNORED if is_ignored else _FOLDED
-        key = b"%b:%d:%b:%b%x" % (tag_of(space), self.partitions, kind, _process, next(_serial))
+        # A forked child inherits the run and the serial, and compaction would keep only one record of a shared key.
+        key = b"%b:%d:%b:%b%06x%x" % (tag_of(space), self.partitions, kind, _run, os.getpid(), next(_serial))
         return Outgoing(
             "ledger", key, value, self.partition_of(space) if partition is None else partition, headers or []
         )
