@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from forebay.schemas.errors import InvalidRecord
     from forebay.schemas.outputs import DeadLetter
 
+_WITHHELD = "its record is withheld, since the space has had an erasure after it"
+
 
 class Action(StrEnum):
     LIST = "list"
@@ -48,14 +50,16 @@ def command(
     if not letters:
         say("There are no dead letters.")
     for letter in letters:
-        if raw:
+        if raw and letter.withheld:
+            say(f"{one_line(letter.event_id)}: {_WITHHELD}")
+        elif raw:
             show(second_try(letter).decode(errors="replace"))
         elif as_json:
             emit(letter)
         else:
             show(one_line(f"{letter.event_id}  {moment(letter.time)}  space {letter.space or 'unknown'}"))
             show(f"  {letter.error.code}: {one_line(letter.error.message)}")
-            show(f"  {one_line(letter.text or letter.base64 or '', 200)}")
+            show(f"  {_WITHHELD if letter.withheld else one_line(letter.text or letter.base64 or '', 200)}")
 
 
 def _chosen(client: "Client", space: str | None, event_ids: list[str]) -> list["DeadLetter"]:
@@ -75,6 +79,8 @@ def _decoded(letter: "DeadLetter") -> "WireRecord | InvalidRecord":
     from forebay.schemas.codec import decode
     from forebay.schemas.errors import InvalidRecord
 
+    if letter.withheld:
+        return InvalidRecord(f"{letter.event_id}: {_WITHHELD}")
     if not (letter.text or letter.base64):
         return InvalidRecord(f"{letter.event_id} holds no record: {letter.error.message}")
     try:
@@ -97,7 +103,7 @@ def _resend(client: "Client", records: Iterable[tuple[int, "WireRecord | Invalid
             else:
                 feeder.add(number, record)
     if as_json:
-        emit({"sent": feeder.sent, "refused": feeder.faults})
+        emit({"sent": feeder.sent, "refused": feeder.faults} | ({"ignored": feeder.ignored} if feeder.ignored else {}))
     else:
         show(f"Sent {counted(feeder.sent, 'event')} again; {feeder.faults:,} refused.")
-    return int(feeder.faults > 0)
+    return int(feeder.faults + feeder.ignored > 0)

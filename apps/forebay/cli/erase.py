@@ -1,12 +1,24 @@
 """`forebay erase`."""
 
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Option
 
 from forebay.cli.applying import Yes, applied, ask_first
 from forebay.cli.options import Json, Labels, Space, Url, live_address, live_client, parse_scope
-from forebay.terminal.output import counted, emit, one_line, say, show
+from forebay.terminal.output import counted, emit, moment, one_line, say, show
+
+if TYPE_CHECKING:
+    from forebay.operator.remains import Remains
+
+_REMAINS = """\
+Forebay no longer shows this content, but Kafka still holds copies{basis}:
+  past events, requests, bundles and dead letters, until {topics};
+  the ledger's records, until {ledger}.
+Redis's files hold it until the next sweep. `forebay purge` removes all of these now.
+A watch that still stands keeps its query until it ends."""
 
 
 def command(
@@ -31,15 +43,40 @@ def command(
         ask_first(f"Erase {which} in {space!r}? This cannot be undone.", yes)
         targets = [{"scope": labels} if labels else {"all": True}]
     with live_client(address) as client:
-        for receipt in client.publish_many({"type": "erase", "space": space, **target} for target in targets):
+        receipts = client.publish_many({"type": "erase", "space": space, **target} for target in targets)
+        remains = None if purge else _remains(address)
+        for receipt in receipts:
             outcome = applied(client, space, receipt)
             if as_json:
-                emit({"space": space, "receipt": receipt, "status": outcome.status, "count": outcome.count or 0})
+                done = {"space": space, "receipt": receipt, "status": outcome.status, "count": outcome.count or 0}
+                emit(done | ({"remains": asdict(remains)} if remains else {}))
             else:
                 show(f"Erased {counted(outcome.count or 0, 'candidate')} from {one_line(space)}. Receipt: {receipt}")
             if not outcome.count:
                 say("No candidate matched. If you expected one, check the space and the spelling.")
-    if purge:
+    if remains:
+        say(_what_remains(remains))
+    else:
         from forebay.cli.purge import purge_now
 
         purge_now(address, yes, as_json)
+
+
+def _remains(address: str) -> "Remains":
+    """An erasure must not fail because the caller may not read the topics' settings, or has only a gateway."""
+    from forebay.operator.remains import expected_remains, remains_on_broker
+    from forebay.schemas.errors import Unavailable
+    from forebay.streams.settings import load_settings
+
+    if not address.lower().startswith(("http://", "https://")):
+        with suppress(Unavailable):
+            return remains_on_broker(load_settings(address))
+    return expected_remains(load_settings())
+
+
+def _what_remains(remains: "Remains") -> str:
+    topics, ledger = (
+        f"about {moment(time)}" if time else "a purge" for time in (remains.topics_until, remains.ledger_until)
+    )
+    basis = "" if remains.is_from_broker else " (these times assume the default retention; the broker's was not read)"
+    return _REMAINS.format(basis=basis, topics=topics, ledger=ledger)

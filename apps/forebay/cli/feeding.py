@@ -1,4 +1,4 @@
-"""Publishes a file's events in batches, and reports each refusal by its line."""
+"""Publishes a file's events in batches, and reports each refusal and warning by its line."""
 
 import threading
 from typing import Self
@@ -18,11 +18,12 @@ class Feeder:
     """As a context manager, it also sends what lingers, and settles all at the end."""
 
     def __init__(self, client: Client, confirms: bool = True) -> None:
-        self.faults = self.sent = 0
+        self.faults = self.sent = self.ignored = 0
         self._client, self._confirms = client, confirms
         self._batch: list[tuple[int, Event]] = []
         self._lines: dict[str, dict[str, int]] = {}
         self._unconfirmed = 0
+        self._has_puts: set[str] = set()
         self._turn, self._closed = threading.RLock(), threading.Event()
         self._failure: Exception | None = None
 
@@ -39,8 +40,10 @@ class Feeder:
         with self._turn:
             self._raise_failure()
             # A refused line must not keep the task from ending, and later lines must find it ended.
-            if is_end := event.type == "end_task":
+            if (is_end := event.type == "end_task") or (event.type == "erase" and event.space in self._has_puts):
                 self.settle(event.space)
+            elif event.type == "put":
+                self._has_puts.add(event.space)
             self._batch.append((line, event))
             if is_end:
                 self.settle(event.space)
@@ -57,6 +60,7 @@ class Feeder:
             self._flush()
             for name in list(self._lines) if space is None else [space]:
                 lines = self._lines.pop(name, {})
+                self._has_puts.discard(name)
                 while lines:
                     self._confirm_some(name, lines)
                     report(self.sent - self._unconfirmed, self.sent)
@@ -72,6 +76,11 @@ class Feeder:
             line = lines.pop(receipt)
             if outcome.error:
                 self.fault(line, f"{outcome.error.code}: {outcome.error.message}")
+            elif warning := outcome.warning:
+                verdict = f" It was {outcome.decision}." if outcome.decision else ""
+                say(f"line {line}: warning: {warning.code}: {warning.message}{verdict}")
+                # Only puts count, and they have no `count`: an export rightly repeats outdated revocations.
+                self.ignored += outcome.had_no_effect and outcome.count is None
 
     def _flush(self) -> None:
         self._raise_failure()

@@ -17,7 +17,7 @@ def command(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Publish the events in a file. A bad line is reported by its number, the others go on, and the status is 1."""
+    """Publish the events in a file. A line that is refused or has no effect is reported, and the status is 1."""
     from forebay.cli.feeding import Feeder
     from forebay.ingest.files import read_records
     from forebay.schemas.errors import InvalidRecord
@@ -33,8 +33,9 @@ def command(
             else:
                 feeder.add(line, record if space is None else record.model_copy(update={"space": space}))
     if as_json:
-        emit({"sent": feeder.sent, "faults": feeder.faults})
+        emit({"sent": feeder.sent, "faults": feeder.faults} | ({"ignored": feeder.ignored} if feeder.ignored else {}))
     else:
         refused = f"; {counted(feeder.faults, 'line')} refused" if feeder.faults else ""
-        show(f"Sent {counted(feeder.sent, 'event')}{refused}.")
-    raise typer.Exit(int(feeder.faults > 0))
+        ignored = f"; {counted(feeder.ignored, 'put')} had no effect" if feeder.ignored else ""
+        show(f"Sent {counted(feeder.sent, 'event')}{refused}{ignored}.")
+    raise typer.Exit(int(feeder.faults + feeder.ignored > 0))

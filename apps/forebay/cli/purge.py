@@ -38,4 +38,8 @@ def purge_now(address: str, yes: bool, as_json: bool) -> None:
     if purged.unprocessed:
         left = counted(purged.unprocessed, "unprocessed record")
         say(f"Left {left}, which may hold erased content. Run the workers, and purge again.")
+    if purged.unswept:
+        spaces = counted(purged.unswept, "space")
+        say(f"Left erased content in {spaces}, such as the query of a standing watch. End the watch, and purge again.")
+    if purged.unprocessed or purged.unswept:
         raise Exit(1)

@@ -10,7 +10,7 @@ from forebay.operator.servers import Servers
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, reaching, read_range
-from forebay.streams.sweeper import await_tables, rewrite_files, sweep_partition
+from forebay.streams.sweeper import await_tables, rewrite_files, sweep_partition, unswept_spaces
 from forebay.streams.topics import ROLES, SOURCES, Outgoing, config_of, named
 
 # The graduation and receipts topics hold no content.
@@ -25,6 +25,8 @@ class Purged:
     tombstoned: int
     # Left in place because no worker has processed them. They may hold erased content.
     unprocessed: int
+    # Spaces whose ledger still holds erased content, such as the query of a watch that stands.
+    unswept: int
 
 
 def held_records(admin: Admin) -> dict[str, int]:
@@ -42,6 +44,10 @@ def purge(servers: Servers, tell: Callable[[str], None]) -> Purged:
     for partition in servers.partitions:
         await_tables(partition, servers.ledger.span(partition.number)[1], lambda: None)
         tombstoned += sweep_partition(servers.ledger, partition, servers.sender.send, False, lambda: None)
+    unswept = 0
+    for partition in servers.partitions:  # A sweep's own records take lapsed watches out of Redis.
+        await_tables(partition, servers.ledger.span(partition.number)[1], lambda: None)
+        unswept += len(unswept_spaces(partition))
     tell("Deleting processed records")
     outputs = admin.offsets(admin.places("bundles", "dead-letter"), LATEST)
     limits = processed | outputs
@@ -55,7 +61,7 @@ def purge(servers: Servers, tell: Callable[[str], None]) -> Purged:
     _compact(servers)
     tell("Rewriting Redis's files")
     rewrite_files(servers.tables, lambda: None)
-    return Purged(deleted, tombstoned, sum(end - processed[place] for place, end in inboxes.items()))
+    return Purged(deleted, tombstoned, sum(end - processed[place] for place, end in inboxes.items()), unswept)
 
 
 def _processed(admin: Admin, ends: dict[Place, int]) -> dict[Place, int]:

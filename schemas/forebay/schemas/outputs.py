@@ -37,12 +37,20 @@ class Outcome(Model):
         return self.status == "outdated" or self.decision == "discarded" or self.warning.code is NoticeCode.ERASED
 
 
+class LatestErasure(Model):
+    """Which of a space's outputs may hold erased content."""
+
+    position: int = Field(description="Bundles with a lower `position` may; 0 if nothing was ever erased.")
+    time: Time = Field(description="Dead letters up to this time may.")
+
+
 class Confirmation(Model):
     """The answer to `confirm`."""
 
     type: Literal["confirmation"] = "confirmation"
     space: str
     outcomes: dict[str, Outcome] = Field(description="By receipt; `pending` if the deadline passed first.")
+    erasure: LatestErasure | None = Field(None, description="If it was asked for, and the tables could be read.")
 
 
 class Verdict(Model):

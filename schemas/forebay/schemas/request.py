@@ -79,3 +79,4 @@ class Confirm(Record):
     after: Names = Field(description="The receipts to wait for.")
     deadline_ms: DeadlineMs = Field(DEFAULT_DEADLINE_MS, description="How long the caller waits.")
     reply_partition: Count | None = Field(None, description="The partition of the receipts topic to answer on.")
+    with_erasure: bool = Field(False, description="On Kafka: also give the space's latest `erasure`.")

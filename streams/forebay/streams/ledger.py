@@ -88,13 +88,22 @@ class Ledger:
         ]
 
     def surviving(
-        self, partition: int, end: int, beat: Beat, tags: Collection[bytes] | None = None
+        self,
+        partition: int,
+        end: int,
+        beat: Beat,
+        tags: Collection[bytes] | None = None,
+        preview: Callable[[Record], None] = lambda _: None,
     ) -> Iterator[Record]:
-        """What compaction will leave, whether or not it has run. A large partition is read twice."""
+        """What compaction will leave, whether or not it has run. A large partition is read twice.
+
+        `preview` is shown every record before the first one is given out.
+        """
         kept: dict[bytes | int, Record] | None = {}
         tombstoned: set[bytes] = set()
         size = 0
         for record in self._of(partition, end, tags, beat):
+            preview(record)
             if record.value is None:
                 tombstoned.add(record.key)
             elif kept is not None and (size := size + len(record.value)) <= _BYTES_A_PASS:

@@ -2,14 +2,28 @@
 
 from collections.abc import Iterable, Mapping
 
-from forebay.core.tables.store import Table
+import orjson
+
+from forebay.core.tables.records import Erasure
+from forebay.core.tables.store import ERASURE, LATEST, Table
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
+from forebay.schemas.outputs import LatestErasure
 from forebay.streams.redis_tables import Moved, Partition, State
 
 
 def not_ready() -> Unavailable:
     return Unavailable(ErrorCode.TABLES_NOT_READY, "the tables are being rebuilt, or checked against the ledger")
+
+
+def latest_erasure(partition: Partition, space: str) -> LatestErasure:
+    """Tables that an earlier release filled know only its position, from the list of erased spaces."""
+    state, (stored, position) = partition.read(
+        [("HGET", partition.key(space, ERASURE), (LATEST,)), ("ZSCORE", partition.erasures, (space,))]
+    )
+    if not state.is_ready:
+        raise not_ready()
+    return (Erasure(*orjson.loads(stored)) if stored else Erasure(int(float(position or 0)))).report
 
 
 class RedisStore:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from time import monotonic
 
 from forebay.core.letters import letter_for
-from forebay.core.tables.fold import fold, likely_reads
+from forebay.core.tables.fold import fold, likely_reads, spared_in
 from forebay.core.tables.store import DUE, TABLES_FORMAT, Draft
 from forebay.schemas.errors import SetupError
-from forebay.schemas.ledger import NO_SPACE
+from forebay.schemas.ledger import NO_SPACE, Entry
 from forebay.schemas.limits import MIB
 from forebay.streams import clock
 from forebay.streams.broker import Record
@@ -46,6 +46,7 @@ class TableWriter:
         self._touched = 0.0
         self._checked: float | None = None
         self._is_rebuilding = False
+        self._sparing: list[Entry] = []
 
     def advance(self, records: list[Record]) -> None:
         """Apply consecutive ledger records, after whatever is missing before them. With none, only check."""
@@ -82,10 +83,10 @@ class TableWriter:
             self._wipe()
             # Read again: what was applied before the new epoch began must be in it.
             end = self._ledger.span(self._partition.number)[1]
-            survivors = self._ledger.surviving(self._partition.number, end, self._beat)
+            survivors = self._ledger.surviving(self._partition.number, end, self._beat, preview=self._note_spared)
             self._apply_all(survivors, self._announced())
         finally:
-            self._is_rebuilding = False
+            self._is_rebuilding, self._sparing = False, []
         built = replace(self._state, cursor=end, is_built=True)
         self.state = self._partition.write(self._state, built, index_commands(self._partition, [], end), vouch=True)
         self._highest, self._indexed, self.rebuilds = end, end, self.rebuilds + 1
@@ -167,7 +168,7 @@ class TableWriter:
         store = RedisStore(self._partition, state)
         if logged:
             store.prefetch(likely_reads(logged))
-        draft = fold(store, logged)
+        draft = fold(store, logged, spared_in(self._sparing))
         draft.verdicts = [pair for pair in draft.verdicts if pair[0] >= announce_from]
         draft.refusals = [refusal for refusal in draft.refusals if refusal.offset >= announce_from]
         # Outputs go first. After a crash they are sent again, whereas after the write they would be lost.
@@ -184,6 +185,11 @@ class TableWriter:
         self._observe(draft)
         if not self._is_rebuilding and any(draft.writes.get((NO_SPACE, DUE), {}).values()):
             self._emit([Outgoing("due", b"%d" % self._partition.number, b"{}", self._partition.number)])
+
+    def _note_spared(self, record: Record) -> None:
+        """A rebuild must know what later sweeps recorded about a put before it folds that put."""
+        if record.value and b'"spared":' in record.value:
+            self._sparing += (entry for _, entry in self._ledger.to_fold([record]))
 
     def _announced(self) -> int:
         """The table agents commit an offset only after its outputs are sent."""

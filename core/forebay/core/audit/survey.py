@@ -31,7 +31,7 @@ class Survey:
         self.left: dict[int, int] = {}
         # The puts that a review rejected in favour of the memory that they had replaced.
         self.undone: set[int] = set()
-        # By a put's offset: where it was revoked or erased while it held its id.
+        # By a put's offset: where it was revoked or erased, or could no longer stand again.
         self.withdrawn: dict[str, dict[int, int]] = {"revoked": {}, "erased": {}}
         self.spared = spared_in(entry for _, entry in records)
         self.taken: dict[str, dict[str, Taken]] = {"revoked": {}, "erased": {}}
@@ -105,8 +105,11 @@ class Survey:
     def _note_earlier(self, offset: int, draft: Draft) -> None:
         """A memory that a task's version has replaced has not left while it may still stand again."""
         for id in draft.writes.get((self.space, EARLIER), {}):
-            if (before := self._earlier.pop(id, None)) is not None and before != self._holders.get(id):
+            before, earlier = self._earlier.pop(id, None), SpaceReader(draft, self.space).earlier(id)
+            if before is not None and earlier is None and before != self._holders.get(id):
                 self.left[before] = offset
-            if earlier := SpaceReader(draft, self.space).earlier(id):
+                for withdrawn in self.withdrawn.values():
+                    withdrawn.setdefault(before, offset)
+            if earlier:
                 self._earlier[id] = earlier[0].offset
                 self.left.pop(earlier[0].offset, None)

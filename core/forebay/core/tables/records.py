@@ -8,7 +8,8 @@ from forebay.core.scopes import TASK, Labels
 from forebay.schemas.bundle import Problem
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import MEANINGS, ErrorCode, NoticeCode
-from forebay.schemas.outputs import Decision, Notice, Outcome
+from forebay.schemas.fields import from_micros
+from forebay.schemas.outputs import Decision, LatestErasure, Notice, Outcome
 
 FOREVER = -1
 
@@ -69,10 +70,14 @@ class Receipt(NamedTuple):
 
 
 class Erasure(NamedTuple):
-    """A space's latest erasure. Bundles from before its position, and dead letters up to its time, may hold content."""
+    """A space's latest erasure: the offset just past it, and when it was appended."""
 
     position: int = 0
     time: int = 0
+
+    @property
+    def report(self) -> LatestErasure:
+        return LatestErasure(position=self.position, time=from_micros(self.time))
 
 
 class Due(NamedTuple):

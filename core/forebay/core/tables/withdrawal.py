@@ -39,6 +39,8 @@ def revoke(space: Space, event: Revoke, time: int) -> Receipt:
     # A row dated after the revocation was appended comes from a clock that runs ahead, and is meant.
     if head and time < head.time <= space.appended:
         take(space, "revoked", [event.id], time, spare=True)
+        if (earlier := space.earlier(event.id)) and earlier[0].time > space.appended:
+            space.drop_earlier(event.id, head)
         return Receipt("outdated", FOREVER, 0, notice=NoticeCode.OUTDATED)
     return Receipt("applied", FOREVER, take(space, "revoked", [event.id], time))
 
@@ -71,6 +73,7 @@ def restore(space: Space, markers: Markers) -> None:
     position = max((taken.offset + 1 for taken in markers.erased.values()), default=0)
     if position > space.latest_erasure().position:  # The erasure's own record may be gone.
         space.set(ERASURE, LATEST, pack(Erasure(position, space.appended)))
+        space.draft.positions[space.name] = space.offset + 1
     erased = set(markers.erased_events)
     for event_id in markers.events:
         known = space.store.get(space.name, RECEIPTS, event_id)
