@@ -1,13 +1,12 @@
 """Answers that go on: server-sent events, and JSON Lines."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from time import monotonic
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
+from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -24,48 +23,48 @@ EVENTS = "text/event-stream"
 LINES = "application/x-ndjson"
 _POLL_SECONDS = 0.25
 _LINES_AT_ONCE = 100
+# Time for a stream to say that the gateway is stopping, before the library ends it.
+_FAREWELL_SECONDS = 2
+_ALIVE = ServerSentEvent(comment="alive", sep="\n")
 
 
-class EventStream(Response):
+class EventStream(EventSourceResponse):
     """It is listening before the status goes out, and closes its subscription however the call ends."""
 
     def __init__(self, call: Call, name: str, subscribe: Callable[[], Subscription[Any]]) -> None:
-        super().__init__()
-        self._call, self._name, self._subscribe = call, name.encode(), subscribe
+        super().__init__(
+            self._events(name),
+            headers={"Content-Type": EVENTS},
+            sep="\n",
+            ping=call.gateway.limits.keep_alive_seconds,
+            ping_message_factory=lambda: _ALIVE,
+            shutdown_grace_period=_FAREWELL_SECONDS,
+        )
+        self._call, self._subscribe = call, subscribe
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        subscription = await self._call.run(self._subscribe)
-        left = asyncio.create_task(_until_disconnect(receive))
+        self._subscription = await self._call.run(self._subscribe)
         try:
-            headers = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            async for chunk in self._chunks(subscription, left.done):
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            await send({"type": "http.response.body"})
+            await super().__call__(scope, receive, send)
         finally:
-            left.cancel()
             with suppress(ForebayError):
-                await in_thread(subscription.close)
+                await in_thread(self._subscription.close)
 
-    async def _chunks(self, subscription: Subscription[Any], has_left: Callable[[], bool]) -> AsyncIterator[bytes]:
-        gateway, due = self._call.gateway, 0.0
-
-        def poll() -> bytes | None:
-            output = subscription.get(_POLL_SECONDS)
-            return output and b"event: %b\ndata: %b\n\n" % (self._name, encode_output(output))
-
+    async def _events(self, name: str) -> AsyncIterator[ServerSentEvent | dict[str, str]]:
+        yield _ALIVE  # Some proxies hold the status back until the body begins.
         try:
-            chunk = None
-            while not has_left():
-                if chunk or monotonic() >= due:
-                    yield chunk or b": alive\n\n"
-                    due = monotonic() + gateway.limits.keep_alive_seconds
-                if gateway.is_stopping:
-                    raise Unavailable(ErrorCode.UNAVAILABLE, "the gateway is stopping")
-                chunk = await in_thread(poll)
+            while not self._call.gateway.is_stopping:
+                data = await in_thread(self._poll)
                 _check_token(self._call)
+                if data:
+                    yield {"event": name, "data": data}
+            raise Unavailable(ErrorCode.UNAVAILABLE, "the gateway is stopping")
         except Exception as error:
-            yield b"event: error\ndata: %b\n\n" % encode_output(failure_of(error))
+            yield {"event": "error", "data": encode_output(failure_of(error)).decode()}
+
+    def _poll(self) -> str | None:
+        output = self._subscription.get(_POLL_SECONDS)
+        return None if output is None else encode_output(output).decode()
 
 
 async def json_lines(call: Call, read: Callable[[], Iterator[M]], encode: Callable[[M], bytes]) -> Response:
@@ -90,8 +89,3 @@ async def json_lines(call: Call, read: Callable[[], Iterator[M]], encode: Callab
 def _check_token(call: Call) -> None:
     if not call.is_still_allowed:
         raise forbidden("this token was changed or removed while the answer was under way")
-
-
-async def _until_disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
