@@ -26,6 +26,20 @@ def test_why_names_the_budget_that_lets_a_candidate_in(live, space):
 
 
 @pytest.mark.usefixtures("past")
+def test_listings_lead_to_why(live, space, tmp_path):
+    assert forebay("spaces", space).out.split() == [space]
+    assert "current" in forebay("candidates", "postgresql", "--space", space).out
+    assert "| The event store" in forebay("candidates", "--id", "db", "--space", space).out
+    first = forebay("requests", "event store", "--space", space, "--limit", "1")
+    assert "tight" in first.out
+    [older] = forebay("requests", "--space", space, "--cursor", first.err.split()[-1], "--json").json
+    assert "admitted" in forebay("why", older["request"], "--answer", older["answer"], "--space", space).out
+    assert "never written" in forebay("why", "tight", "nothing", "--space", space).err
+    (policy := tmp_path / "policy.toml").write_text("[gate]\nhold_outside = false")
+    assert "`[gate]` differs" in forebay("replay", "--policy", str(policy), "--space", space).err
+
+
+@pytest.mark.usefixtures("past")
 def test_history_and_funnel_show_memory_that_went_stale(live, space):
     live.wait(space, [live.feedback(space, f"{space}-roomy", used=["db"]), live.revoke(space, "db")])
     history = forebay("history", "db", "--space", space).out.splitlines()

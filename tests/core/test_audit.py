@@ -70,7 +70,7 @@ def test_history_lists_versions_withdrawals_and_bundles_and_nothing_erased(world
     world.put("small", "late", time=when(0))
     world.put("newer", "stork", supersedes=["small"])
     world.send("revoke", id="small")
-    told = history(world.archive, "small")
+    told = history(world.archive, "small", 0)
     assert [(v.candidate.text, v.outcome) for v in told.versions] == [
         ("heron", "applied"),
         ("egret", "applied"),
@@ -79,9 +79,9 @@ def test_history_lists_versions_withdrawals_and_bundles_and_nothing_erased(world
     assert [h.what for h in told.happenings] == ["superseded", "revoked"]
     assert [(b.request, b.version) for b in told.bundles] == [("r", 1)]
     world.send("erase", id="small")
-    told = history(world.archive, "small")
+    told = history(world.archive, "small", 0)
     assert told.versions == () and told.happenings[-1].what == "erased"
-    assert history(world.archive, "nobody") is None
+    assert history(world.archive, "nobody", 0) is None
 
 
 def test_the_funnel_counts_each_stage_once(world):

@@ -98,6 +98,7 @@ def test_real_calls_fit_the_openapi_document(served, space):
         ("/v1/explain", None, {"request": "none"}),
         ("/v1/history", None, {"candidate": "db"}),
         *((f"/v1/{name}", None, {}) for name in ("funnel", "reviews", "export", "dead-letters", "status", "access")),
+        *((f"/v1/{name}", None, {}) for name in ("candidates", "requests", "heartbeat")),
         ("/v1/erase", {"space": space, "all": True}, {}),
         ("/health", None, {}),
     ]

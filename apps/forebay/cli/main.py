@@ -23,6 +23,9 @@ COMMANDS: dict[str, dict[str, str]] = {
         "tail": "Follow bundles, verdicts, graduates or dead letters.",
     },
     "Explain": {
+        "spaces": "List the spaces.",
+        "candidates": "List, search or show the stored candidates.",
+        "requests": "Find past requests.",
         "why": "Tell why a candidate entered a bundle, or did not.",
         "history": "List a candidate's versions, verdicts and bundles.",
         "funnel": "Count what was remembered, shortlisted, admitted, used and helpful.",
@@ -44,6 +47,7 @@ COMMANDS: dict[str, dict[str, str]] = {
 }
 _EXTRAS = {
     "fastapi": "gateway",
+    "sse_starlette": "gateway",
     "uvicorn": "gateway",
     "mcp": "mcp",
     "torch": "reader",

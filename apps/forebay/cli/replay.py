@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import BadParameter, Exit, Option
 
 from forebay.cli.options import AnySpace, Json, Url, live_client
-from forebay.terminal.output import FAILED, counted, emit, moment, one_line, progress, show, working
+from forebay.terminal.output import FAILED, counted, emit, moment, one_line, progress, say, show, working
 
 if TYPE_CHECKING:
     from forebay.schemas.reports import Change, Replayed
@@ -38,6 +38,7 @@ def command(
         raise BadParameter("give --verify, --policy FILE, or both")
     results: Counter[str] = Counter()
     changes: Counter[str] = Counter()
+    warnings: set[str] = set()
     with live_client(url) as client, progress("requests") as report:
         with working("reading the ledger"):
             outcomes = client.replay(space, request, since, until, policy)
@@ -45,6 +46,7 @@ def command(
         while replayed is not None:
             results[replayed.result] += 1
             changes.update(_tally(replayed.change) if replayed.change else {})
+            warnings.update([replayed.warning] if replayed.warning else [])
             report(results.total(), None)
             emit(replayed) if as_json else _show_request(replayed)
             replayed = next(outcomes, None)
@@ -55,6 +57,8 @@ def command(
         emit(total | ({"change": dict(changes)} if policy else {}))
     else:
         _show_total(results, changes)
+    for warning in sorted(warnings):
+        say(f"forebay: warning: {warning}")
     if results["failed"] or (verify and results["identical"] < results.total()):
         raise Exit(FAILED)
 

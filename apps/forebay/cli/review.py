@@ -3,14 +3,13 @@
 import shlex
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
-from unicodedata import category
 
-import orjson
 from typer import Argument, BadParameter, Option
 
 from forebay.cli.applying import Yes, applied, ask_first
 from forebay.cli.options import AnySpace, Json, Url, format_scope, live_client
-from forebay.terminal.output import emit, moment, one_line, quoted, say, show
+from forebay.terminal.candidates import describe_candidate
+from forebay.terminal.output import emit, moment, one_line, say, show
 
 if TYPE_CHECKING:
     from forebay.schemas.reports import Remembered
@@ -91,16 +90,9 @@ def _describe(item: "Remembered") -> str:
     """All that an approval would keep: a shorter form reaches a model just as the text does."""
     from forebay.schemas.codes import MEANINGS, GateReason
 
-    judged, candidate = item.verdict, item.candidate
-    shown_apart = {"id", "version", "time", "scope", "text", "forms", "vector"}
-    rest = candidate.model_dump(mode="json", exclude=shown_apart, exclude_defaults=True)
-    lines = [
+    judged = item.verdict
+    heading = [
         one_line(f"{judged.id} v{judged.version} in {judged.space}, from task {judged.task}, {moment(judged.time)}"),
         f"  {judged.reason}. {MEANINGS[GateReason][judged.reason]}",
-        f"  scope: {format_scope(candidate.scope)}",
-        f"  fields: {one_line(orjson.dumps(rest).decode())}",
     ]
-    for form, text in [("text", candidate.text), *candidate.forms.items()]:
-        lines += [f"  {form}:", quoted(text)]
-    # A model reads invisible characters, such as Unicode tags, so the reviewer must see them.
-    return "".join(ascii(char)[1:-1] if category(char) == "Cf" else char for char in "\n".join(lines))
+    return describe_candidate(item.candidate, [*heading, f"  scope: {format_scope(item.candidate.scope)}"])

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from forebay.cli.options import AnySpace, Json, Url, format_scope, live_client
 from forebay.terminal.output import emit, moment, one_line, show, show_table, working
@@ -13,14 +13,17 @@ if TYPE_CHECKING:
 
 def command(
     request: Annotated[str, Argument(metavar="REQUEST", help="The id of a past request or watch.")],
-    candidate: Annotated[str | None, Argument(metavar="CANDIDATE", help="Any candidate that it could see.")] = None,
+    candidate: Annotated[str | None, Argument(metavar="CANDIDATE", help="Any candidate's id.")] = None,
     space: AnySpace = None,
+    answer: Annotated[
+        str | None, Option(metavar="ID", help="Which answer, from `forebay requests`. By default, the latest.")
+    ] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Tell what became of a request's candidates. Name one for its signals, what outbid it, and the budget it needs."""
     with live_client(url) as client, working("reading the ledger"):
-        explanation = client.why(space, request, candidate)
+        explanation = client.why(space, request, candidate, answer)
     if as_json:
         emit(explanation)
         return
@@ -36,6 +39,7 @@ def command(
 
 def _show_request(told: "Explanation") -> None:
     show(one_line(f"Request {told.request} in {told.space}, at {moment(told.at)}"))
+    show(f"  answer  {one_line(told.answer or '')}")
     show(f"  query   {one_line(told.query, 200)}")
     show(f"  scope   {format_scope(told.scope)}")
     show(f"  tokens  {told.tokens:,} of {told.budget:,}")

@@ -11,6 +11,7 @@ from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Answer, Entry
+from forebay.schemas.listings import CandidatePage, CandidateSearch, RequestPage, RequestSearch, Search, SpacePage
 from forebay.schemas.outputs import Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
 from forebay.streams import clock
@@ -33,6 +34,10 @@ class Auditor(ABC):
     def _archives(self, space: str | None) -> Iterator["Archive"]: ...
 
     @abstractmethod
+    def _space_names(self) -> list[str]:
+        """The spaces that have held a candidate. This does not read the ledger."""
+
+    @abstractmethod
     def _counter(self, name: str | None) -> "Counter": ...
 
     @abstractmethod
@@ -43,19 +48,39 @@ class Auditor(ABC):
         verdicts = self.verdicts(space, from_start)
         return verdicts.select(lambda verdict: self._graduate(verdict) if verdict.decision == "graduated" else None)
 
-    def why(self, space: str | None, request: str, candidate: str | None) -> Explanation:
+    def spaces(self, search: Search) -> SpacePage:
+        from forebay.core.audit.paging import space_page
+
+        return space_page(self._space_names(), search)
+
+    def candidates(self, search: CandidateSearch) -> CandidatePage:
+        from forebay.core.audit.inventory import Inventory
+        from forebay.core.audit.paging import candidate_page
+
+        inventories = (Inventory(each.space, each.records, clock.now()) for each in self._archives(search.space))
+        return candidate_page((row for inventory in inventories for row in inventory.find(search)), search)
+
+    def requests(self, search: RequestSearch) -> RequestPage:
+        from forebay.core.audit.paging import request_page
+        from forebay.core.audit.past_requests import find_requests
+
+        archives = self._archives(search.space)
+        return request_page((row for archive in archives for row in find_requests(archive, search)), search)
+
+    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
         from forebay.core.audit.explain import explain
+        from forebay.core.audit.past_requests import describe_answer, find_answer
 
-        def latest(archive: "Archive") -> tuple["Archive", Entry, Answer] | None:
-            return next(((archive, *pair) for pair in archive.answers()[::-1] if pair[1].request.id == request), None)
+        def find(archive: "Archive") -> tuple["Archive", Entry, Answer] | None:
+            return (archive, *pair) if (pair := find_answer(archive, request, answer)) else None
 
-        archive, entry, answer = self._only(space, latest, f"request {request!r} within the replay window")
-        return explain(archive, self._counter, entry, answer, candidate)
+        archive, entry, body = self._only(space, find, describe_answer(request, answer))
+        return explain(archive, self._counter, entry, body, candidate)
 
     def history(self, space: str | None, candidate: str) -> History:
         from forebay.core.audit.history import history
 
-        return self._only(space, lambda archive: history(archive, candidate), f"candidate {candidate!r}")
+        return self._only(space, lambda archive: history(archive, candidate, clock.now()), f"candidate {candidate!r}")
 
     def funnels(self, space: str | None) -> list[Funnel]:
         from forebay.core.audit.funnel import funnel

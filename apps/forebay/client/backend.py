@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event, Watch
+from forebay.schemas.listings import CandidatePage, CandidateSearch, RequestPage, RequestSearch, Search, SpacePage
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Request
@@ -56,7 +57,14 @@ class Backend(Protocol):
 
     def reviews(self, space: str | None) -> list[Remembered]: ...
 
-    def why(self, space: str | None, request: str, candidate: str | None) -> Explanation: ...
+    def spaces(self, search: Search) -> SpacePage: ...
+
+    def candidates(self, search: CandidateSearch) -> CandidatePage: ...
+
+    def requests(self, search: RequestSearch) -> RequestPage: ...
+
+    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
+        """`answer` is an answer's id or its bundle's hash. Without it, the request's latest answer is meant."""
 
     def history(self, space: str | None, candidate: str) -> History: ...
 

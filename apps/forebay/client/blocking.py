@@ -8,15 +8,26 @@ from typing import Any, Self, TypeVar
 
 from forebay.client.backend import Backend, Selection
 from forebay.client.receipts import ORDERED, Receipts
+from forebay.client.searches import checked_search
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import InvalidRecord, Unavailable, error_for
+from forebay.schemas.errors import InvalidRecord, Refused, Unavailable, error_for
 from forebay.schemas.events import EndTask, Event, Watch
 from forebay.schemas.fields import parse_time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LINKS
+from forebay.schemas.listings import (
+    PAGE_SIZE,
+    CandidatePage,
+    CandidateSearch,
+    RequestPage,
+    RequestSearch,
+    Search,
+    SpacePage,
+    StoredCandidate,
+)
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Confirm, Record, Request
@@ -131,9 +142,63 @@ class Client:
     def reviews(self, space: str | None = None) -> list[Remembered]:
         return self._settled(space).reviews(space)
 
-    def why(self, space: str | None, request: str, candidate: str | None = None) -> Explanation:
-        """The story of one candidate that the request saw, or of all that its bundle lists."""
-        return self._settled(space).why(space, request, candidate)
+    def spaces(self, *, search: str = "", cursor: str | None = None, limit: int = PAGE_SIZE) -> SpacePage:
+        """A page of the spaces that have held a candidate. Pass a page's `next` as `cursor` for the one after it."""
+        return self._backend.spaces(checked_search(Search, search=search, cursor=cursor, limit=limit))
+
+    def candidates(
+        self,
+        space: str | None = None,
+        *,
+        scope: Mapping[str, str | Sequence[str]] | None = None,
+        search: str = "",
+        source: str | None = None,
+        state: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE_SIZE,
+    ) -> CandidatePage:
+        """A page of the stored candidates that carry the labels of `scope` and hold every word of `search`."""
+        filters = {"scope": scope, "search": search, "source": source, "state": state}
+        wanted = checked_search(CandidateSearch, space=space, cursor=cursor, limit=limit, **filters)
+        return self._settled(space).candidates(wanted)
+
+    def candidate(self, space: str | None, id: str) -> StoredCandidate:
+        """The version of a candidate that is stored now, with its state."""
+        found = self._settled(space).candidates(checked_search(CandidateSearch, space=space, id=id or ""))
+        if not found.items:
+            raise Refused(ErrorCode.NOT_FOUND, f"no candidate {id!r} is stored")
+        if len({stored.space for stored in found.items}) > 1:
+            raise Refused(ErrorCode.NOT_FOUND, f"several spaces have a candidate {id!r}; name the space")
+        # While a new version is held for review, the earlier memory still stands.
+        return min(found.items, key=lambda stored: stored.state == "held")
+
+    def requests(
+        self,
+        space: str | None = None,
+        *,
+        scope: Mapping[str, str | Sequence[str]] | None = None,
+        task: str | None = None,
+        request: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        search: str = "",
+        cursor: str | None = None,
+        limit: int = PAGE_SIZE,
+    ) -> RequestPage:
+        """A page of past requests, newest first. `search` looks in the query and the request's id."""
+        filters = {"scope": scope, "task": task, "request": request, "since": since, "until": until, "search": search}
+        wanted = checked_search(RequestSearch, space=space, cursor=cursor, limit=limit, **filters)
+        return self._settled(space).requests(wanted)
+
+    def why(
+        self, space: str | None, request: str, candidate: str | None = None, answer: str | None = None
+    ) -> Explanation:
+        """The story of one candidate, or of all that the bundle lists.
+
+        A watch or a reused id has several answers. By default the latest is meant; `answer` picks another, by the
+        `answer` that `requests` gives or by the bundle's `hash`.
+        """
+        return self._settled(space).why(space, request, candidate, answer)
 
     def history(self, space: str | None, candidate: str) -> History:
         return self._settled(space).history(space, candidate)

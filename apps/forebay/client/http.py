@@ -17,6 +17,15 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.events import Event, Watch
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_LINKS, MIB
+from forebay.schemas.listings import (
+    MAX_PAGE_SIZE,
+    CandidatePage,
+    CandidateSearch,
+    RequestPage,
+    RequestSearch,
+    Search,
+    SpacePage,
+)
 from forebay.schemas.outputs import Confirmation, DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Request
@@ -77,8 +86,18 @@ class HttpBackend:
     def reviews(self, space: str | None) -> list[Remembered]:
         return self._get(list[Remembered], "v1/reviews", {"space": space})
 
-    def why(self, space: str | None, request: str, candidate: str | None) -> Explanation:
-        return self._get(Explanation, "v1/explain", {"space": space, "request": request, "candidate": candidate})
+    def spaces(self, search: Search) -> SpacePage:
+        return self._get(SpacePage, "v1/spaces", _query(search))
+
+    def candidates(self, search: CandidateSearch) -> CandidatePage:
+        return self._get(CandidatePage, "v1/candidates", _query(search))
+
+    def requests(self, search: RequestSearch) -> RequestPage:
+        return self._get(RequestPage, "v1/requests", _query(search))
+
+    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
+        query = {"space": space, "request": request, "candidate": candidate, "answer": answer}
+        return self._get(Explanation, "v1/explain", query)
 
     def history(self, space: str | None, candidate: str) -> History:
         return self._get(History, "v1/history", {"space": space, "candidate": candidate})
@@ -137,6 +156,11 @@ class HttpBackend:
             return cast(T, _adapter(kind).validate_json(raw, extra="ignore"))  # A newer gateway may add fields.
         except ValueError:
             raise self._calls.stranger("a body that this release cannot read") from None
+
+
+def _query(search: Search) -> Query:
+    fields = search.model_dump(mode="json", exclude_defaults=True) | {"limit": min(search.limit, MAX_PAGE_SIZE)}
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
 
 
 def _json(data: object) -> bytes:

@@ -130,6 +130,9 @@ class LiveBackend(Auditor):
     def _archives(self, space: str | None) -> Iterator["Archive"]:
         return self._tables.archives(space)
 
+    def _space_names(self) -> list[str]:
+        return self._tables.space_names()
+
     def _counter(self, name: str | None) -> "Counter":
         return self._tables.counters.get(name)
 

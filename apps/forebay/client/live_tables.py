@@ -35,6 +35,13 @@ class LiveTables:
                 elif space in (None, log.space):
                     yield Archive(log.space, without_erased(log.space, log.records), policies)
 
+    def space_names(self) -> list[str]:
+        names: list[str] = []
+        for partition in map(self._tables.partition, self._numbers(None)):
+            RedisStore(partition).prefetch({})  # An emptied Redis must not look like an empty list.
+            names += partition.since(partition.positions, 0)[1]
+        return [name for name in names if name != NO_SPACE]
+
     def reviews(self, space: str | None) -> list[Remembered]:
         held = []
         for partition in map(self._tables.partition, self._numbers(space)):

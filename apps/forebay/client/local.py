@@ -111,6 +111,10 @@ class LocalBackend(Auditor):
                 records = self.ledger.records(name)
             yield Archive(name, without_erased(name, records), policies)
 
+    def _space_names(self) -> list[str]:
+        with self._turn:
+            return [name for name in self.ledger.store.positions if name != NO_SPACE]
+
     def _counter(self, name: str | None) -> Counter:
         return self.toolkit.counters.get(name)
 

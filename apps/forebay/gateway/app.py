@@ -1,5 +1,6 @@
 """The gateway as an ASGI application."""
 
+import json
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -10,18 +11,18 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from forebay.gateway import routes_agents, routes_audit, routes_service
+from forebay.gateway import routes_agents, routes_audit, routes_listings, routes_service
 from forebay.gateway.answers import HttpRefusal, answer_error
 from forebay.gateway.guard import Guard
 from forebay.gateway.openapi import document
 from forebay.gateway.state import Gateway
-from forebay.schemas.codes import ErrorCode
+from forebay.schemas.codes import MEANINGS, ErrorCode
 from forebay.schemas.errors import InvalidRecord
 
 _CONSOLE = Path(__file__).with_name("console")
 # Not guessed from the system's table, which on Windows may call a script plain text.
 _MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_ROUTERS = (routes_agents.router, routes_audit.router, routes_service.router)
+_ROUTERS = (routes_agents.router, routes_audit.router, routes_listings.router, routes_service.router)
 
 
 def create_app(gateway: Gateway) -> FastAPI:
@@ -49,7 +50,11 @@ def create_app(gateway: Gateway) -> FastAPI:
 
 @cache
 def _assets() -> dict[str, tuple[bytes, str]]:
-    return {file.name: (file.read_bytes(), _MEDIA[file.suffix]) for file in _CONSOLE.iterdir() if file.suffix in _MEDIA}
+    files = {file.name: file.read_bytes() for file in _CONSOLE.iterdir() if file.suffix in _MEDIA}
+    # The console explains result codes in the words of the wire format's own tables.
+    meanings = json.dumps({codes.__name__: table for codes, table in MEANINGS.items()})
+    files["meanings.js"] = f"export const meanings = {meanings};\n".encode()
+    return {name: (content, _MEDIA[Path(name).suffix]) for name, content in files.items()}
 
 
 async def _page() -> Response:

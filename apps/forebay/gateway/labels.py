@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import orjson
 
 from forebay.core.row import digest
-from forebay.core.scopes import TASK, Labels, canonical, values
+from forebay.core.scopes import TASK, Labels, canonical, is_owned, values
 from forebay.gateway.tokens import Grant
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused
@@ -75,6 +75,16 @@ class Fence:
         if not self.tied:
             return True
         return self.tied.keys() <= scope.keys() and all(self._could_ask(scope, label) for label in scope)
+
+    def could_have_asked(self, scope: Labels) -> bool:
+        """Whether a request with this stored scope saw nothing that a request of the token's could not see."""
+
+        def is_allowed(label: str) -> bool:
+            if label in self._private:
+                return all(map(self.is_own, values(scope, label)))
+            return label in self._open or label in self.tied
+
+        return not self.tied or (is_owned(scope, self.tied) and all(map(is_allowed, scope)))
 
     def _could_ask(self, scope: Labels, label: str) -> bool:
         if label in self._private:

@@ -1,5 +1,7 @@
 """The OpenAPI document. Bodies are read by the wire format's codec, not by FastAPI, so routes declare them here."""
 
+import json
+import re
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -10,18 +12,21 @@ from pydantic.json_schema import models_json_schema
 
 from forebay.gateway.answers import JSON, Access, Failure, Health, Published
 from forebay.gateway.bodies import ReplayOrder
+from forebay.gateway.heartbeat import Heartbeat
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
+from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage
 from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Confirm, Request
 
 Schema = dict[str, Any]
 _REF = "#/components/schemas/{model}"
+_INPUTS: list[type[BaseModel]] = [*get_args(Event), Request, Confirm, ReplayOrder]
 _MODELS: list[type[BaseModel]] = [
-    *get_args(Event), Request, Confirm, ReplayOrder,
+    *_INPUTS, SpacePage, CandidatePage, RequestPage,
     Published, Confirmation, Bundle, Verdict, Remembered, DeadLetter, Explanation, History, Funnel, Replayed,
-    PipelineStatus, Access, Health, Failure,
+    PipelineStatus, Access, Health, Heartbeat, Failure,
 ]  # fmt: skip
 _FAILURES = {
     "400": "The body or a parameter is malformed; the message names the field.",
@@ -44,9 +49,14 @@ ANY_EVENT: Schema = {"oneOf": [{"allOf": [ref(model), {"required": ["type"]}]} f
 
 
 def documented(
-    gives: Schema, takes: Schema | None = None, *, media: str = JSON, also: Sequence[tuple[str, str]] = ()
+    gives: Schema,
+    takes: Schema | None = None,
+    *,
+    media: str = JSON,
+    also: Sequence[tuple[str, str]] = (),
+    query: type[BaseModel] | None = None,
 ) -> dict[str, Any]:
-    """A route's keywords. `also` names other statuses that carry the same body as 200."""
+    """A route's keywords. `also` names other statuses that carry the same body as 200, and `query` the parameters."""
     failure = ref(Failure)
     responses = {status: _content(text, failure) for status, text in _FAILURES.items()}
     responses["200"] = _content("Done." if media == JSON else "The schema is that of each item.", gives, media)
@@ -55,6 +65,8 @@ def documented(
     extra: Schema = {"x-responses": dict(sorted(responses.items()))}
     if takes:
         extra["requestBody"] = {"required": True, "content": {JSON: {"schema": takes}}}
+    if query:
+        extra["parameters"] = [_parameter(*field) for field in query.model_json_schema()["properties"].items()]
     return {"openapi_extra": extra}
 
 
@@ -63,6 +75,7 @@ def document(app: FastAPI) -> Schema:
     schemas = models_json_schema([(model, "validation") for model in _MODELS], ref_template=_REF)[1]["$defs"]
     schemas["Request"]["required"].remove("id")
     schemas["Watch"]["required"].remove("id")
+    _keep_optional_fields_optional(schemas)
     spec["components"] = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     spec["security"] = [{"token": []}]
     for path in spec["paths"].values():
@@ -70,6 +83,28 @@ def document(app: FastAPI) -> Schema:
             operation["responses"] = operation.pop("x-responses")
     spec["paths"]["/health"]["get"]["security"] = []
     return spec
+
+
+def _keep_optional_fields_optional(schemas: dict[str, Schema]) -> None:
+    """Code generators read a field with a `default` as always present.
+
+    That is true only of an output's field whose default is not null. Any other default moves into the description.
+    """
+    inputs = [model.__name__ for model in _INPUTS]
+    for name in inputs:
+        inputs += set(re.findall(_REF.format(model=r"(\w+)"), json.dumps(schemas[name]))).difference(inputs)
+    for name, schema in schemas.items():
+        for field in schema.get("properties", {}).values():
+            is_optional = "default" in field and (name in inputs or field["default"] is None)
+            if is_optional and (default := field.pop("default")) not in (None, [], {}):
+                field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
+
+
+def _parameter(name: str, field: Schema) -> Schema:
+    """An object, such as a scope, is sent as JSON text."""
+    if field.get("type") == "object":
+        field = {"type": "string", "description": f"A JSON object. {field['description']}"}
+    return {"name": name, "in": "query", "description": field["description"], "schema": field}
 
 
 def _content(description: str, schema: Schema, media: str = JSON) -> Schema:

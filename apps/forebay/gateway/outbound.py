@@ -7,6 +7,7 @@ from forebay.core.scopes import TASK
 from forebay.gateway.labels import Fence
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.candidate import Candidate
+from forebay.schemas.listings import PastRequest, StoredCandidate
 from forebay.schemas.outputs import Outcome, Verdict
 from forebay.schemas.reports import Explanation, Happening, History, Remembered
 
@@ -26,8 +27,23 @@ def shown_verdict(fence: Fence, verdict: Verdict) -> Verdict:
 
 
 def shown_explanation(fence: Fence, explanation: Explanation) -> Explanation:
-    changes = {"request": fence.public(explanation.request), "scope": fence.shown(explanation.scope)}
+    changes = {
+        "request": fence.public(explanation.request),
+        "scope": fence.shown(explanation.scope),
+        "error": _problem(fence, explanation.error),
+        "bundle": explanation.bundle and shown_bundle(fence, explanation.bundle),
+        "stories": tuple(story.model_copy(update={"scope": fence.shown(story.scope)}) for story in explanation.stories),
+    }
     return explanation.model_copy(update=changes)
+
+
+def shown_request(fence: Fence, past: PastRequest) -> PastRequest:
+    changes = {"request": fence.public(past.request), "scope": fence.shown(past.scope)}
+    return past.model_copy(update={**changes, "error": _problem(fence, past.error)})
+
+
+def shown_stored(fence: Fence, stored: StoredCandidate) -> StoredCandidate:
+    return stored.model_copy(update={"candidate": _candidate(fence, stored.candidate)})
 
 
 def own_remembered(fence: Fence, item: Remembered) -> Remembered | None:
@@ -59,7 +75,7 @@ def own_history(fence: Fence, history: History, is_own_id: Callable[[str], bool]
                 update={"request": fence.public(carriage.request), "scope": fence.shown(carriage.scope)}
             )
             for carriage in history.bundles
-            if fence.is_own(carriage.request)
+            if fence.could_have_asked(carriage.scope)
         ),
     )
 

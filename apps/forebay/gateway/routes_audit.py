@@ -46,9 +46,13 @@ async def explain(
     request: Name,
     space: Space = None,
     candidate: Annotated[str | None, Query(min_length=1, description="By default, all that the bundle lists.")] = None,
+    answer_id: Annotated[
+        str | None,
+        Query(alias="answer", min_length=1, description="An answer's id or a bundle's hash. By default, the latest."),
+    ] = None,
 ) -> Response:
     """Why candidates entered a past bundle, or did not."""
-    return await call.run(lambda: answer(call.tenant.why(space, request, candidate)))
+    return await call.run(lambda: answer(call.tenant.why(space, request, candidate, answer_id)))
 
 
 @router.get("/history", **documented(ref(History)))

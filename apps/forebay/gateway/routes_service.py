@@ -7,6 +7,7 @@ from prometheus_client import generate_latest
 from starlette.responses import Response
 
 from forebay.gateway.answers import Access, Health, answer
+from forebay.gateway.heartbeat import Heartbeat, heartbeat
 from forebay.gateway.openapi import documented, ref
 from forebay.gateway.state import Calling
 from forebay.schemas.codes import ErrorCode
@@ -32,6 +33,12 @@ async def status(call: Calling) -> Response:
     """Each role's lag, each partition's state, and the number of dead letters."""
     call.tenant.need_overview()
     return answer(await call.gateway.status())
+
+
+@router.get("/v1/heartbeat", name="heartbeat", **documented(ref(Heartbeat)))
+async def read_heartbeat(call: Calling) -> Response:
+    """Whether a request would be answered right now. Any token may ask."""
+    return answer(await heartbeat(call.gateway.round_trip(), call.gateway.status()))
 
 
 @router.get("/v1/access", **documented(ref(Access)))

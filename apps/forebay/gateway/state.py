@@ -4,23 +4,43 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Annotated, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import anyio
 from fastapi import Depends
 from starlette.requests import Request
 
 from forebay.client.backend import Backend
+from forebay.gateway import heartbeat
 from forebay.gateway.limits import Allowance, Limits, Seats
 from forebay.gateway.metrics import Metrics
 from forebay.gateway.tenant import Tenant
 from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import Grant, Keyring
-from forebay.schemas.reports import PipelineStatus
 from forebay.streams.tracing import continued
 
 T = TypeVar("T")
-_STATUS_SECONDS = 1
+_FRESH_SECONDS = 1
+
+
+class SharedRead(Generic[T]):
+    """A blocking read that many callers may want at once. It runs at most once a second, and never twice at a time."""
+
+    def __init__(self, read: Callable[[], T]) -> None:
+        self._read = read
+        self._task: asyncio.Task[T] | None = None
+        self._expiry = 0.0
+
+    async def __call__(self) -> T:
+        if self._task is None or (self._task.done() and monotonic() > self._expiry):
+            self._task = asyncio.create_task(in_thread(self._read))
+            self._task.add_done_callback(self._keep)
+        return await asyncio.shield(self._task)
+
+    def _keep(self, task: asyncio.Task[T]) -> None:
+        self._expiry = monotonic() + _FRESH_SECONDS
+        if not task.cancelled():
+            task.exception()  # Its callers may all have given up, and asyncio would log it as lost.
 
 
 class Gateway:
@@ -31,25 +51,13 @@ class Gateway:
         self.is_stopping = False
         self._backend = backend
         self._callers: dict[str, tuple[Tenant, Allowance]] = {}
-        self._status: asyncio.Task[PipelineStatus] | None = None
-        self._status_expiry = 0.0
+        self.status = SharedRead(lambda: backend.status())
+        self.round_trip = SharedRead(lambda: backend.confirm(heartbeat.SPACE, [], heartbeat.DEADLINE_SECONDS))
 
     def caller(self, grant: Grant) -> tuple[Tenant, Allowance]:
         if grant.name not in self._callers or self._callers[grant.name][0].grant != grant:
             self._callers[grant.name] = Tenant(self._backend, grant), Allowance(self.limits, grant.rate)
         return self._callers[grant.name]
-
-    async def status(self) -> PipelineStatus:
-        """Anybody may ask for health, so the pipeline is asked at most once a second."""
-        if self._status is None or (self._status.done() and monotonic() > self._status_expiry):
-            self._status = asyncio.create_task(in_thread(self._backend.status))
-            self._status.add_done_callback(self._keep_status)
-        return await asyncio.shield(self._status)
-
-    def _keep_status(self, read: asyncio.Task[PipelineStatus]) -> None:
-        self._status_expiry = monotonic() + _STATUS_SECONDS
-        if not read.cancelled():
-            read.exception()  # Its callers may all have given up, and asyncio would log it as lost.
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,15 @@ from forebay.client.backend import Backend, Selection
 from forebay.client.blocking import Client
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
+from forebay.core.audit.absence import unseen
+from forebay.core.audit.past_requests import describe_answer
 from forebay.core.policy import Policy
 from forebay.core.row import digest
 from forebay.core.scopes import is_owned
 from forebay.gateway import outbound
 from forebay.gateway.inbound import check_space, confined_ask, confined_event
 from forebay.gateway.labels import Fence, forbidden
+from forebay.gateway.listings import Listings
 from forebay.gateway.tokens import Grant
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
@@ -34,6 +37,7 @@ class Tenant:
     def __init__(self, backend: Backend, grant: Grant) -> None:
         self.grant, self.fence = grant, Fence(grant)
         self._backend = backend
+        self.listings = Listings(backend, grant, self.fence)
 
     def publish(self, events: Sequence[Event]) -> list[str]:
         """All are sent, in order, or none is."""
@@ -89,10 +93,18 @@ class Tenant:
 
         return self._backend.graduates(self._narrowed(space), from_start).select(pick)
 
-    def why(self, space: str | None, request: str, candidate: str | None) -> Explanation:
+    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
+        space = self._one(space)
+        if not self.fence.tied:
+            return self._backend.why(space, request, candidate, answer)
+        if (past := self.listings.find_answer(space, request, answer)) is None:
+            raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no {describe_answer(request, answer)}")
         try:
-            found = self._backend.why(self._one(space), self.fence.private(request, "request"), candidate)
+            found = self._backend.why(space, past.request, candidate, past.answer)
         except Refused as refusal:
+            # The back end's message says why the candidate was hidden, and so that it exists.
+            if refusal.code is ErrorCode.NOT_FOUND and candidate is not None and not past.erased:
+                raise Refused(refusal.code, unseen(candidate)) from None
             raise Refused(refusal.code, refusal.message.replace(self.fence.prefix, "")) from None
         return outbound.shown_explanation(self.fence, found)
 

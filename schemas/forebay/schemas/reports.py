@@ -4,10 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from forebay.schemas.bundle import PolicyStamp, Problem
+from forebay.schemas.bundle import Bundle, PolicyStamp, Problem
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode, Reason
 from forebay.schemas.fields import Form, Model, Scope, Source, Time
+from forebay.schemas.listings import CandidateState
 from forebay.schemas.outputs import Verdict
 
 Reproduction = Literal["identical", "different", "erased", "aged_out", "failed"]
@@ -24,6 +25,8 @@ class Story(Model):
     id: str
     source: Source
     summary: str
+    text: str = Field("", description="The start of its text, on one line.")
+    scope: Scope = Field(default_factory=dict)
     admitted: bool
     form: Form | None = None
     reason: Reason | None = None
@@ -47,6 +50,8 @@ class Explanation(Model):
     policy: PolicyStamp
     error: Problem | None = None
     stories: tuple[Story, ...]
+    answer: str | None = Field(None, description="Identifies the answer that is explained, in its space.")
+    bundle: Bundle | None = Field(None, description="The bundle as the replay made it again.")
 
 
 class Version(Model):
@@ -54,18 +59,21 @@ class Version(Model):
     appended: Time
     outcome: str = Field(description="`applied`, `outdated` or `rejected`.")
     candidate: Candidate
+    state: CandidateState | None = Field(None, description="Set on a version that is stored now.")
 
 
 class Happening(Model):
     what: Literal["revoked", "erased", "superseded"]
     time: Time
     by: str | None = Field(None, description="The successor, or the receipt of the event.")
+    in_force: bool = Field(True, description="False if it was undone, or has not taken effect.")
 
 
 class Carriage(Model):
     """A bundle that carried a candidate."""
 
     request: str
+    answer: str | None = None
     time: Time
     scope: Scope
     version: int
@@ -125,6 +133,7 @@ class Replayed(Model):
     result: Reproduction
     note: str | None = None
     change: Change | None = None
+    warning: str | None = Field(None, description="What `change` cannot show of the other policy.")
 
 
 class Remembered(Model):

@@ -6,9 +6,12 @@ from dataclasses import replace
 from forebay.core.admission.account import reason_for
 from forebay.core.admission.admit import Admission, Question, decide, gate, inline_rows
 from forebay.core.admission.view import View
+from forebay.core.audit.absence import absence, unseen
+from forebay.core.audit.past_requests import preview
+from forebay.core.audit.reasons import Miss, particulars
 from forebay.core.audit.replay import Archive, Player
 from forebay.core.tokens import Counter
-from forebay.schemas.codes import MEANINGS, ErrorCode, Reason
+from forebay.schemas.codes import ErrorCode, Reason
 from forebay.schemas.errors import Refused
 from forebay.schemas.fields import EPOCH
 from forebay.schemas.ledger import Answer, Entry
@@ -30,7 +33,7 @@ def explain(
         view = gate(player.index, request, displaced)
         slot = None if id is None else view.find(id)
         if id is not None and slot is None:
-            raise Refused(ErrorCode.NOT_FOUND, f"this request saw no candidate {id!r}")
+            raise Refused(ErrorCode.NOT_FOUND, f"{unseen(id)}: {absence(archive, player.index, entry, answer, id)}")
         admission = decide(view, question, slot)
         bundle = admission.bundle
         ids = [id] if id is not None else [*(item.id for item in bundle.items), *(drop.id for drop in bundle.dropped)]
@@ -48,6 +51,8 @@ def explain(
         policy=question.policy.stamp,
         error=bundle.error,
         stories=tuple(stories),
+        answer=entry.event_id,
+        bundle=bundle.model_copy(update={"watch": answer.watch}),
     )
 
 
@@ -65,16 +70,15 @@ def _story(view: View, question: Question, admission: Admission, slot: int, in_f
         summary = f"Admitted in the {item.form} form: {cause}{company}."
     elif reason is None:
         summary = f"Nothing was admitted: {bundle.error.message if bundle.error else ''}."
-    elif reason is Reason.IRRELEVANT:
-        standing = f"Its score is {score:.3f}" if slot in need.of else "It was not shortlisted"
-        summary = f"Left out as irrelevant. {standing}, and the floor is {floor:g}; no budget would let it in."
     else:
-        summary = f"Left out as {reason}. {MEANINGS[Reason][reason]}"
+        summary = f"Left out as {reason}. {particulars(Miss(view, question, admission, slot), reason)}"
     signals = need.relevance.signals(slot) if slot in need.relevance.slots else {}
     return Story(
         id=id,
         source=view.candidate(slot).source,
         summary=summary + (f" It enters at a budget of {budget_needed:,}." if budget_needed else ""),
+        text=preview(view.candidate(slot).text),
+        scope=view.candidate(slot).scope,
         admitted=item is not None,
         form=item.form if item else None,
         reason=reason,

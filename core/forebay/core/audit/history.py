@@ -1,5 +1,6 @@
 """One candidate's life: its versions, what withdrew it, its verdicts and the bundles that carried it."""
 
+from forebay.core.audit.inventory import Inventory
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.survey import Survey
 from forebay.core.row import candidate_data
@@ -8,19 +9,27 @@ from forebay.schemas.fields import from_micros
 from forebay.schemas.reports import Carriage, Happening, History, Version
 
 
-def history(archive: Archive, id: str) -> History | None:
-    survey = Survey(archive.space, archive.records)
+def history(archive: Archive, id: str, now: int) -> History | None:
+    survey, inventory = Survey(archive.space, archive.records), Inventory(archive.space, archive.records, now)
+    states = {offset: state for offset, (row, state) in inventory.versions.items() if row.candidate.id == id}
+    superseding = {row.offset for row in inventory.superseders(id)}
     versions = [
         Version(
             offset=offset,
             appended=from_micros(survey.entries[offset].appended),
             outcome="applied" if offset in survey.won else survey.outcomes[offset],
             candidate=Candidate.model_validate(candidate_data(put)),
+            state=states.get(offset),
         )
         for offset, put in survey.puts.get(id, ())
     ]
     happenings = [
-        Happening(what="superseded", time=from_micros(survey.entries[offset].appended), by=put.id)
+        Happening(
+            what="superseded",
+            time=from_micros(survey.entries[offset].appended),
+            by=put.id,
+            in_force=offset in superseding,
+        )
         for puts in survey.puts.values()
         for offset, put in puts
         if id in put.supersedes and offset in survey.won
@@ -29,10 +38,13 @@ def history(archive: Archive, id: str) -> History | None:
         if taken := holds.get(id):
             cause = survey.entries.get(taken.offset)
             time = from_micros(cause.appended if cause else taken.time)
-            happenings.append(Happening.model_validate({"what": how, "time": time, "by": cause and cause.event_id}))
+            in_force = not states or how in states.values()
+            told = {"what": how, "time": time, "by": cause and cause.event_id, "in_force": in_force}
+            happenings.append(Happening.model_validate(told))
     bundles = [
         Carriage(
             request=answer.request.id,
+            answer=entry.event_id,
             time=from_micros(entry.appended),
             scope=answer.request.scope,
             version=item.version,

@@ -19,6 +19,11 @@ from forebay.schemas.fields import from_micros
 from forebay.schemas.ledger import Answer, Entry, Markers, Swept
 from forebay.schemas.reports import Change, Replayed, Reproduction
 
+_GATE_DIFFERS = (
+    "this policy's `[gate]` differs from the one in force, and a replay does not judge past tasks again, "
+    "so the comparison leaves out what that gate would have kept, held or discarded"
+)
+
 
 @dataclass(frozen=True)
 class Archive:
@@ -99,7 +104,8 @@ def replay(
         change = None
         if other is not None and not answer.erased:
             change = _change(bundle, admit(player.index, replace(question, policy=other)).bundle)
-        yield known.model_copy(update={"result": result, "note": note, "change": change})
+        warning = _GATE_DIFFERS if other is not None and other.gate != question.policy.gate else None
+        yield known.model_copy(update={"result": result, "note": note, "change": change, "warning": warning})
 
 
 def _change(before: Bundle, after: Bundle) -> Change:

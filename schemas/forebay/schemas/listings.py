@@ -1,0 +1,97 @@
+"""Searches for stored candidates and past requests, and the pages of results that they return."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from forebay.schemas.bundle import Problem, Section
+from forebay.schemas.candidate import Candidate
+from forebay.schemas.continuity import Continuity
+from forebay.schemas.fields import AnyCase, Format, Model, Name, NotBool, Scope, Source, Time
+
+PAGE_SIZE = 50
+MAX_PAGE_SIZE = 1000
+CandidateState = Literal[
+    "current", "superseded", "historical", "not_yet_valid", "expired", "revoked", "held", "discarded"
+]
+
+
+class Search(Model):
+    """What every listing takes."""
+
+    search: str = Field("", max_length=1000, description="Words that must all occur, in any order and letter case.")
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+    limit: Annotated[int, Field(ge=1, le=MAX_PAGE_SIZE), NotBool] = Field(PAGE_SIZE, description="The page size.")
+
+
+class ScopedSearch(Search):
+    space: Name | None = Field(None, description="By default, every space that the caller may read.")
+    scope: Scope = Field(default_factory=dict, description="Only what carries all of these labels.")
+
+
+class CandidateSearch(ScopedSearch):
+    """`search` looks in the id, the text and the shorter forms."""
+
+    id: Name | None = Field(None, description="Only the candidate with this id, in whatever state.")
+    source: Source | None = Field(None, description="Only this source.")
+    state: Annotated[CandidateState, AnyCase] | None = Field(None, description="By default, all but `discarded`.")
+
+
+class RequestSearch(ScopedSearch):
+    """`search` looks in the query and the request's id."""
+
+    task: Name | None = Field(None, description="Only requests of this task.")
+    request: Name | None = Field(None, description="Only requests with this id.")
+    since: Time | None = Field(None, description="Only requests answered at or after this time.")
+    until: Time | None = Field(None, description="Only requests answered at or before this time.")
+
+
+class StoredCandidate(Model):
+    """The version of a candidate that is stored now."""
+
+    space: str
+    state: CandidateState
+    successor: str | None = Field(None, description="The candidate that supersedes it for all of its readers.")
+    candidate: Candidate
+
+
+class PastRequest(Model):
+    """One answer in the ledger. A watch has many, and so has a request id that was used again."""
+
+    space: str
+    request: str
+    answer: str = Field(description="Identifies this answer in its space. `why` takes it.")
+    time: Time = Field(description="When it was answered.")
+    query: str = Field(description="The start of the query, on one line.")
+    scope: Scope
+    format: Format
+    tokenizer: str | None = None
+    reader: str | None = None
+    budget: int
+    tokens: int
+    shares: dict[Section, int] = Field(description="Tokens by section.")
+    continuity: Continuity | None = Field(None, description="Set for a step of a task.")
+    is_recall: bool = Field(False, description="It answered a call of `forebay_recall`.")
+    admitted: int = Field(description="How many candidates entered.")
+    passed_over: int = Field(description="How many were relevant enough, and still left out.")
+    hash: str = Field(description="The bundle's hash.")
+    error: Problem | None = None
+    watch: int | None = Field(None, description="The sequence number, for a bundle of a watch.")
+    erased: bool = Field(False, description="An erasure took the query.")
+
+
+class Page(Model):
+    total: int = Field(description="How many match, over all pages.")
+    next: str | None = Field(None, description="The `cursor` of the next page. The last page has none.")
+
+
+class SpacePage(Page):
+    items: tuple[str, ...] = Field(description="Names, in alphabetical order.")
+
+
+class CandidatePage(Page):
+    items: tuple[StoredCandidate, ...] = Field(description="Newest first, by the candidate's `time`.")
+
+
+class RequestPage(Page):
+    items: tuple[PastRequest, ...] = Field(description="Newest first.")
