@@ -1,23 +1,13 @@
 """The console in real Chromium."""
 
 import re
-from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
 from forebay.schemas.reports import PartitionStatus, PipelineStatus, RoleStatus
-from support.gateway import serving
+from support.console import hold, visit
 
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;</b>'
-
-
-def visit(page, served, view, **parameters):
-    page.goto(f"{served.url}/#{view}?{urlencode(parameters)}")
-
-
-def hold(agent, space, id, text):
-    agent.put(space, id=id, source="state", kind="instruction", text=text, retain=True, scope={"task": "t"})
-    agent.wait(space, [agent.end_task(space, "t")])
 
 
 def test_a_bundle_arrives_live_and_tells_each_fate(page, served, agent, space):
@@ -28,14 +18,14 @@ def test_a_bundle_arrives_live_and_tells_each_fate(page, served, agent, space):
     agent.put(space, id="gone", source="memory", text="The old password hint.", expires_at="2020-01-01")
     bundle = agent.admit(space, "Migrate the orders.", 100)
     assert page.get_by_role("region", name="What the model saw").text_content() == bundle.text
-    expect(page.get_by_text("Migrate the orders.")).to_be_visible()
+    expect(page.get_by_role("article").get_by_text("Migrate the orders.")).to_be_visible()
     bar = page.get_by_role("img", name=f"Tokens: pinned {bundle.tokens}")
     filled = bar.locator("span").bounding_box()["width"] / bar.bounding_box()["width"]
     assert round(filled * 100) == bundle.tokens
     page.locator("summary", has_text="expired").click()
     expect(page.get_by_text("Left out as expired.")).to_be_visible()
     page.get_by_role("link", name="History of this candidate").click()
-    expect(page.get_by_text("The old password hint.")).to_be_visible()
+    expect(page.get_by_role("group", name="Version 1").get_by_text("The old password hint.")).to_be_visible()
 
 
 def test_the_keyboard_walks_messages_errors_and_empty_bundles(page, served, agent, space):
@@ -45,11 +35,11 @@ def test_the_keyboard_walks_messages_errors_and_empty_bundles(page, served, agen
     agent.admit(space, "Hi.", 500, id="third", scope={"task": "t"}, format="anthropic")
     visit(page, served, "bundles", space=space)
     expect(page.get_by_role("region", name="What the model saw")).to_have_text(re.compile("systemBe brief.userHi."))
-    for key in ("Tab", "Enter", "Tab", "ArrowDown"):
+    for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Tab", "ArrowDown"):
         page.keyboard.press(key)
     expect(page.get_by_role("alert")).to_contain_text("pin unavailable")
     page.keyboard.press("End")
-    expect(page.get_by_text("Nothing entered")).to_be_visible()
+    expect(page.get_by_text("Nothing entered, so")).to_be_visible()
 
 
 def test_the_slider_asks_again(page, served, agent, space):
@@ -101,11 +91,19 @@ def test_stored_text_stays_text_in_every_view(page, served, agent, space):
     agent.admit(space, MARKUP, 200, id=MARKUP, pin=[MARKUP], scope={MARKUP: MARKUP})
     agent.wait(space, [agent.put(space, id=MARKUP, source="memory", text=MARKUP)])
     hold(agent, space, "held", MARKUP)
-    views = {"bundles": ".seen", "history": "pre", "reviews": "pre", "funnel": "td a", "pipeline": "dd"}
-    for view, place in views.items():
-        visit(page, served, view, space=space, candidate=MARKUP)
+    views = {
+        "bundles": ".seen",
+        "history": "pre",
+        "reviews": "pre",
+        "funnel": "td a",
+        "pipeline": "dd",
+        "candidates": ".preview",
+    }
+    agent.admit(space, MARKUP, 200, scope={"task": MARKUP, MARKUP: MARKUP}, pin=[MARKUP])
+    for view, place in (views | {"tasks": ".preview"}).items():
+        visit(page, served, view, space=space, candidate=MARKUP, task=MARKUP)
         expect(page).to_have_title(f"{view.title()} · Forebay")
-        expect(page.locator(f"main {place}").first).to_contain_text(MARKUP)
+        expect(page.locator(f"main {place}", has_text=MARKUP).first).to_contain_text(MARKUP)
         assert page.locator("main img, main b").count() == 0
     assert "default-src 'none'" in served.get("/").headers["Content-Security-Policy"]
 
@@ -124,19 +122,3 @@ def test_themes_and_a_narrow_window(page, served):
     page.reload()
     expect(page.get_by_role("button", name="Dark")).to_be_visible()
     assert not is_dark() and page.locator("html").evaluate("root => root.scrollWidth") == 390
-
-
-def test_signing_in_and_out(page):
-    with serving(grants={"ana": {"role": "reader", "spaces": ["acme"], "scope": {"user": "ana"}}}) as served:
-        page.goto(served.url)
-        page.get_by_label("Token").fill("wrong")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("alert")).to_contain_text("does not know that token")
-        page.get_by_label("Token").fill("ana")
-        page.keyboard.press("Enter")
-        expect(page.get_by_text("live", exact=True)).to_be_visible()
-        page.get_by_role("link", name="Reviews").click()
-        expect(page.get_by_role("alert")).to_contain_text("an operator's token")
-        page.get_by_role("button", name="Sign out").click()
-        page.reload()
-        expect(page.get_by_label("Token")).to_be_focused()

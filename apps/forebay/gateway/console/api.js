@@ -7,27 +7,32 @@ export const token = {
 };
 
 export const problem = ({ code, message }, status) => Object.assign(new Error(message), { code, status });
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const newId = () => crypto.getRandomValues(new BigUint64Array(2)).reduce((id, part) => id + part.toString(36), "");
 
 async function open(route, { query = {}, body, signal } = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
+  const sent = token.get();
+  const headers = sent ? { Authorization: `Bearer ${sent}` } : {};
   const sending = body && { method: "POST", body: JSON.stringify(body) };
   const response = await fetch(`v1/${route}?${new URLSearchParams(given)}`, { headers, signal, ...sending }).catch(
     (error) => {
-      throw error.name === "AbortError" ? error : problem({ code: "unavailable", message: "cannot reach the gateway" });
+      throw error.name === "AbortError" ? error : problem({ code: "unavailable", message: "the gateway does not answer" });
     },
   );
   if (response.ok) return response;
   const answer = await response.clone().json().catch(() => ({}));
   if (answer.type === "bundle") return response;
-  throw problem(answer.error ?? { message: `the gateway answered with status ${response.status}` }, response.status);
+  const error = problem(answer.error ?? { message: `the gateway answered with status ${response.status}` }, response.status);
+  if (response.status === 401 && sent === token.get()) dispatchEvent(new CustomEvent("unauthorized", { detail: sent && error }));
+  throw error;
 }
 
 export async function call(route, options) {
   return (await open(route, options)).json();
 }
 
-/** Each object of an answer in JSON Lines or server-sent events. */
+/** Each object of an answer in JSON Lines or server-sent events. EventSource cannot send a token in a header. */
 export async function* follow(route, options) {
   const response = await open(route, options);
   options.onOpen?.();
@@ -48,12 +53,28 @@ export async function* follow(route, options) {
   }
 }
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+/** Runs `work` now and then at intervals, until the signal aborts. It rests while the tab is hidden. */
+export async function repeat(signal, milliseconds, work) {
+  while (!signal.aborted) {
+    const began = performance.now();
+    await work();
+    // Slow work is repeated less often, so that an open console never keeps the gateway busy.
+    await pause(Math.max(milliseconds, Math.min(4 * (performance.now() - began), 10 * milliseconds)));
+    await whenVisible();
+  }
+}
 
-/** Offers a space in the fields that take one. */
-export function noteSpace(space) {
-  const list = document.getElementById("spaces");
-  if (space && list.options.length < 200 && ![...list.options].some((option) => option.value === space)) {
-    list.append(new Option(space, space));
+export async function whenVisible() {
+  if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+}
+
+/** A bundle can arrive just before its ledger record, so a request that is not found is looked for again. */
+export async function explain(query, signal, retries = 0) {
+  try {
+    return await call("explain", { query, signal });
+  } catch (error) {
+    if (!retries || !error.message.startsWith("the ledger has no")) throw error;
+    await pause(500);
+    return explain(query, signal, retries - 1);
   }
 }

@@ -1,12 +1,20 @@
 // One bundle: where its budget went, what the model saw, and each candidate's fate.
 
-import { badge, card, count, facts, failure, fill, h, json, labels, name, segment, source, when } from "./dom.js";
-import { fates } from "./fates.js";
+import { answerAt, link } from "./address.js";
+import { badge, card, count, facts, failure, fill, h, joined, json, name, plural, revealed, segment, source, sum, when } from "./dom.js";
+import { SHORT_OF_ROOM, fates } from "./fates.js";
+import { meanings } from "./meanings.js";
+import { labels, printScope } from "./scope.js";
 
-const SECTIONS = ["pinned", "tools", "memory", "retrieval", "file", "state", "observation"];
+const NOT_REPRODUCED = {
+  erased: "content was erased since",
+  aged_out: "content has left the replay window",
+  different: "the replay gives another result, perhaps because another release answered",
+};
+export const SECTIONS = ["pinned", "tools", "memory", "retrieval", "file", "state", "observation"];
 const LABEL = /^(\[(memory|tool|retrieval|file|state) (?:\d{4}-\d\d-\d\d|undated)[^\]\n]*\])/m;
 
-const shares = (bundle) => SECTIONS.map((section) => [section, bundle.shares[section]]).filter(([, tokens]) => tokens);
+export const shares = (bundle) => SECTIONS.map((section) => [section, bundle.shares[section]]).filter(([, tokens]) => tokens);
 
 export function budgetBar(bundle, isThin) {
   const part = (tokens) => tokens / (bundle.budget || 1);
@@ -16,32 +24,50 @@ export function budgetBar(bundle, isThin) {
     bundle.margin > 0 && segment(part(bundle.margin), { title: `margin: ${bundle.margin}` }, "span.margin"));
 }
 
-/** `explanation` is a promise: the bundle itself does not hold its query. */
-export function bundleView(bundle, signal, explanation) {
+/** `explanation` holds the question and each candidate's story. It may be a promise, so that the bundle shows at once. */
+export function bundleView(bundle, explanation, context) {
+  const { space, request } = bundle;
+  const explained = Promise.resolve(explanation);
   const asked = h(".stack.tight");
   const terms = (more) =>
     facts({
-      Space: name(bundle.space),
+      Space: name(space),
       ...more,
       Policy: bundle.policy && `${bundle.policy.name} v${bundle.policy.version}`,
       Tokenizer: bundle.tokenizer,
       Position: bundle.position,
     });
+  const tell = ({ query, scope, at, answer, reproduction }) =>
+    fill(asked,
+      h("p.query", { dir: "auto", tabindex: 0 }, revealed(query)),
+      terms({ Scope: labels(scope), At: when(at) }),
+      h("p.row.small", null,
+        link("bundles", { space, ...answerAt({ space, request, answer }) }, "Link to this bundle"),
+        link("playground", { space, query, scope: printScope(scope), format: bundle.format, budget: bundle.budget, policy: bundle.policy?.name }, "Ask again in the Playground"),
+        [scope.task ?? []].flat().map((task) => link("tasks", { space, task }, "Timeline of ", name(task)))),
+      reproduction !== "identical" &&
+        h("p.notice.warn", null, `This is not the bundle that was sent, but a replay of what remains: ${NOT_REPRODUCED[reproduction]}.`));
   fill(asked, terms());
-  explanation?.then(
-    ({ query, scope, at }) => fill(asked, h("p.query", { dir: "auto" }, query), terms({ Scope: labels(scope), At: when(at) })),
-    () => {}, // A request that failed early, or was erased, has none.
-  );
+  explained.then(tell, () => {}); // A request that failed before admission has no explanation.
   const title = h("header.row", null,
-    h("h2", null, "Request ", name(bundle.request)),
+    h("h2", null, "Request ", name(request)),
     badge(bundle.status, bundle.error ? "bad" : "good"),
     badge(bundle.format),
+    bundle.watch && badge(`watch ${bundle.watch.sequence}`),
     !bundle.exact && badge("count not exact", "warn"));
   if (bundle.error) return h("article.card.stack.tight", null, title, asked, failure(bundle.error));
   return h("article.stack", null,
-    h("section.card.stack.tight", null, title, asked, budget(bundle), warnings(bundle)),
-    h(".pair", null, card("What the model saw", seen(bundle)), card("Candidates", fates(bundle, signal))));
+    h("section.card.stack.tight", null, title, asked, budget(bundle), continuity(bundle), warnings(bundle)),
+    h(".pair", null, card("What the model saw", seen(bundle)), card("Candidates", fates(bundle, explained, context))));
 }
+
+function continuity({ continuity: step }) {
+  return step && h("p.small", null,
+    `Step ${count(step.step)} of its task reuses ${plural(step.reused, "token")} of the last bundle. `,
+    step.cause && breakCause(step.cause));
+}
+
+export const breakCause = (cause) => [badge(`break: ${cause}`, "warn"), " ", meanings.BreakCause[cause]];
 
 function budget(bundle) {
   const rest = { free: bundle.budget - bundle.tokens - bundle.margin, ...(bundle.margin && { margin: bundle.margin }) };
@@ -57,15 +83,19 @@ function budget(bundle) {
 
 function warnings(bundle) {
   const conflict = ({ key, ids, winner }) => [
-    "Conflict on ", name(key), " between ", ids.map((id, at) => [at > 0 && " and ", name(id)]),
+    "Conflict on ", name(key), " between ", joined(ids.map(name), " and "),
     winner ? [": ", name(winner), " wins."] : ".",
   ];
   return [...bundle.conflicts.map(conflict), ...bundle.warnings].map((text) => h("p.notice.warn.small", null, text));
 }
 
 function seen(bundle) {
-  if (!bundle.items.length) {
-    return h("p.notice", null, "Nothing entered, so the model got no context from Forebay. The candidates show why.");
+  if (!bundle.items.length && !bundle.tokens) {
+    const lacksRoom = (reason) => bundle.dropped.filter((drop) => drop.reason === reason).length + (bundle.dropped_counts[reason] ?? 0);
+    const crowded = sum(SHORT_OF_ROOM.map(lacksRoom));
+    return crowded
+      ? h("p.notice.warn", null, `Nothing entered: ${plural(crowded, "relevant candidate")} did not fit in ${plural(bundle.budget, "token")}. Open one to see the budget that it needs.`)
+      : h("p.notice", null, "Nothing entered, so the model got no context from Forebay. The candidates show why.");
   }
   const parts = bundle.messages ? messages(bundle) : h("pre", null, marked(bundle.text));
   return h(".seen", { tabindex: 0, role: "region", "aria-label": "What the model saw" }, parts);
@@ -73,12 +103,12 @@ function seen(bundle) {
 
 function marked(text) {
   const pieces = text.split(LABEL);
-  return pieces.map((piece, at) => [piece, h("mark", { "data-source": pieces[at + 1] }, piece), null][at % 3]);
+  return pieces.map((piece, at) => [revealed(piece), h("mark", { "data-source": pieces[at + 1] }, piece), null][at % 3]);
 }
 
 function messages({ system, tools, messages }) {
   const turn = (role, ...parts) => h("div", null, h("h3", null, role), h("pre", null, parts));
-  const tool = (each) => h("details", null, h("summary", null, name(each.name ?? each.function?.name ?? "tool")), h("pre", null, json(each)));
+  const tool = (each) => h("details", null, h("summary", null, name(each.name ?? each.function?.name ?? "tool")), h("pre", null, revealed(json(each))));
   return [
     tools?.length > 0 && h("div", null, h("h3", null, "tools"), tools.map(tool)),
     system?.length > 0 && turn("system", blocks(system)),
@@ -92,5 +122,5 @@ function messages({ system, tools, messages }) {
 
 function blocks(content) {
   const text = (block) => (typeof block === "string" ? block : block?.text);
-  return [content].flat().map((block, at) => [at > 0 && "\n", typeof text(block) === "string" ? marked(text(block)) : json(block)]);
+  return [content].flat().map((block, at) => [at > 0 && "\n", typeof text(block) === "string" ? marked(text(block)) : revealed(json(block))]);
 }

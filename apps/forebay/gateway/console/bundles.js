@@ -1,103 +1,174 @@
-// Bundles as they arrive, beside the one that is chosen.
+// Past and arriving bundles, beside the one that is chosen.
+// The list is read from the ledger, which has the order and the questions. The stream only says when to read it again.
 
-import { call, follow, noteSpace, pause } from "./api.js";
+import { address, answerAt, note } from "./address.js";
+import { call, explain, follow, pause, repeat, whenVisible } from "./api.js";
 import { budgetBar, bundleView } from "./bundle.js";
-import { badge, count, empty, failure, fill, h, name, plural, stored, words } from "./dom.js";
+import { badge, count, empty, failure, fill, h, load, name, oneLine, plural, stored, when, words } from "./dom.js";
+import { isScoped } from "./grants.js";
+import { isHealthy, onHealthChange } from "./health.js";
+import { pager, searchForm } from "./listing.js";
+import { scopeParameter } from "./scope.js";
 
-const KEPT = 200;
-// The stream starts at the oldest bundle that is kept. On a busy pipeline that is too far back to read through.
-const MOST_READ_BACK = 3000;
+const MOST_UNRECORDED = 5;
 
-export function bundles({ space, access, signal }) {
+export function bundles(parameters, context) {
+  const { space, search, scope, task, since, until, cursor } = parameters;
+  const filters = { space, search, scope, task, since, until, cursor };
+  const { signal, grant } = context;
+  const isFiltered = Boolean(search || scope || task || since || until);
   const list = h("ol", { "aria-label": "Bundles, newest first", onkeydown: step });
-  const state = h("span", { role: "status" });
-  const note = h("p.soft.small", null, "Waiting for a request.");
-  const detail = h("div", null, firstSteps(space, access));
-  const rows = new Map();
+  const [state, footer] = [h("span", { role: "status" }), h("footer", null, h("p.soft.small", null, "Waiting for an answer…"))];
+  const [detail, unrecorded] = [h(".stack"), h(".stack.tight")];
+  let rows = new Map();
   let chosen = null;
-  let followsNewest = true;
-  let timer;
+  // A bundle can arrive just before its ledger record, so each arrival is followed by two reads.
+  let readsOwed = 1;
+  let [isListening, hasFailed, readingSince, lastRead] = [false, false, null, 0];
 
-  function choose(button, bundle) {
-    chosen?.removeAttribute("aria-current");
-    for (const other of list.querySelectorAll("button")) other.tabIndex = other === button ? 0 : -1;
-    (chosen = button).setAttribute("aria-current", "true");
-    const explanation = call("explain", { query: { space: bundle.space, request: bundle.request }, signal });
-    fill(detail, bundleView(bundle, signal, explanation));
+  function open(wanted) {
+    chosen = wanted;
+    markChosen();
+    const query = { space: wanted.in ?? space, request: wanted.request, answer: wanted.answer };
+    const onAsk = (candidate) => note("bundles", { ...filters, ...wanted, candidate });
+    load(detail, async () => {
+      const explanation = await explain(query, signal);
+      return bundleView(explanation.bundle, explanation, { ...context, candidate: wanted.candidate, onAsk });
+    });
+  }
+
+  function markChosen() {
+    const current = rows.get(keyOf(chosen ?? {}));
+    for (const row of rows.values()) {
+      row.firstChild.ariaCurrent = row === current ? "true" : null;
+      row.firstChild.tabIndex = row === (current ?? list.firstChild) ? 0 : -1;
+    }
+  }
+
+  function row(past) {
+    const onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      // The arrow keys walk the list without filling the browser's history.
+      note("bundles", { ...filters, ...answerAt(past) }, !event.isTrusted);
+      open(answerAt(past));
+      if (event.isTrusted && detail.offsetTop > list.offsetTop) detail.scrollIntoView();
+    };
+    return h("li", null, h("a", { href: address("bundles", { ...filters, ...answerAt(past) }), onclick }, summary(past)));
   }
 
   function step(event) {
-    const row = event.target.closest("li");
-    const targets = { ArrowDown: row?.nextSibling, ArrowUp: row?.previousSibling, Home: list.firstChild, End: list.lastChild };
+    const at = event.target.closest("li");
+    const targets = { ArrowDown: at?.nextSibling, ArrowUp: at?.previousSibling, Home: list.firstChild, End: list.lastChild };
     if (!Object.hasOwn(targets, event.key)) return;
     event.preventDefault();
     targets[event.key]?.firstChild.focus();
     targets[event.key]?.firstChild.click();
   }
 
-  function add(bundle) {
-    const key = JSON.stringify([bundle.space, bundle.request, bundle.hash, bundle.position, bundle.watch?.sequence]);
-    if (rows.has(key)) return;
-    const onclick = () => {
-      followsNewest = false;
-      choose(button, bundle);
-    };
-    const button = h("button", { onclick, tabindex: -1 }, summary(bundle));
-    rows.set(key, h("li", null, button));
-    list.prepend(rows.get(key));
-    for (const [old, row] of rows.size > KEPT ? rows : []) {
-      if (row.contains(chosen)) continue;
-      row.remove();
-      rows.delete(old);
-      break;
+  async function read() {
+    // A scoped token's stream leaves out what a service asked in its scope, so its list is also read at intervals.
+    const isDue = isScoped(grant) && !cursor && performance.now() - lastRead > 5000;
+    if (!readsOwed && !isDue) return;
+    readsOwed = Math.max(readsOwed - 1, 0);
+    readingSince = lastRead = performance.now();
+    try {
+      draw(await call("requests", { query: { ...filters, scope: scopeParameter(scope) }, signal }));
+      hasFailed = false;
+    } catch (error) {
+      hasFailed = true;
+      if (error.code === "unavailable" || error.status >= 429) readsOwed = 1;
+      fill(footer, failure(error));
     }
-    noteSpace(bundle.space);
-    note.hidden = true;
-    // Each choice reads the ledger for its explanation, so the newest is chosen only once, when the backlog is in.
-    if (followsNewest) {
-      clearTimeout(timer);
-      timer = setTimeout(() => followsNewest && !signal.aborted && list.querySelector("button").click(), 150);
-    }
+    readingSince = null;
+    showState();
+  }
+
+  function draw(page) {
+    const focused = list.contains(document.activeElement) ? document.activeElement : null;
+    rows = new Map(page.items.map((past) => [keyOf(answerAt(past)), rows.get(keyOf(answerAt(past))) ?? row(past)]));
+    fill(list, [...rows.values()]);
+    fill(footer, pager("bundles", filters, page));
+    focused?.focus({ preventScroll: true });
+    if (!chosen && page.items.length) open(answerAt(page.items[0]));
+    if (!chosen) fill(detail, isFiltered ? empty("No bundle matches", "The search covers the replay window.") : firstSteps(space, context.access));
+    markChosen();
+  }
+
+  function showState() {
+    const isSlow = readingSince !== null && performance.now() - readingSince > 3000;
+    const isLive = isListening && isHealthy() && !hasFailed && !isSlow;
+    const text = cursor ? "older page" : isLive ? "live" : "waiting";
+    if (state.textContent !== text) fill(state, badge(text, !cursor && (isLive ? "good" : "warn")));
+  }
+
+  function hear(bundle) {
+    readsOwed = 2;
+    if (bundle.position != null) return;
+    const title = h("p.small", null, "Request ", name(bundle.request), " in ", name(bundle.space), " failed before admission, so it is not listed:");
+    fill(unrecorded, h("div", null, title, failure(bundle.error)), [...unrecorded.children].slice(0, MOST_UNRECORDED - 1));
   }
 
   async function listen() {
-    const onOpen = () => fill(state, badge("live", "good"));
-    let received = 0;
+    const onOpen = () => ([isListening, readsOwed] = [true, 1]);
     while (!signal.aborted) {
-      const query = { space, from_start: received < MOST_READ_BACK };
+      await whenVisible();
+      // A browser allows six connections to a host, so a hidden tab gives its stream up.
+      const hidden = new AbortController();
+      const listening = AbortSignal.any([signal, hidden.signal]);
+      document.addEventListener("visibilitychange", () => hidden.abort(), { signal: listening });
       try {
-        for await (const bundle of follow("bundles", { query, signal, onOpen })) {
-          add(bundle);
-          if (++received === MOST_READ_BACK) break;
-        }
-      } catch (error) {
-        if ([400, 401, 403].includes(error.status)) {
-          fill(state, badge("refused", "bad"));
-          return fill(detail, failure(error));
-        }
-        fill(state, badge("reconnecting", "warn"));
-        await pause(2000);
+        for await (const bundle of follow("bundles", { query: { space }, signal: listening, onOpen })) hear(bundle);
+      } catch {
+        // The badge says that the list is waiting, and the stream is opened again.
       }
+      hidden.abort();
+      isListening = false;
+      await pause(2000);
     }
   }
 
-  listen();
+  if (parameters.request) open({ in: parameters.in, request: parameters.request, answer: parameters.answer, candidate: parameters.candidate });
+  if (!cursor) listen();
+  repeat(signal, 1000, read);
+  repeat(signal, 250, showState);
+  onHealthChange(showState, signal);
   return h(".split", null,
-    h("section.card.feed", null, h("header.row.ends", null, h("h1", null, "Bundles"), state), list, note),
-    detail);
+    h("section.card.feed", null, h("header.stack.tight", null, h(".row.ends", null, h("h1", null, "Bundles"), state), form(filters)), list, footer),
+    h(".stack", null, unrecorded, detail));
 }
 
-function summary(bundle) {
-  const size = bundle.items.length ? plural(bundle.items.length, "item") : "nothing needed";
+const keyOf = (at) => JSON.stringify([at.in, at.answer]);
+
+function form(filters) {
+  const time = () => h("input", { placeholder: "2026-03-01 09:00" });
+  const controls = {
+    search: ["Question or request id", h("input", { type: "search" })],
+    scope: ["Scope", h("input", { placeholder: "user=ana" })],
+    task: ["Task", h("input")],
+    since: ["Since (UTC)", time()],
+    until: ["Until (UTC)", time()],
+  };
+  const open = Boolean(filters.scope || filters.task || filters.since || filters.until);
+  const arrange = ([first, ...rest]) => [first, h("details.small", { open }, h("summary", null, "More filters"), h(".filters", null, rest))];
+  return searchForm("bundles", filters, controls, arrange);
+}
+
+function summary(past) {
   return [
-    h("span.row.ends", null, name(bundle.request), bundle.watch && badge(`watch ${bundle.watch.sequence}`)),
-    budgetBar(bundle, true),
+    oneLine(past.erased ? "(erased)" : past.query || "(no question)"),
+    h("span.row.ends.soft.small", null, when(past.time), past.watch ? badge(`watch ${past.watch}`) : name(past.request)),
+    budgetBar(past, true),
     h("span.row.ends.soft.small", null,
-      name(bundle.space),
-      bundle.error
-        ? badge(words(bundle.error.code), "bad")
-        : h("span.number", null, `${size} · ${count(bundle.tokens)} / ${count(bundle.budget)}`)),
+      name(past.space),
+      past.error ? badge(words(past.error.code), "bad") : h("span.number", null, `${outcome(past)} · ${count(past.tokens)} / ${count(past.budget)}`)),
   ];
+}
+
+function outcome({ admitted, passed_over, is_recall }) {
+  if (is_recall) return "recall";
+  if (admitted) return plural(admitted, "item");
+  return passed_over ? `${count(passed_over)} relevant, none entered` : "nothing entered";
 }
 
 function firstSteps(space, access) {

@@ -1,34 +1,62 @@
-// Each candidate of a bundle, with its fate. Opening one asks the gateway for its story.
+// Each candidate of a bundle, with its fate. Opening one, or naming any by id, asks the gateway for its story.
 
-import { call } from "./api.js";
-import { badge, count, h, link, load, name, source, table, words } from "./dom.js";
+import { link } from "./address.js";
+import { explain } from "./api.js";
+import { badge, cause, count, field, fill, h, joined, load, name, oneLine, source, table, titled, words } from "./dom.js";
+import { seesHistory } from "./grants.js";
 
 const SIGNALS_SHOWN = 5;
-const SHORT_OF_ROOM = ["over_budget", "source_cap"];
+export const SHORT_OF_ROOM = ["over_budget", "source_cap"];
 
-export function fates(bundle, signal) {
-  const row = (candidate, fate, tokens) => {
+export function fates(bundle, explained, { grant, signal, candidate, onAsk }) {
+  async function storyOf(id) {
+    const { space, request, answer } = await explained;
+    try {
+      return story(await explain({ space, request, answer, candidate: id }, signal), grant);
+    } catch (error) {
+      // That the request did not see the candidate is an answer, and no failure.
+      if (error.code === "not_found") return h("p", null, cause(`${titled(error.message)}.`));
+      throw error;
+    }
+  }
+
+  const previews = new Map();
+  const row = ({ id, source: from, score }, fate, tokens) => {
     const body = h(".story.stack.tight");
-    const query = { space: bundle.space, request: bundle.request, candidate: candidate.id };
-    const ontoggle = ({ target }) => target.open && load(body, async () => story(await call("explain", { query, signal })));
-    return h("details", { ontoggle },
+    previews.set(id, h("span.one-line.soft.small"));
+    return h("details", { ontoggle: ({ target }) => target.open && load(body, () => storyOf(id)) },
       h("summary", null,
-        h("span", null, name(candidate.id)), source(candidate.source), h("span", null, fate),
-        h("span.number", null, candidate.score.toFixed(2)), h("span.number", null, tokens)),
+        h("span", null, name(id)), source(from), h("span", null, fate),
+        h("span.number", null, score.toFixed(2)), h("span.number", null, tokens), previews.get(id)),
       body);
   };
+  const rows = [
+    ...bundle.items.map((item) => row(item, admitted(item), count(item.tokens))),
+    ...bundle.dropped.map((drop) => row(drop, badge(words(drop.reason), SHORT_OF_ROOM.includes(drop.reason) && "warn"))),
+  ];
+  explained.then(({ stories }) => stories.forEach(({ id, text }) => previews.has(id) && fill(previews.get(id), oneLine(text))), () => {});
   const others = Object.entries(bundle.dropped_counts).map(([reason, number]) => `${count(number)} ${words(reason)}`);
-  if (!bundle.items.length && !bundle.dropped.length) {
-    return h("p.notice", null, "This request saw no candidate. Check its space, and that its scope has every label of theirs.");
-  }
   const titles = ["Id", "Source", "Fate", "Score", "Tokens"].map((title, at) => h(at > 2 ? "span.number" : "span", null, title));
   return [
-    h(".fates", null,
-      h(".head", { "aria-hidden": "true" }, titles),
-      bundle.items.map((item) => row(item, admitted(item), count(item.tokens))),
-      bundle.dropped.map((drop) => row(drop, badge(words(drop.reason), SHORT_OF_ROOM.includes(drop.reason) && "warn")))),
+    lookUp(candidate, storyOf, onAsk),
+    rows.length
+      ? h(".fates", null, h(".head", { "aria-hidden": "true" }, titles), rows)
+      : h("p.notice", null, "This request saw no candidate. Check its space, and that its scope has every label of theirs."),
     others.length > 0 && h("p.soft.small", null, `Also left out: ${others.join(", ")}.`),
   ];
+}
+
+function lookUp(candidate, storyOf, onAsk) {
+  const input = h("input", { required: true, value: candidate, placeholder: "Its id" });
+  const result = h(".stack.tight", { role: "status" });
+  const ask = (id) => load(result, () => storyOf(id));
+  const onsubmit = (event) => {
+    event.preventDefault();
+    onAsk(input.value.trim());
+    ask(input.value.trim());
+  };
+  if (candidate) ask(candidate);
+  return [h("form.filters", { onsubmit, autocomplete: "off" }, field("Ask about any candidate", input), h("button", null, "Why?")), result];
 }
 
 function admitted(item) {
@@ -37,20 +65,19 @@ function admitted(item) {
   return [badge(item.pinned ? "pinned" : "admitted", "good"), text && h("span.soft.small", null, ` ${text}`)];
 }
 
-function story({ space, reproduction, stories: [told] }) {
+function story({ space, stories: [told] }, grant) {
   const weight = ([, { contribution }]) => Math.abs(contribution);
   const signals = Object.entries(told.signals).filter(weight).sort((a, b) => weight(b) - weight(a)).slice(0, SIGNALS_SHOWN);
   const signed = (number) => (number > 0 ? "+" : "") + number.toFixed(2);
   return [
-    h("p", null, told.summary),
-    reproduction !== "identical" && h("p.notice.warn.small", null, `Replay: ${words(reproduction)}. This is the story of what remains.`),
-    told.outbid_by.length > 0 && h("p.soft.small", null, "Placed before it: ", told.outbid_by.map((id, at) => [at > 0 && ", ", name(id)])),
+    h("p", null, cause(told.summary)),
+    told.outbid_by.length > 0 && h("p.soft.small", null, "Placed before it: ", joined(told.outbid_by.map(name))),
     told.adjustments.map(([step, score]) => h("p.soft.small", null, `Then ${score.toFixed(2)}: ${words(step)}`)),
     signals.length > 0 &&
       table(
         ["Strongest signals", "#Value", "#Log-odds"],
         signals.map(([signal, { value, contribution }]) => [words(signal), value.toFixed(2), signed(contribution)]),
       ),
-    h("p.small", null, link("history", { space, candidate: told.id }, "History of this candidate")),
+    seesHistory(grant, told.scope) && h("p.small", null, link("history", { space, candidate: told.id }, "History of this candidate")),
   ];
 }

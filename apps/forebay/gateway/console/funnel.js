@@ -1,7 +1,8 @@
 // From remembered to helpful, and how much of what entered went stale.
 
-import { call, noteSpace } from "./api.js";
-import { card, count, empty, h, heading, link, load, name, percent, plural, segment, source, table, tile } from "./dom.js";
+import { link } from "./address.js";
+import { call } from "./api.js";
+import { card, count, empty, h, heading, load, name, percent, plural, segment, source, table, tile, titled, when } from "./dom.js";
 
 const STAGES = ["shortlisted", "admitted", "used", "helpful"];
 const COLUMNS = ["#Shortlisted", "#Admitted", "#Used", "#Helpful", "#Stale"];
@@ -9,14 +10,13 @@ const MOST_SHOWN = 20;
 
 const cells = (stages) => [...STAGES.map((stage) => count(stages[stage])), percent(stages.stale_share)];
 
-export function funnel({ space, signal }) {
+export function funnel({ space }, { signal }) {
   const result = h(".stack");
   const refresh = () =>
     load(result, async () => {
       const funnels = await call("funnel", { query: { space }, signal });
-      funnels.forEach((each) => noteSpace(each.space));
       if (!funnels.length) return empty("Nothing to count yet", "Publish candidates and ask for bundles. Send feedback events to fill the used and helpful stages.");
-      return funnels.length === 1 ? oneSpace(funnels[0]) : everySpace(funnels);
+      return [funnels.length === 1 ? oneSpace(funnels[0]) : everySpace(funnels), h("p.soft.small", null, "Counted at ", when(new Date().toISOString()), ".")];
     });
   refresh();
   return h(".stack", null,
@@ -31,7 +31,7 @@ function everySpace(funnels) {
 
 function oneSpace({ space, bundles, total, sources, candidates }) {
   const stage = (each) => [
-    h("span", null, each[0].toUpperCase() + each.slice(1)),
+    h("span", null, titled(each)),
     h(".bar", null, segment(total[each] / (total.shortlisted || 1))),
     h("strong.number", null, count(total[each])),
   ];

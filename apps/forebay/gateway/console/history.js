@@ -1,65 +1,62 @@
 // One candidate's life.
 
+import { answerAt, go, link } from "./address.js";
 import { call } from "./api.js";
-import { address, badge, card, count, empty, facts, field, fill, h, heading, labels, load, name, source, stored, table, when, words } from "./dom.js";
+import { candidateView, stateBadge } from "./candidate.js";
+import { badge, card, count, empty, field, fill, h, heading, load, name, table, when, words } from "./dom.js";
+import { labels } from "./scope.js";
 
 const MOST_SHOWN = 100;
-const TONES = { applied: "good", graduated: "good", held: "warn", rejected: "bad" };
+const TONES = { graduated: "good", held: "warn", rejected: "bad" };
 
-export function history({ space, candidate, signal }) {
+export function history({ space, candidate }, { signal }) {
   const inputs = {
     space: h("input", { list: "spaces", value: space, placeholder: "Any" }),
     candidate: h("input", { required: true, value: candidate }),
   };
   const result = h(".stack");
-  const look = () => load(result, async () => life(await call("history", { query: { space, candidate }, signal })));
   const onsubmit = (event) => {
     event.preventDefault();
-    if (inputs.space.value === space && inputs.candidate.value === candidate) look();
-    else location.hash = address("history", { space: inputs.space.value, candidate: inputs.candidate.value });
+    go("history", { space: inputs.space.value.trim(), candidate: inputs.candidate.value.trim() });
   };
-  if (candidate) look();
-  else fill(result, empty("Look up a candidate", "Give its id, or open it from a bundle or the funnel."));
+  if (candidate) load(result, async () => life(await call("history", { query: { space, candidate }, signal })));
+  else fill(result, empty("Look up a candidate", "Give its id, or open it from a bundle or the list of candidates."));
   return h(".stack.narrow", null,
     heading("History", "A candidate's versions, what withdrew it, and the bundles that carried it."),
-    h("form.card.row.bottom", { onsubmit },
-      field("Space", inputs.space), h(".grow", null, field("Candidate id", inputs.candidate)), h("button.primary", null, "Look up")),
+    h("form.card.filters", { onsubmit, autocomplete: "off" },
+      field("Space", inputs.space), field("Candidate id", inputs.candidate), h("button.primary", null, "Look up")),
     result);
 }
 
-export function candidateView(candidate) {
-  return [
-    stored(candidate.text),
-    Object.entries(candidate.forms).map(([form, text]) => h("details.small", null, h("summary", null, `${form} form`), stored(text))),
-    facts({
-      Source: source(candidate.source),
-      Kind: candidate.kind,
-      Scope: labels(candidate.scope),
-      Producer: candidate.producer && name(candidate.producer),
-      Authority: candidate.authority,
-      Confidence: candidate.confidence,
-      Claim: candidate.claim && name(`${candidate.claim.key}=${candidate.claim.value}`),
-      Said: candidate.time && when(candidate.time),
-    }),
-  ];
-}
-
-function life({ versions, happenings, verdicts, bundles }) {
+function life({ space, id, versions, happenings, verdicts, bundles }) {
   const latest = (all) => all.slice(-MOST_SHOWN).reverse();
-  const titled = (title, all) => `${title} (${all.length > MOST_SHOWN ? `the latest ${MOST_SHOWN} of ` : ""}${count(all.length)})`;
+  const counted = (title, all) => `${title} (${all.length > MOST_SHOWN ? `the latest ${MOST_SHOWN} of ` : ""}${count(all.length)})`;
+  const stateNow = versions.find((version) => version.state)?.state;
+  const happening = ({ time, what, by, in_force }) => {
+    if (what !== "superseded") return [time, badge(what, in_force && "warn"), !in_force && "A later version stands."];
+    const successor = link("history", { space, candidate: by }, name(by));
+    if (!in_force) return [time, badge("not in force"), [successor, " named it as superseded, and that does not hold now."]];
+    return [time, badge(what, "warn"), ["by ", successor, stateNow === "current" && ", only for requests that can see it"]];
+  };
   const events = [
-    ...happenings.map(({ time, what, by }) => [time, badge(what, "warn"), by && ["by ", name(by)]]),
+    ...happenings.map(happening),
     ...verdicts.map(({ time, decision, reason, task }) => [time, badge(decision, TONES[decision]), [words(reason), ", after task ", name(task)]]),
   ].sort((a, b) => Date.parse(b[0]) - Date.parse(a[0]));
-  const version = ({ candidate, outcome, appended }) =>
-    h(".stack.tight", null,
-      h("p.row", null, h("strong", null, `Version ${candidate.version}`), badge(outcome, TONES[outcome]), h("span.soft.small", null, when(appended))),
-      candidateView(candidate));
-  const carriage = (each) => [name(each.request), when(each.time), labels(each.scope), `${each.form}, ${each.status}`, each.version];
+  const version = ({ candidate, outcome, appended, state }) =>
+    h(".stack.tight", { role: "group", "aria-label": `Version ${candidate.version}` },
+      h("p.row", null,
+        h("strong", null, `Version ${candidate.version}`),
+        state ? stateBadge(state) : badge(outcome === "applied" ? "replaced" : outcome, TONES[outcome]),
+        h("span.soft.small", null, when(appended))),
+      candidateView(space, candidate));
+  const carriage = (each) => [
+    link("bundles", { space, ...answerAt({ space, ...each }), candidate: id }, name(each.request)),
+    when(each.time), labels(each.scope), `${each.form}, ${each.status}`, each.version,
+  ];
   return [
     events.length > 0 && card("What happened", table(["When", "What", "Why"], events.map(([time, ...rest]) => [when(time), ...rest]))),
-    card(titled("Versions", versions), versions.length ? latest(versions).map(version) : h("p.soft", null, "No content is stored.")),
-    card(titled("Bundles", bundles),
+    card(counted("Versions", versions), versions.length ? latest(versions).map(version) : h("p.soft", null, "No content is stored.")),
+    card(counted("Bundles", bundles),
       bundles.length
         ? table(["Request", "When", "Scope", "As", "#Version"], latest(bundles).map(carriage))
         : h("p.soft", null, "No bundle has carried it within the replay window.")),

@@ -1,41 +1,55 @@
 // The frame: the token, the space, the theme, and which view the address names.
 
-import { call, noteSpace, token } from "./api.js";
+import { address, go, place } from "./address.js";
+import { call, token } from "./api.js";
 import { bundles } from "./bundles.js";
-import { address, badge, failure, field, fill, h } from "./dom.js";
+import { candidates } from "./candidates.js";
+import { badge, failure, field, fill, h, load, titled } from "./dom.js";
 import { funnel } from "./funnel.js";
+import { isOperator, isScoped, seesDeadLetters, seesStatus } from "./grants.js";
+import { report, watchHealth } from "./health.js";
 import { history } from "./history.js";
 import { pipeline } from "./pipeline.js";
 import { playground } from "./playground.js";
 import { reviews } from "./reviews.js";
+import { tasks } from "./tasks.js";
 
-const VIEWS = { bundles, playground, history, reviews, funnel, pipeline };
-const [main, nav, session] = ["main", "views", "session"].map((id) => document.getElementById(id));
-const titled = (view) => view[0].toUpperCase() + view.slice(1);
+// `isFor` says which tokens may open a view. One with a `tab` has none of its own.
+const VIEWS = {
+  bundles: { draw: bundles },
+  tasks: { draw: tasks },
+  candidates: { draw: candidates },
+  history: { draw: history, tab: "candidates" },
+  playground: { draw: playground },
+  reviews: { draw: reviews, isFor: isOperator },
+  funnel: { draw: funnel, isFor: (grant) => !isScoped(grant) },
+  pipeline: { draw: pipeline, isFor: (grant) => seesStatus(grant) || seesDeadLetters(grant) },
+};
+const [main, nav, session, spaces] = ["main", "views", "session", "spaces"].map((id) => document.getElementById(id));
 const system = matchMedia("(prefers-color-scheme: dark)");
 let access = null;
+let signedIn = new AbortController();
 let leaving = new AbortController();
 
-function place() {
-  const [view, query] = location.hash.slice(1).split("?");
-  return [Object.hasOwn(VIEWS, view) ? view : "bundles", Object.fromEntries(new URLSearchParams(query))];
-}
+const mayOpen = (view) => VIEWS[view].isFor?.(access.grant) ?? true;
+const currentView = () => (Object.hasOwn(VIEWS, place()[0]) ? place()[0] : "bundles");
 
 function show() {
   if (!access) return;
   leaving.abort();
   leaving = new AbortController();
-  const [view, parameters] = place();
+  const [view, parameters] = [currentView(), place()[1]];
   const space = parameters.space ?? "";
   for (const tab of nav.children) {
-    tab.href = address(tab.dataset.view, space ? { space } : {});
-    if (tab.dataset.view === view) tab.setAttribute("aria-current", "page");
+    tab.href = address(tab.dataset.view, { space });
+    if (tab.dataset.view === (VIEWS[view].tab ?? view)) tab.setAttribute("aria-current", "page");
     else tab.removeAttribute("aria-current");
   }
   session.querySelector("input").value = space;
   document.title = `${titled(view)} · Forebay`;
   const hadFocus = main.contains(document.activeElement);
-  fill(main, VIEWS[view]({ ...parameters, space, access, signal: leaving.signal }));
+  const context = { access, grant: access.grant, signal: leaving.signal };
+  fill(main, mayOpen(view) ? VIEWS[view].draw({ ...parameters, space }, context) : failure({ message: `This token may not open ${titled(view)}.` }));
   if (hadFocus) main.focus({ preventScroll: true });
 }
 
@@ -53,10 +67,13 @@ function themeButton() {
   return button;
 }
 
+/** Shows the form, and nothing of the last session. The address stays, so that a link opens after signing in. */
 function signIn(error) {
   token.forget();
   access = null;
+  signedIn.abort();
   leaving.abort();
+  report(null);
   const input = h("input", { type: "password", required: true, autocomplete: "off", pattern: "[ -~]+" });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -64,6 +81,7 @@ function signIn(error) {
     start();
   };
   fill(nav);
+  fill(spaces);
   fill(session, themeButton());
   fill(
     main,
@@ -77,28 +95,46 @@ function signIn(error) {
   input.focus();
 }
 
+function signOut() {
+  sessionStorage.clear();
+  window.history.replaceState(null, "", location.pathname);
+  signIn();
+}
+
+/** Fills the list that the space fields offer. It is read on demand, since it can be costly for a scoped token. */
+async function offerSpaces({ target }) {
+  if (target.list !== spaces) return;
+  const page = await call("spaces", { query: { limit: 1000 }, signal: signedIn.signal }).catch(() => null);
+  if (page) fill(spaces, page.items.map((space) => new Option(space, space)));
+}
+
 async function start() {
-  try {
-    access = await call("access");
-  } catch (error) {
-    if (error.status === 401) return signIn(token.get() && error);
-    return fill(main, h(".stack.narrow", null, failure(error), h("p", null, h("button", { onclick: start }, "Try again"))));
-  }
-  const { grant } = access;
-  grant.spaces.filter((space) => space !== "*").forEach(noteSpace);
-  const onchange = ({ target }) => (location.hash = address(place()[0], target.value ? { space: target.value } : {}));
-  fill(nav, Object.keys(VIEWS).map((view) => h("a", { "data-view": view }, titled(view))));
+  signedIn.abort();
+  const { signal } = (signedIn = new AbortController());
+  const opening = h(".stack.narrow");
+  fill(main, opening);
+  await load(opening, async () => {
+    access = await call("access", { signal });
+  });
+  if (signal.aborted) return;
+  if (!access) return opening.append(h("p", null, h("button", { onclick: start }, "Try again")));
+  const onchange = ({ target }) => go(VIEWS[currentView()].tab ?? currentView(), { space: target.value.trim() });
+  const tabs = Object.keys(VIEWS).filter((view) => !VIEWS[view].tab && mayOpen(view));
+  fill(nav, tabs.map((view) => h("a", { "data-view": view }, titled(view))));
   fill(
     session,
-    h("input", { list: "spaces", placeholder: "All spaces", "aria-label": "Filter by space", onchange }),
-    access.has_tokens && [badge(`${grant.name} · ${grant.role}`), h("button", { onclick: () => signIn() }, "Sign out")],
+    h("input", { list: "spaces", autocomplete: "off", placeholder: "All spaces", "aria-label": "Filter by space", onchange }),
+    access.has_tokens && [badge(`${access.grant.name} · ${access.grant.role}`), h("button", { onclick: signOut }, "Sign out")],
     themeButton(),
   );
+  watchHealth(signal);
   show();
 }
 
 const theme = localStorage.getItem("forebay-theme");
 if (theme) document.documentElement.dataset.theme = theme;
 document.getElementById("skip").addEventListener("click", () => main.focus());
+addEventListener("focusin", offerSpaces);
+addEventListener("unauthorized", ({ detail }) => signIn(detail));
 addEventListener("hashchange", show);
 start();

@@ -1,41 +1,52 @@
 // Lag and dead letters.
 
-import { call, follow, pause } from "./api.js";
-import { badge, card, cause, count, facts, h, heading, load, name, plural, stored, table, tile, when, words } from "./dom.js";
+import { call, follow, repeat } from "./api.js";
+import { badge, card, cause, count, facts, h, heading, load, name, plural, stored, sum, table, tile, when, words } from "./dom.js";
+import { hasEverySpace, seesDeadLetters, seesStatus } from "./grants.js";
+import { isHealthy, onHealthChange } from "./health.js";
 
 const MOST_SHOWN = 50;
 const MOST_CHARACTERS = 20000;
 
-export function pipeline({ space, signal }) {
-  const [status, letters] = [h(".stack"), h(".stack.tight")];
-  const readLetters = () => load(letters, () => deadLetters(space, signal));
-  async function poll() {
-    while (!signal.aborted) {
-      await load(status, async () => overview(await call("status", { signal })));
-      await pause(5000);
-    }
-  }
-  poll();
+export function pipeline({ space }, { grant, signal }) {
+  const [figures, letters] = [h(".stack"), h(".stack.tight")];
+  const readLetters = () => seesDeadLetters(grant) && load(letters, () => deadLetters(space, grant, signal));
+  let status = null;
+  let readAt;
+  const draw = () => [overview(status), h("p.soft.small", null, "Read at ", when(readAt), ".")];
+  const readStatus = () =>
+    load(figures, async () => {
+      const before = status;
+      status = await call("status", { signal });
+      readAt = new Date().toISOString();
+      if (before && before.dead_letters !== status.dead_letters) readLetters();
+      return draw();
+    });
+  if (seesStatus(grant)) repeat(signal, 3000, readStatus);
+  onHealthChange(() => figures.querySelectorAll(".state").forEach((state) => state.replaceWith(wellBadge(state.dataset.well))), signal);
   readLetters();
   return h(".stack", null,
-    heading("Pipeline", "Lag is read again every five seconds."),
-    status,
-    h("section.card.stack.tight", null,
-      h("header.row.ends", null, h("h2", null, "Dead letters"), h("button", { onclick: readLetters }, "Refresh")),
-      letters));
+    heading("Pipeline", seesStatus(grant) ? "Lag is read again every few seconds." : "Lag takes a token for every space."),
+    figures,
+    seesDeadLetters(grant) &&
+      h("section.card.stack.tight", null,
+        h("header.row.ends", null, h("h2", null, "Dead letters"), h("button", { onclick: readLetters }, "Refresh")),
+        letters));
 }
 
+/** Kafka counts a frozen worker as a member until its session ends, so good news needs a heartbeat too. */
+const wellBadge = (text) => h("span.state", { "data-well": text }, isHealthy() ? badge(text, "good") : badge("unconfirmed", "warn"));
+
 function overview({ roles, partitions, dead_letters, problem }) {
-  const sum = (all, key) => all.reduce((total, each) => total + each[key], 0);
   const named = Object.entries(roles);
   const ready = partitions.filter((partition) => partition.ready).length;
   const isInProcess = !named.length && !partitions.length && !problem;
-  const roleRow = ([role, { lag, workers }]) => [role, workers ? badge("running", "good") : badge("no worker", "bad"), count(workers), count(lag)];
-  const partitionRow = (each) => [each.partition, each.ready ? badge("ready", "good") : badge("not ready", "warn"), count(each.behind)];
+  const roleRow = ([role, { lag, workers }]) => [role, workers ? wellBadge("running") : badge("no worker", "bad"), count(workers), count(lag)];
+  const partitionRow = (each) => [each.partition, each.ready ? wellBadge("ready") : badge("not ready", "warn"), count(each.behind)];
   return [
     problem && h("p.notice.bad", null, problem),
     h(".tiles", null,
-      tile("Lag", count(sum(Object.values(roles), "lag")), isInProcess ? "the pipeline runs inside this gateway" : "records not yet committed"),
+      tile("Lag", count(sum(Object.values(roles).map((role) => role.lag))), isInProcess ? "the pipeline runs inside this gateway" : "records not yet committed"),
       partitions.length > 0 && tile("Tables", `${ready} of ${partitions.length}`, "partitions ready", ready < partitions.length && "warn"),
       tile("Dead letters", count(dead_letters), "refused records, in all spaces", dead_letters && "warn")),
     !isInProcess &&
@@ -45,16 +56,27 @@ function overview({ roles, partitions, dead_letters, problem }) {
   ];
 }
 
-async function deadLetters(space, signal) {
+/** A record whose space could not be read may be of any space, so a filter keeps it. */
+async function deadLetters(space, grant, signal) {
   const latest = [];
   let total = 0;
-  for await (const letter of follow("dead-letters", { query: { space }, signal })) {
+  let elsewhere = 0;
+  for await (const letter of follow("dead-letters", { query: { space: hasEverySpace(grant) ? null : space }, signal })) {
+    if (space && letter.space && letter.space !== space) {
+      elsewhere += 1;
+      continue;
+    }
     total += 1;
     latest.push(letter);
     latest.sort((a, b) => Date.parse(b.time) - Date.parse(a.time)).splice(MOST_SHOWN);
   }
-  if (!total) return h("p.soft", null, "None. A record that the pipeline refuses is kept here with its cause.");
+  const notShown = [
+    elsewhere > 0 && h("p.soft.small", null, `The filter hides ${plural(elsewhere, "record")} of other spaces.`),
+    !hasEverySpace(grant) && h("p.soft.small", null, "A record with no readable space is shown only to a token for every space."),
+  ];
+  if (!total) return [h("p.soft", null, `None${space ? " in this space" : ""}. A record that the pipeline refuses is kept here with its cause.`), notShown];
   return [
+    notShown,
     latest.map(letterView),
     h("p.soft.small", null,
       total > MOST_SHOWN && `The latest ${MOST_SHOWN} of ${plural(total, "record")}. `,
@@ -65,7 +87,7 @@ async function deadLetters(space, signal) {
 function letterView({ error, time, space, origin, event_id, text, base64 }) {
   const content = text ?? base64 ?? "";
   return h("details", null,
-    h("summary", null, badge(words(error.code), "bad"), " ", cause(error.message), " ", h("span.soft.small", null, when(time))),
+    h("summary", null, badge(words(error.code), "bad"), " ", !space && [badge("no readable space", "warn"), " "], cause(error.message), " ", h("span.soft.small", null, when(time))),
     h(".story.stack.tight", null,
       facts({
         Space: space && name(space),

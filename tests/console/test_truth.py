@@ -1,0 +1,87 @@
+"""What the console says is so, also when something is left out, undone or stalled."""
+
+import threading
+
+from playwright.sync_api import expect
+
+from forebay.client import Unavailable
+from forebay.core.letters import dead_letter
+from forebay.schemas.bundle import Problem
+from forebay.schemas.codes import ErrorCode
+from support.console import FACT, QUERY, rows, visit
+
+
+def test_a_small_budget_is_not_called_restraint_and_any_candidate_can_be_asked_about(page, served, agent, space):
+    for number in range(40):
+        agent.put(space, id=f"m{number:02}", source="memory", text=f"{FACT} That holds for shard {number}.")
+    agent.put(space, id="bos", source="memory", text=FACT, scope={"user": "bo"})
+    bundle = agent.admit(space, QUERY, 10)
+    unlisted = min({f"m{number:02}" for number in range(40)} - {drop.id for drop in bundle.dropped})
+    visit(page, served, "bundles", space=space)
+    expect(rows(page).first).to_contain_text("relevant, none entered")
+    expect(page.get_by_text("did not fit in 10 tokens")).to_be_visible()
+    for id, told in ((unlisted, "Left out as"), ("bos", "It needs user=bo, and the request had no user label")):
+        page.get_by_label("Ask about any candidate").fill(id)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text(told)).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("it was out of scope")).to_be_visible()
+
+
+def test_a_request_that_fails_before_admission_is_told(page, served, agent, space):
+    visit(page, served, "bundles", space=space)
+    expect(page.get_by_text("live", exact=True)).to_be_visible()
+    agent.ask({"space": space, "id": "r", "query": "?", "budget": 9, "policy": "none"})
+    expect(page.get_by_role("alert")).to_contain_text("unknown policy")
+
+
+def test_history_after_the_successor_is_revoked(page, served, agent, space):
+    agent.put(space, id="old", source="memory", text="Email.")
+    agent.put(space, id="old", version=2, source="memory", text="Email, please.")
+    agent.put(space, id="new", source="memory", text="SMS.", supersedes=["old"])
+    agent.wait(space, [agent.revoke(space, "new")])
+    visit(page, served, "history", space=space, candidate="old")
+    expect(page.get_by_role("group", name="Version 2")).to_contain_text("current")
+    expect(page.get_by_role("group", name="Version 1")).to_contain_text("replaced")
+    expect(page.get_by_text("not in force")).to_be_visible()
+    expect(page.get_by_text("superseded", exact=True)).to_have_count(0)
+
+
+def test_dead_letters_follow_their_tile_and_a_filter_keeps_those_without_a_space(page, served, space):
+    visit(page, served, "pipeline", space=space)
+    expect(page.get_by_text("None in this space")).to_be_visible()
+    expect(page.get_by_role("group", name="Dead letters")).to_be_visible()
+    for of in (None, "elsewhere"):
+        problem = Problem(code=ErrorCode.INVALID_RECORD, message=f"not JSON, in {of}")
+        served.backend._letters.add(of, dead_letter(b"{", None, of, "e", problem, 0))
+    expect(page.locator("summary", has_text="not JSON")).to_contain_text(["no readable space"])
+    expect(page.get_by_text("The filter hides")).to_be_visible()
+
+
+def test_a_silent_worker_or_gateway_ends_live(page, served, space, monkeypatch):
+    def silent(*_):
+        raise Unavailable(ErrorCode.UNAVAILABLE, "no answer")
+
+    live = page.get_by_text("live", exact=True)
+    visit(page, served, "bundles", space=space)
+    expect(live).to_be_visible()
+    with monkeypatch.context() as patched:
+        patched.setattr(served.backend, "confirm", silent)
+        expect(page.get_by_text("The admission worker does not answer.")).to_be_visible()
+        expect(live).to_have_count(0)
+    expect(live).to_be_visible()
+    page.route("**/v1/heartbeat*", lambda route: None)  # As with a frozen gateway, the call neither ends nor fails.
+    expect(page.get_by_text("The gateway does not answer.")).to_be_visible()
+    expect(live).to_have_count(0)
+
+
+def test_an_old_result_is_marked_while_the_next_is_awaited(page, served, space, monkeypatch):
+    visit(page, served, "playground", space=space, query=QUERY)
+    expect(page.get_by_text("of 512 tokens")).to_be_visible()
+    resumed, ask = threading.Event(), served.backend.ask
+    monkeypatch.setattr(served.backend, "ask", lambda request: resumed.wait(60) and ask(request))
+    page.get_by_role("slider").press("ArrowRight")
+    expect(page.get_by_text("What follows is the earlier result")).to_be_visible()
+    resumed.set()
+    expect(page.get_by_text("of 609 tokens")).to_be_visible()
+    expect(page.get_by_text("What follows is the earlier result")).to_have_count(0)
