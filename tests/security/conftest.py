@@ -1,10 +1,16 @@
 """One broker with a listener for each protocol, and one Redis with TLS and an ACL user."""
 
+import json
 import re
+from base64 import b64encode, urlsafe_b64encode
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from pathlib import Path
+from threading import Thread
+from time import time
 from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 import pytest
 from cryptography import x509
@@ -45,6 +51,9 @@ def _broker(folder, server, client, ports):
         "plain": f'plain.PlainLoginModule required user_forebay="{_PASSWORD}";',
         "scram-sha-256": "scram.ScramLoginModule required;",
         "scram-sha-512": "scram.ScramLoginModule required;",
+        # The broker's own validator of unsigned tokens, which checks their expiry and scope.
+        "oauthbearer": 'oauthbearer.OAuthBearerLoginModule required unsecuredValidatorRequiredScope="kafka" '
+        'unsecuredLoginStringClaim_sub="broker";',
     }
     kafka.extra = {
         "listeners": ",".join(listeners),
@@ -73,6 +82,34 @@ def _redis(folder, server, client):
     redis.extra += ["--user", "default", "off", "--user", "admin", "on", f">{_PASSWORD}", "~*", "+@all"]
     redis.extra += ["--user", *rules.replace("~forebay:*", "~secured-*").split()]
     return redis
+
+
+def _token(scope):
+    claims = {"sub": "forebay", "scope": scope, "iat": int(time()) - 5, "exp": int(time()) + 3600}
+    parts = [urlsafe_b64encode(json.dumps(part).encode()).decode().strip("=") for part in ({"alg": "none"}, claims)]
+    return ".".join([*parts, ""])
+
+
+class _TokenEndpoint(BaseHTTPRequestHandler):
+    def do_POST(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        is_known = self.headers["Authorization"] == f"Basic {b64encode(f'forebay:{_PASSWORD}'.encode()).decode()}"
+        self.server.forms.append(form)
+        self.send_response(200 if is_known and form["grant_type"] == "client_credentials" else 401)
+        self.end_headers()
+        self.wfile.write(json.dumps({"access_token": _token(form.get("scope")), "expires_in": 3600}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def oauth_server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _TokenEndpoint) as server:
+        server.forms, server.url, server.token = [], f"http://127.0.0.1:{server.server_port}/token", _token
+        Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

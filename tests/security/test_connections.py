@@ -5,8 +5,10 @@ from uuid import uuid4
 import pytest
 
 from forebay.client import connect
-from forebay.schemas.errors import Unavailable
-from forebay.streams.connections import open_redis
+from forebay.schemas.errors import SetupError, Unavailable
+from forebay.streams import oauth
+from forebay.streams.broker import Admin
+from forebay.streams.connections import kafka_tokens, open_redis
 from forebay.streams.settings import load_settings
 from support.pipeline import WorkerProcess
 from support.servers import eventually
@@ -51,6 +53,36 @@ def test_the_pipeline_runs_on_secured_servers(secured, tmp_path, protocol, mecha
     assert operator.acl_log() == []
     assert secured.password not in worker.log.read_text()
     assert "sluice" not in worker.log.read_text()
+
+
+def test_a_worker_and_a_client_sign_in_with_oauth(secured, oauth_server, tmp_path):
+    server = {"kafka_oauth_token_url": oauth_server.url, "kafka_oauth_scope": "kafka"}
+    address, settings = access(secured, "SASL_SSL", "OAUTHBEARER", kafka_oauth_extensions="cluster=blue")
+    (file := tmp_path / "token").write_text(oauth_server.token("kafka") + "\n")
+    with (
+        WorkerProcess(address, tmp_path / "log", **settings, **server, log_level="debug") as worker,
+        connect(address, **settings, kafka_oauth_token_file=file) as client,
+    ):
+        client.put("s", id="note", source="memory", text="The sluice opens at six.")
+        assert "six" in client.admit("s", "sluice", 200, pin=["note"]).text
+    assert oauth_server.forms == [{"grant_type": "client_credentials", "scope": "kafka"}]
+    assert secured.password not in worker.log.read_text()
+    assert file.read_text().partition(".")[0] not in worker.log.read_text()
+
+
+def test_a_token_is_renewed_before_it_expires_and_a_failure_names_its_cause(secured, oauth_server, monkeypatch):
+    address, settings = access(secured, "SASL_SSL", "OAUTHBEARER")
+    with pytest.raises(SetupError, match="OAUTH_TOKEN_URL"):
+        Admin(load_settings(address, **settings))
+    settings |= {"kafka_oauth_token_url": oauth_server.url}
+    tokens = kafka_tokens(load_settings(address, **settings))
+    for now, fetched in [(0, 1), (2000, 1), (3000, 2)]:
+        monkeypatch.setattr(oauth, "monotonic", lambda now=now: now)
+        tokens.token()
+        assert len(oauth_server.forms) == fetched
+    for changes, words in [({"kafka_password": WRONG}, "HTTP 401"), ({"kafka_oauth_scope": "other"}, "TLS and SASL")]:
+        with pytest.raises(Unavailable, match=words):
+            Admin(load_settings(address, **settings | changes))
 
 
 def test_a_client_is_told_of_a_wrong_password_or_authority(secured):

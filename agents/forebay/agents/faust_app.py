@@ -6,20 +6,21 @@ records that they skipped, their commits stall at a gap in the offsets, and a ba
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import faust
 import mode
 from aiokafka import TopicPartition
+from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as driver
 
 from forebay.streams.broker import Record
-from forebay.streams.connections import kafka_login, kafka_tls
+from forebay.streams.connections import kafka_login, kafka_tls, kafka_tokens
 from forebay.streams.settings import Settings
-from forebay.streams.topics import LARGEST_BYTES, ROLES, named
+from forebay.streams.topics import LARGEST_BYTES, named
 
 # The event loop sorts a source fetch into lanes, and answers nothing meanwhile.
 _FETCH_BYTES = {"source": 128 * 1024}
@@ -121,7 +122,7 @@ class RoleApp(faust.App):
 
     may_commit = True
 
-    def __init__(self, settings: Settings, role: str) -> None:
+    def __init__(self, settings: Settings, role: str, topics: Sequence[str]) -> None:
         session = settings.session_timeout_seconds
         super().__init__(
             named(settings, role),
@@ -151,7 +152,7 @@ class RoleApp(faust.App):
         self.producer_transport.Producer = _Producer  # type: ignore[misc]
         self.batches = self.channel(maxsize=1)
         # The conductor holds its topics weakly.
-        self._consumed = self.topic(*(named(settings, topic) for topic in ROLES[role]), value_serializer="raw")
+        self._consumed = self.topic(*(named(settings, topic) for topic in topics), value_serializer="raw")
         self.topics.add(self._consumed)
 
     @property
@@ -173,8 +174,21 @@ class RoleApp(faust.App):
         """There are no local tables, and the working directory may be read-only."""
 
 
+class _AsyncTokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, tokens: Any) -> None:
+        self._tokens = tokens
+
+    async def token(self) -> str:
+        return str(await asyncio.to_thread(self._tokens.token))
+
+    def extensions(self) -> Any:
+        return self._tokens.extensions()
+
+
 def _credentials(settings: Settings) -> Any:
     tls = kafka_tls(settings)
+    if tokens := kafka_tokens(settings):
+        return faust.OAuthCredentials(oauth_cb=_AsyncTokens(tokens), ssl_context=tls)
     if login := kafka_login(settings):
         return faust.SASLCredentials(mechanism=login[0], username=login[1], password=login[2], ssl_context=tls)
     return faust.SSLCredentials(tls) if tls else None

@@ -46,7 +46,7 @@ class Role(ABC):
 
     def __init__(self, shared: Shared) -> None:
         self.shared, self.settings, self.ledger, self.toolkit = shared, shared.settings, shared.ledger, shared.toolkit
-        self.app = RoleApp(shared.settings, self.name)
+        self.app = RoleApp(shared.settings, self.name, self.consumed_topics())
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.last_progress = monotonic()
         self.is_busy = False
@@ -71,6 +71,9 @@ class Role(ABC):
     @abstractmethod
     async def handle(self, batch: Batch) -> None:
         """Call the core, write, ack."""
+
+    def consumed_topics(self) -> tuple[str, ...]:
+        return ROLES[self.name]
 
     @property
     def backlog(self) -> int:

@@ -23,7 +23,7 @@ from forebay.schemas.errors import InvalidRecord
 from forebay.streams.broker import Place, Record
 from forebay.streams.encoder import CORES
 from forebay.streams.intake import take_in
-from forebay.streams.topics import Outgoing
+from forebay.streams.topics import FOREIGN, SOURCES, Outgoing
 
 _MOST_THREADS = 8
 _QUICK_TURN_SECONDS = 0.01
@@ -50,6 +50,9 @@ class SourceRole(Role):
         # While imports fill the other threads, this one serves short lanes, at normal priority.
         self._spare_pool = ThreadPoolExecutor(1, "forebay-source-spare")
         self._is_spare_free = bool(self.toolkit.encoder)
+
+    def consumed_topics(self) -> tuple[str, ...]:
+        return (*SOURCES, *(topic for topic in self.shared.partition_counts if topic.startswith(FOREIGN)))
 
     @property
     def backlog(self) -> int:
@@ -148,7 +151,7 @@ class SourceRole(Role):
         self._start_turns()
 
     def _place(self, partition: TopicPartition) -> Place:
-        return partition.topic[len(self.settings.prefix) + 1 :], partition.partition
+        return self.ledger.admin.place(partition)
 
     def _gaps_before(self, batch: Batch) -> dict[Place, int]:
         """A consumer that has fallen off the log's start moves on without a word."""

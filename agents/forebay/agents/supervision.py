@@ -43,7 +43,7 @@ class Supervisor:
             metrics.READY.set(problem is None)
 
     async def _inspect(self, elapsed: float) -> str | None:
-        admin, start = self._shared.ledger.admin, len(self._shared.settings.prefix) + 1
+        admin = self._shared.ledger.admin
         topics = await asyncio.to_thread(admin.describe)
         if topics != self._topics or not all(role.app.may_commit for role in self._roles):
             await self._let_go(topics)
@@ -55,7 +55,7 @@ class Supervisor:
             except Exception:  # A rebalance took a partition away, or the consumer hangs.
                 self._note_stall(role, True, elapsed)
                 continue
-            fetched = {(place.topic[start:], place.partition): offset for place, offset in positions.items()}
+            fetched = {admin.place(partition): offset for partition, offset in positions.items()}
             ends = await asyncio.to_thread(admin.offsets, fetched, LATEST)
             lags[role.name] = role.backlog + sum(max(ends[place] - offset, 0) for place, offset in fetched.items())
             metrics.LAG.labels(role.name).set(lags[role.name])

@@ -22,12 +22,13 @@ from forebay.core.answers import entry_of
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
-from forebay.streams.broker import Admin, Sender
+from forebay.streams.broker import Admin, Sender, no_topics
 from forebay.streams.ledger import Ledger
+from forebay.streams.mappers import load_mapper
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
-from forebay.streams.topics import SOURCES
+from forebay.streams.topics import FOREIGN, SOURCES, foreign_topics, short_name
 
 log = logging.getLogger(__name__)
 _KINDS: dict[str, type[Role]] = {kind.name: kind for kind in (SourceRole, TableRole, AdmissionRole, GraduationRole)}
@@ -48,6 +49,11 @@ class Worker:
             if encoder := self._toolkit.encoder:
                 # Its helper threads start now: started by a source thread, they would inherit that one's low priority.
                 encoder.embed_query("start", self._toolkit.lone_threads)
+        for name, topic in settings.named_topics.items() if "source" in roles else ():
+            if not short_name(settings, name).startswith(FOREIGN):
+                raise SetupError(f"FOREBAY_TOPICS: {name} is one of Forebay's own topics")
+            if topic.mapper:
+                load_mapper(topic.mapper)
         if "graduation" in roles:
             _ = self._toolkit.judge
 
@@ -112,6 +118,12 @@ class Worker:
 
     def _prepare(self, admin: Admin, tables: Tables) -> tuple[Ledger, dict[str, tuple[str, int]]]:
         topics = admin.create_missing()
+        missing = [topic for topic in foreign_topics(self._settings) if topic not in topics]
+        for topic in missing if "source" in self._names else ():
+            if not self._has_run:
+                raise SetupError(no_topics(self._settings, topic).message)
+            # The other topics must still be served. The roles start again when this one is back.
+            log.error("%s", no_topics(self._settings, topic).message)
         ledger = Ledger(admin)
         if self._names != ["source"]:
             check_redis(tables)
@@ -121,5 +133,6 @@ class Worker:
         with Sender(self._settings) as sender:
             sender.send(ledger.append(entry, partition=n) for n in range(ledger.partitions) for entry in entries)
             if "source" in self._names:
-                sender.send(expired(admin, dict.fromkeys(admin.places(*SOURCES), 0)))
+                sources = [topic for topic in topics if topic in SOURCES or topic.startswith(FOREIGN)]
+                sender.send(expired(admin, dict.fromkeys(admin.places(*sources), 0)))
         return ledger, topics

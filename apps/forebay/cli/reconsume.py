@@ -9,7 +9,7 @@ from forebay.terminal.output import counted, emit, progress, show
 
 
 def command(
-    topic: Annotated[str, Argument(metavar="TOPIC", help="memory, tool, retrieval or state.")],
+    topic: Annotated[str, Argument(metavar="TOPIC", help="memory, tool, retrieval, state, or one in FOREBAY_TOPICS.")],
     from_offset: Annotated[int | None, Option(min=0, help="Start here, in each partition.")] = None,
     from_time: Annotated[str | None, Option(metavar="TIME", help="Start at this record timestamp.")] = None,
     partition: Annotated[int | None, Option(min=0, help="Only this partition.")] = None,

@@ -22,6 +22,9 @@ def command(
         list[Path] | None, typer.Option(help="A policy file; repeat it. The first is the default.")
     ] = None,
     encoder: Annotated[str | None, typer.Option(help="An ONNX model, or `none` for lexical only.")] = None,
+    topic: Annotated[
+        list[str] | None, typer.Option(metavar="TOPIC[=MAPPER][:SPACE]", help="Your own topic to read; repeat it.")
+    ] = None,
     health_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Serve /alive, /ready and /metrics.")
     ] = None,
@@ -41,7 +44,7 @@ def command(
     roles = [name.strip().lower() for given in role or ROLES for name in given.split(",")]
     if unknown := [name for name in roles if name not in ROLES]:
         raise typer.BadParameter(f"no role {unknown[0]!r}; there are {', '.join(ROLES)}", param_hint="--role")
-    settings, health = load_settings(url, policies=policy or None, encoder=encoder), Health()
+    settings, health = load_settings(url, policies=policy or None, encoder=encoder, topics=topic or None), Health()
     configure_logging()
     if health_port:
         serve_health(health, health_host, health_port)

@@ -7,15 +7,16 @@ from itertools import islice
 from forebay.client.backend import Progress
 from forebay.core.tables.store import RECEIPTS
 from forebay.operator.servers import Servers
-from forebay.schemas.codec import decode
+from forebay.schemas.codec import WireRecord
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.streams.broker import EARLIEST, LATEST, Record, read_range
-from forebay.streams.intake import take_in
+from forebay.streams.intake import take_event
 from forebay.streams.outputs import default_event_id
 from forebay.streams.redis_stores import RedisStore
 from forebay.streams.sweeper import await_tables
 from forebay.streams.toolkit import Toolkit
-from forebay.streams.topics import SOURCES
+from forebay.streams.topics import FOREIGN, SOURCES
+from forebay.streams.unpacking import unpack
 
 _BATCH = 500
 
@@ -32,8 +33,10 @@ def reconsume(
     servers: Servers, topic: str, partition: int | None, offset: int | None, milliseconds: int | None, report: Progress
 ) -> Reconsumed:
     admin, settings = servers.admin, servers.admin.settings
-    if (topic := topic.lower().removeprefix(settings.prefix.lower() + ".")) not in SOURCES:
-        raise SetupError(f"the topic must be one of {', '.join(SOURCES)}")
+    if topic in settings.named_topics:
+        topic = FOREIGN + topic
+    elif (topic := topic.lower().removeprefix(settings.prefix.lower() + ".")) not in SOURCES:
+        raise SetupError(f"the topic must be one of {', '.join(SOURCES)}, or be named in FOREBAY_TOPICS")
     if not (places := [place for place in admin.places(topic) if partition in (None, place[1])]):
         raise SetupError(f"the topic has no partition {partition}")
     ends, earliest = admin.offsets(places, LATEST), admin.offsets(places, EARLIEST)
@@ -46,7 +49,7 @@ def reconsume(
         while batch := list(islice(records, _BATCH)):
             counts.read += len(batch)
             fresh = list(_unknown(servers, batch, counts))
-            servers.sender.send(output for record in fresh for output in take_in(toolkit, servers.ledger, record))
+            servers.sender.send(output for pair in fresh for output in take_event(toolkit, servers.ledger, *pair))
             counts.appended += len(fresh)
             report(counts.read, sum(ends.values()) - sum(starts.values()))
     for each in servers.partitions if counts.appended else ():
@@ -54,19 +57,18 @@ def reconsume(
     return counts
 
 
-def _unknown(servers: Servers, records: list[Record], counts: Reconsumed) -> Iterator[Record]:
+def _unknown(servers: Servers, records: list[Record], counts: Reconsumed) -> Iterator[tuple[Record, WireRecord]]:
     """The fold would ignore the others too, but only after erased content was back in the ledger."""
-    by_space: dict[str, list[tuple[str, Record]]] = {}
+    by_space: dict[str, list[tuple[str, Record, WireRecord]]] = {}
     for record in records:
-        try:
-            event = decode(record.value or b"")
-        except InvalidRecord:  # It has its dead letter.
-            counts.malformed += 1
-        else:
-            by_space.setdefault(event.space, []).append((event.event_id or default_event_id(record), record))
+        for event in unpack(servers.admin.settings, record):
+            if isinstance(event, InvalidRecord):  # It has its dead letter.
+                counts.malformed += 1
+            else:
+                by_space.setdefault(event.space, []).append((event.event_id or default_event_id(record), record, event))
     for space, events in by_space.items():
         store = RedisStore(servers.tables.partition(servers.ledger.partition_of(space)))
-        store.prefetch({(space, RECEIPTS): [receipt for receipt, _ in events]})
-        fresh = [record for receipt, record in events if store.get(space, RECEIPTS, receipt) is None]
+        store.prefetch({(space, RECEIPTS): [receipt for receipt, _, _ in events]})
+        fresh = [(record, event) for receipt, record, event in events if store.get(space, RECEIPTS, receipt) is None]
         counts.known += len(events) - len(fresh)
         yield from fresh

@@ -62,7 +62,8 @@ def _open(kind: Any, settings: Settings, **options: Any) -> Any:
 
 
 def no_topics(settings: Settings, topic: str) -> Unavailable:
-    return Unavailable(ErrorCode.UNAVAILABLE, f"there is no topic {named(settings, topic)}; start `forebay worker`")
+    remedy = "create it, or correct FOREBAY_TOPICS" if topic.startswith(topics.FOREIGN) else "start `forebay worker`"
+    return Unavailable(ErrorCode.UNAVAILABLE, f"there is no topic {named(settings, topic)}; {remedy}")
 
 
 class Closing:
@@ -86,7 +87,7 @@ class Admin(Closing):
 
     def describe(self) -> dict[str, tuple[str, int]]:
         """The id and partition count of each topic that exists. A recreated topic has a new id."""
-        wanted = {named(self.settings, topic): topic for topic in topics.ALL}
+        wanted = {named(self.settings, topic): topic for topic in (*topics.ALL, *topics.foreign_topics(self.settings))}
         with reaching(self.settings):
             found = self.client.describe_topics(list(wanted))
         return {wanted[t["name"]]: (str(t.get("topic_id")), len(t["partitions"])) for t in found if t["partitions"]}
@@ -120,13 +121,16 @@ class Admin(Closing):
         return {place: found[partition].offset for partition, place in wanted.items()}
 
     def committed(self, role: str) -> dict[Place, int]:
-        group, start = named(self.settings, role), len(self.settings.prefix) + 1
+        group = named(self.settings, role)
         found = self._of_groups(lambda: self.client.list_group_offsets({group: None}))[group]
-        return {(at.topic[start:], at.partition): mark.offset for at, mark in found.items() if mark.offset >= 0}
+        return {self.place(partition): mark.offset for partition, mark in found.items() if mark.offset >= 0}
 
     def members(self, role: str) -> int:
         group = named(self.settings, role)
         return len(self._of_groups(lambda: self.client.describe_groups([group]))[group]["members"])
+
+    def place(self, partition: TopicPartition) -> Place:
+        return topics.short_name(self.settings, partition.topic), partition.partition
 
     def partition(self, place: Place) -> TopicPartition:
         return TopicPartition(named(self.settings, place[0]), place[1])

@@ -9,6 +9,8 @@ from forebay.streams.settings import Settings
 if TYPE_CHECKING:
     from redis import Redis
 
+    from forebay.streams.oauth import TokenProvider
+
 CONNECT_SECONDS = 5
 _REDIS_REPLY_SECONDS = 10
 
@@ -23,9 +25,20 @@ def kafka_options(settings: Settings) -> dict[str, Any]:
         "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
         "reconnect_backoff_max_ms": 1000,
     }
-    if login := kafka_login(settings):
+    if tokens := kafka_tokens(settings):
+        tokens.token()  # Inside the client, a failure would look like a broker that does not answer.
+        options |= {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": tokens}
+    elif login := kafka_login(settings):
         options |= dict(zip(("sasl_mechanism", "sasl_plain_username", "sasl_plain_password"), login, strict=True))
     return options
+
+
+def kafka_tokens(settings: Settings) -> "TokenProvider | None":
+    if not (settings.kafka_security_protocol.startswith("SASL") and settings.kafka_sasl_mechanism == "OAUTHBEARER"):
+        return None
+    from forebay.streams.oauth import token_provider
+
+    return token_provider(settings)
 
 
 def kafka_login(settings: Settings) -> tuple[str, str, str] | None:

@@ -1,10 +1,12 @@
 """Every setting. Each is read from the environment too, as FOREBAY_ and its name in capitals."""
 
+import re
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from forebay.schemas.codec import describe
@@ -13,6 +15,15 @@ from forebay.schemas.errors import SetupError
 _Commas = BeforeValidator(lambda v: [p.strip() for p in v.split(",") if p.strip()] if isinstance(v, str) else v)
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 _DAY = 86_400
+_Pair = Annotated[str, Field(pattern=r"^\w+=.+$")]
+_NAMED_TOPIC = re.compile(r"([\w.-]{1,249})(?:=([\w.-]+))?(?::(.{1,512}))?", re.ASCII)
+
+
+class NamedTopic(NamedTuple):
+    """How to read one of the operator's own topics."""
+
+    mapper: str | None
+    space: str | None
 
 
 class Settings(BaseSettings):
@@ -26,11 +37,17 @@ class Settings(BaseSettings):
     kafka_security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper] = Field(
         "PLAINTEXT", description="`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`."
     )
-    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _Upper] = Field(
-        "PLAIN", description="`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."
+    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], _Upper] = Field(
+        "PLAIN", description="`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`."
     )
-    kafka_username: str | None = Field(None, description="For SASL.")
-    kafka_password: SecretStr | None = Field(None, description="For SASL.")
+    kafka_username: str | None = Field(None, description="For SASL. For `OAUTHBEARER`, the client's id.")
+    kafka_password: SecretStr | None = Field(None, description="For SASL. For `OAUTHBEARER`, the client's secret.")
+    kafka_oauth_token_url: str | None = Field(None, description="The OAuth server's token endpoint.")
+    kafka_oauth_scope: str | None = Field(None, description="The scope to ask it for.")
+    kafka_oauth_token_file: Path | None = Field(None, description="A file with a token, in place of that server.")
+    kafka_oauth_extensions: Annotated[tuple[_Pair, ...], NoDecode, _Commas] = Field(
+        (), description="SASL extensions, as `NAME=VALUE`, separated by commas."
+    )
     kafka_ca_file: Path | None = Field(None, description="The authority that signed the brokers' certificates.")
     kafka_cert_file: Path | None = Field(None, description="A client certificate.")
     kafka_key_file: Path | None = Field(None, description="Its key.")
@@ -44,6 +61,9 @@ class Settings(BaseSettings):
     redis_key_file: Path | None = Field(None, description="Its key.")
 
     prefix: str = Field("forebay", pattern=r"^[A-Za-z0-9._-]{1,100}$", description="Of topics, groups and keys.")
+    topics: Annotated[tuple[str, ...], NoDecode, _Commas] = Field(
+        (), description="Your own topics to read too, each as `TOPIC[=MAPPER][:SPACE]`, separated by commas."
+    )
     partitions: int = Field(4, ge=1, description="Of each topic, when it is created. The ledger's is then fixed.")
     replication: int = Field(-1, description="Of each topic, when it is created; -1 is the broker's default.")
     retention_seconds: int = Field(_DAY, ge=1, description="Of every topic but the ledger, when it is created.")
@@ -69,6 +89,25 @@ class Settings(BaseSettings):
     max_waiting: int = Field(2000, ge=1, description="Requests that a worker holds before it sheds more.")
     session_timeout_seconds: float = Field(6, gt=0, description="How soon a dead worker's partitions move.")
     stuck_seconds: float = Field(120, gt=0, description="A worker with work and no progress for this long exits.")
+
+    @field_validator("topics")
+    @classmethod
+    def _check_topics(cls, topics: tuple[str, ...]) -> tuple[str, ...]:
+        _parse_topics(topics)
+        return topics
+
+    @property
+    def named_topics(self) -> dict[str, NamedTopic]:
+        return _parse_topics(self.topics)
+
+
+@cache
+def _parse_topics(topics: tuple[str, ...]) -> dict[str, NamedTopic]:
+    found = [match for topic in topics if (match := _NAMED_TOPIC.fullmatch(topic))]
+    parsed = {match[1]: NamedTopic(match[2], match[3]) for match in found}
+    if len(parsed) < len(topics):
+        raise ValueError("name each topic once, as TOPIC[=MAPPER][:SPACE]")
+    return parsed
 
 
 def load_settings(address: str | None = None, **overrides: Any) -> Settings:

@@ -5,15 +5,16 @@ from forebay.schemas.reports import PartitionStatus, PipelineStatus, RoleStatus
 from forebay.streams.broker import EARLIEST, LATEST
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
-from forebay.streams.topics import ROLES
+from forebay.streams.topics import ROLES, foreign_topics
 
 
 def pipeline_status(ledger: Ledger, tables: Tables) -> PipelineStatus:
     admin = ledger.admin
-    places = admin.places("dead-letter", *(topic for topics in ROLES.values() for topic in topics))
+    consumed = ROLES | {"source": (*ROLES["source"], *foreign_topics(admin.settings))}
+    places = admin.places("dead-letter", *(topic for topics in consumed.values() for topic in topics))
     starts, ends = admin.offsets(places, EARLIEST), admin.offsets(places, LATEST)
     roles = {}
-    for role, topics in ROLES.items():
+    for role, topics in consumed.items():
         committed = admin.committed(role)
         lags = (ends[place] - max(committed.get(place, 0), starts[place]) for place in places if place[0] in topics)
         roles[role] = RoleStatus(lag=sum(max(lag, 0) for lag in lags), workers=admin.members(role))

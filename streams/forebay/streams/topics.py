@@ -9,6 +9,8 @@ SOURCES = ("memory", "tool", "retrieval", "state")
 # What each role consumes.
 ROLES = {"source": SOURCES, "table": ("ledger",), "admission": ("requests",), "graduation": ("due",)}
 ALL = (*SOURCES, "requests", "ledger", "due", "bundles", "receipts", "graduation", "dead-letter")
+# Inside Forebay a topic goes by its name without the prefix. An operator's own topic has none, and starts with this.
+FOREIGN = "/"
 # Echoed from a request to its answer, so that a client knows its own without parsing everybody's.
 CORRELATION = "forebay-correlation"
 INBOX_BYTES = 8 * MIB
@@ -30,7 +32,18 @@ class Outgoing:
 
 def named(settings: Settings, name: str) -> str:
     """The full name of a topic, or of a role's consumer group."""
-    return f"{settings.prefix}.{name}"
+    return name[1:] if name.startswith(FOREIGN) else f"{settings.prefix}.{name}"
+
+
+def short_name(settings: Settings, topic: str) -> str:
+    """The reverse of `named`, for a topic."""
+    name = topic.removeprefix(f"{settings.prefix}.")
+    return name if name != topic and name in ALL else FOREIGN + topic
+
+
+def foreign_topics(settings: Settings) -> tuple[str, ...]:
+    """The topics that the operator named. Forebay reads them, and never creates, writes or deletes one."""
+    return tuple(FOREIGN + topic for topic in settings.named_topics)
 
 
 def topic_of_source(source: str) -> str:
