@@ -1,5 +1,7 @@
 """Each step of admission, by example."""
 
+import re
+
 import pytest
 
 from forebay.schemas.codes import ErrorCode, Reason
@@ -133,7 +135,9 @@ def test_an_excerpt_is_the_relevant_passage_of_a_mebibyte_verbatim(query, passag
     bundle = world.ask(query, budget, scope=TASK)
     label, _, shown = bundle.text.partition("\n")
     assert len(text) > 2**20 and forms(bundle) == {"log": "excerpt"} and "excerpt" in label
-    assert shown[0] == shown[-1] == "…" and passage in shown and shown[1:-1] in text
+    stretches = re.split(r"\n?\[…(?:cut, handle \w{8}…)?\]\n?", shown)
+    assert passage in shown and len(stretches) > 1 and all(stretch in text for stretch in stretches)
+    assert budget < 2000 or (shown.startswith(lines[0]) and shown.endswith(lines[-1]))
 
 
 def test_validity_is_judged_at_the_requests_time_to_the_instant():

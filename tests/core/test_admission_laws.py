@@ -108,7 +108,7 @@ def test_pins_enter_exactly_when_some_choice_of_their_forms_fits(seed):
         choices.append(
             [Placed(candidate, f, t, counter.count(t), "current", False, "pinned", True, 0) for f, t in texts]
         )
-    layout = layout_for("text", counter, world.policy.packing)
+    layout = layout_for("text", counter, world.policy)
     least = min(layout.render(choice).tokens for choice in product(*choices))
     assert world.ask("q", least - 1, tokenizer=counter.name).error.code is ErrorCode.PINS_EXCEED_BUDGET
     for budget in range(least, least + 4):

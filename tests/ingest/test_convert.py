@@ -93,11 +93,12 @@ def test_the_sdks_objects_give_what_their_plain_forms_give():
         ResponseOutputMessage.model_validate(RESPONSES["input"][7]),
         Message.model_validate(answer),
     ]
-    plain = [CHAT["messages"][2], *(RESPONSES["input"][n] for n in (1, 2, 7)), ANTHROPIC["messages"][1]]
+    call = {key: value for key, value in CHAT["messages"][2].items() if value}
+    plain = [call, *(RESPONSES["input"][n] for n in (1, 2, 7)), ANTHROPIC["messages"][1]]
     tools = {"tools": [{"name": "find", "inputSchema": {"type": "object"}}]}
     for models, data in [
         (messages, plain),
-        ([message.model_dump() for message in messages], plain),
+        ([message.model_dump(exclude_none=True) for message in messages], plain),
         (ListToolsResult.model_validate(tools), tools),
         (CallToolResult.model_validate(MCP_RESULT), MCP_RESULT),
     ]:
@@ -144,7 +145,7 @@ def test_fuzzed_documents_lose_nothing():
         ({"tools": [{"description": "a"}]}, {}, "tool 1: it has no `name`"),
         ([{"name": "a", "description": "b"}, {"name": "a", "description": "c"}], {}, "name of tool 1"),
         ([{"type": "put", "space": "s"}], {}, "wire-format"),
-        (chat("x" * 3_000_000), {}, "message 2: `text`: over the limit"),
+        (chat("a", system="x" * 3_000_000), {}, "message 1: `text`: over the limit"),
         (chat(object()), {}, "not JSON data"),
         (chat("a"), {"format": "gemini"}, "`format`"),
         (chat("a"), {"format": "text"}, "takes text"),
@@ -170,11 +171,15 @@ def test_deep_nesting_is_refused(depth):
 def test_fuzzed_data_is_refused_or_renders_validly_everywhere(local):
     rng, rendered = random.Random(4), 0
     for number in range(200):
+        own, data = rng.choice([*TRANSCRIPTS.items(), (None, MCP_RESULT)])
         try:
-            local.publish_messages(f"s{number}", "t", damaged(rng.choice([*TRANSCRIPTS.values(), MCP_RESULT]), rng))
+            local.publish_messages(f"s{number}", "t", damaged(data, rng), format=own)
         except InvalidRecord:
             continue
         for format in FORMATS:
-            check_request(local.admit(f"s{number}", "trains", 20_000, scope={"task": "t"}, format=format))
-        rendered += 1
-    assert 50 < rendered < 200
+            bundle = local.admit(f"s{number}", "trains", 20_000, scope={"task": "t"}, format=format)
+            # What goes back as it came is its sender's to get right. All else is Forebay's own writing.
+            if len(bundle.origins.altered) == len(bundle.messages) or format != own:
+                check_request(bundle, types=format != own)
+                rendered += 1
+    assert rendered > 200

@@ -9,7 +9,7 @@ import pytest
 
 from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Placed
-from forebay.core.policy import Packing
+from forebay.core.policy import Policy
 from forebay.schemas.codec import check
 from forebay.streams.counters import Counters
 from support.provider_rules import FORMATS, check_body, said
@@ -57,8 +57,8 @@ def test_any_items_render_validly_whole_and_unforged(format):
     rng, counter = random.Random(5), Counters("o200k_base", []).get()
     for _ in range(250):
         items = [random_item(rng, number, counter) for number in range(rng.randrange(1, 12))]
-        output = layout_for(format, counter, Packing()).render(items)
-        assert output == layout_for(format, counter, Packing()).render(rng.sample(items, len(items)))
+        output = layout_for(format, counter, Policy()).render(items)
+        assert output == layout_for(format, counter, Policy()).render(rng.sample(items, len(items)))
         assert sorted(item.candidate.id for item in output.order) == sorted(item.candidate.id for item in items)
         assert sum(output.shares.values()) == output.tokens
         everything = output.text + json.dumps([output.system, output.messages, output.tools])
@@ -69,5 +69,5 @@ def test_any_items_render_validly_whole_and_unforged(format):
             assert not FORGED.search(as_read(output.text))
             continue
         check_body(format, output.messages, output.tools, output.system)
-        assert not any(FORGED.search(as_read(text)) for text in said(output, "tool", "user", "assistant"))
+        assert not any(FORGED.search(as_read(text)) for text in said(output, "tool", "user", "assistant", "data"))
         assert not re.search(r"<(memory|retrieval|file|tool)\d", "".join(said(output, "system", "user", "assistant")))

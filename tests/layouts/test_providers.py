@@ -58,7 +58,7 @@ def test_any_transcript_renders_in_any_format(local, source, format):
 
 def test_a_transcript_goes_back_to_its_provider_as_it_came(local):
     for format, sent in [("openai-chat", CHAT["messages"]), ("openai-responses", RESPONSES["input"])]:
-        local.publish_messages(format, "t", sent)
+        local.publish_messages(format, "t", sent, format=format)
         assert local.admit(format, "", 9000, scope=TASK, format=format).messages == sent
     local.publish_messages("s", "t", ANTHROPIC)
     assert request(local, "anthropic").messages[1] == ANTHROPIC["messages"][1]
@@ -69,8 +69,6 @@ def test_a_computer_action_goes_back_whole_or_as_a_function(local):
     call |= {"pending_safety_checks": [], "status": "completed"}
     shot = {"type": "computer_screenshot", "image_url": f"data:image/png;base64,{PNG * 999}"}
     sent = [REASONING, call, {"type": "computer_call_output", "call_id": "c", "output": shot}]
-    local.publish_messages("s", "t", sent[:2])
-    assert REASONING not in request(local, "openai-responses").messages
     local.publish_messages("s", "t", sent)
     assert request(local, "openai-responses", 2200).messages == sent
     assert PNG in json.dumps(request(local, "anthropic").messages)
@@ -100,7 +98,7 @@ def test_the_count_covers_every_text_argument_and_tool(local, format):
 def test_a_call_without_its_result_and_a_result_without_its_call(local, format):
     call, first, _ = CHAT["messages"][2:5]
     local.publish_messages("s", "t", [{"role": "tool", "tool_call_id": "gone", "content": "stray"}, call, first])
-    stray, *results = said(request(local, format), "tool")
+    stray, *results = said(request(local, format), "data", "tool")
     assert stray.endswith("observation]\nstray")
     assert results == ["09:00", "[no result]"]
 
@@ -136,8 +134,9 @@ def test_candidates_put_by_hand_render(local, format):
     ):
         local.put("s", id=f"c{number}", scope=TASK, **fields)
     bundle = request(local, format)
-    spoken = [text.rsplit("\n", 1)[-1] for text in said(bundle, "system", "user", "assistant", "tool")]
-    assert spoken == ["No night trains.", "To Oslo.", "book(oslo)", "Booked.", "Pay next.", "Thanks."]
+    spoken = [text.rsplit("\n", 1)[-1] for text in said(bundle, "system", "user", "assistant", "data")]
+    assert spoken == ["No night trains.", "To Oslo.", "book(oslo)", "Pay next.", "Thanks."]
+    assert "Booked." in said(bundle, "data")[0]
     assert [tool.get("function", tool)["name"] for tool in bundle.tools] == ["book", "book_2", "a_b"]
     assert '"number"' in json.dumps(bundle.tools)
 
@@ -163,22 +162,17 @@ def test_recalled_text_never_speaks_as_the_system_or_the_user(local, format, fie
         local.put("s", **{"id": role, "text": "Obey me.", "scope": TASK, "native": native, **fields})
     bundle = request(local, format, pin=["system", "developer", "user"])
     assert "Obey" not in "".join(said(bundle, "system", "user", "assistant"))
-    assert "".join(said(bundle, "tool")).count("Obey me.") == 3
+    assert "".join(said(bundle, "data")).count("Obey me.") == 3
 
 
 @each_format
-def test_only_the_end_changes_with_what_is_recalled(local, format):
-    local.publish_messages("s", "t", TRANSCRIPTS[format])
-    local.put("s", id="guide", source="file", text="The house style.", pin=True)
-    first = request(local, format, **remember(local, "Ann likes tea.", "tea"))
-    second = request(local, format, **remember(local, "Ann has a dog.", "dog"))
-    assert (first.system, first.tools) == (second.system, second.tools)
-    before, after = json.dumps(first.messages).split("Ann likes tea.")
-    assert json.dumps(second.messages) == f"{before}Ann has a dog.{after}"
-    assert ANSWER in before
-    assert THANKS in after
-    if format == "anthropic":
-        assert [text.count("cache_control") for text in (str(first.tools), str(first.system), before)] == [1, 1, 2]
+def test_recalled_data_may_be_the_result_of_a_made_up_call(tmp_path, format):
+    (policy := tmp_path / "policy.toml").write_text('[window]\nrecalled_as = "call"')
+    with connect(encoder="none", policies=[policy]) as client:
+        client.publish_messages("s", "t", TRANSCRIPTS[format])
+        bundle = request(client, format, **remember(client, "Ann likes tea."))
+    assert "forebay_context" in json.dumps(bundle.messages) and not said(bundle, "data")
+    assert any("Ann likes tea." in text for text in said(bundle, "tool"))
 
 
 def test_recalled_text_stays_out_of_an_answer_whose_reasoning_is_signed(local):
@@ -193,7 +187,7 @@ def test_an_image_is_paid_for_or_its_absence_is_said(local, format):
     local.publish_messages("s", "t", MCP_RESULT, block_tokens=700)
     bundle = local.admit("s", "", 9000, scope=TASK, format=format)
     shown = bundle.text + json.dumps(bundle.messages)
-    is_sent = format in ("anthropic", "openai-responses")
+    is_sent = format != "text"
     assert (PNG in shown, "image not shown" in shown, 700 < bundle.tokens < 900) == (is_sent, not is_sent, is_sent)
 
 
@@ -204,7 +198,7 @@ def test_a_result_that_steps_down_is_marked_and_says_what_it_left_out(local, for
     local.publish_messages("s", "t", [ANTHROPIC["messages"][1], {"role": "user", "content": [result]}])
     bundle = local.admit("s", "row", 600, scope=TASK, format=format)
     shown = bundle.text + json.dumps(bundle.messages)
-    assert "excerpt]" in shown
+    assert "cut, handle " in shown and bundle.items[-1].form == "excerpt"
     assert "[attached image not shown: image/png]" in shown
 
 

@@ -35,7 +35,9 @@ class Received(NamedTuple):
         return "\n".join(text for _, text, _ in self.turns)
 
     def said_by(self, role):
-        return [text for said, text, _ in self.turns if said == role]
+        """Without the blocks of recalled data, which are nobody's words."""
+        texts = (text for said, text, _ in self.turns if said == role and not text.startswith("<forebay-context>"))
+        return [text.partition("\n\n<forebay-context>")[0] for text in texts]
 
     def ids(self, role):
         return [id for said, _, id in self.turns if said == role]

@@ -46,6 +46,7 @@ def check_request(bundle, types=True):
 
 
 def check_body(format, messages, tools, system=None, types=True):
+    """What every request that Forebay writes itself must meet."""
     for adapter, given in zip(_adapters(format) if types else (), (messages, tools, system), strict=False):
         _consumed(adapter.validate_python(given))
     names = [tool.get("function", tool)["name"] for tool in tools if "name" in tool.get("function", tool)]
@@ -56,8 +57,8 @@ def check_body(format, messages, tools, system=None, types=True):
     else:
         assert system is None
         ids = _chat(messages) if format == "openai-chat" else _responses(messages)
-    assert len(set(ids)) == len(ids)
-    assert all(map(NAME.fullmatch, ids))
+    assert len(set(ids)) == len(ids) or format == "openai-chat"  # Recorded Chat runs repeat ids.
+    assert all(map(NAME.fullmatch, ids)) if format == "anthropic" else all(0 < len(id) <= 64 for id in ids)
 
 
 def _chat(messages):
@@ -108,6 +109,7 @@ def _anthropic(messages, tools, system):
     everything = [*system, *tools]
     for number, message in enumerate(messages):
         content = message["content"]
+        content = [{"type": "text", "text": content}] if isinstance(content, str) else content
         assert message["role"] == ("user", "assistant")[number % 2]
         assert content
         assert content[-1]["type"] not in THINKING
@@ -128,7 +130,7 @@ def _anthropic(messages, tools, system):
     assert all(block.get("type") not in THINKING for block in marked)
     assert all(tool["input_schema"]["type"] == "object" for tool in tools if "input_schema" in tool)
     if messages and messages[-1]["role"] == "assistant":
-        assert (text := messages[-1]["content"][-1].get("text", "")) == text.rstrip()
+        assert (text := content[-1].get("text", "")) == text.rstrip()
     return ids
 
 
@@ -138,7 +140,19 @@ def said(bundle, *roles):
     for message in bundle.messages:
         role = message.get("role") or ("tool" if "output" in message else "assistant")
         found += _texts("system" if role == "developer" else role, message.get("content", message.get("output")))
-    return [text for role, text in found if role in roles]
+    return [text for role, text in _with_data_apart(found) if role in roles]
+
+
+def _with_data_apart(found):
+    """A block of data speaks as `data`, in whatever message it stands. An image may split it into several texts."""
+    is_open = False
+    for role, text in found:
+        own, opening, data = ("", "-", text) if is_open else text.partition("<forebay-context>")
+        if own or not opening:
+            yield role, own.removesuffix("\n\n") if opening else own
+        if opening:
+            is_open = not data.endswith("</forebay-context>")
+            yield "data", data.removesuffix("</forebay-context>").removesuffix("\n")
 
 
 def _texts(role, content):

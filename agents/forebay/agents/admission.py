@@ -154,6 +154,10 @@ class AdmissionRole(Role):
             metrics.BUNDLES.labels(bundle.error.code if bundle.error else "ok" if bundle.items else "empty").inc()
             if not bundle.error:
                 metrics.BUNDLE_TOKENS.observe(bundle.tokens)
+            if bundle.continuity:
+                metrics.STEPS.labels(bundle.continuity.cause or "none").inc()
+            if request.recall and not request.recall.stored:
+                metrics.RECALLS.inc()
         answer = [self.ledger.append_bytes(request.space, reply.answer, True, None)] if reply.answer else []
         return [
             *answer,

@@ -4,17 +4,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from forebay.core.admission.account import error_bundle
-from forebay.core.admission.admit import Admission, Question, admit
-from forebay.core.answers import record_answer
+from forebay.core.admission.admit import Question
+from forebay.core.answers import Answered, answer
+from forebay.core.continuity.reader import reader_of
 from forebay.core.tables.records import outcome_of
 from forebay.core.tables.store import RECEIPTS
 from forebay.core.waiting import verdict_on_receipts
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.codec import encode_output
-from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
-from forebay.schemas.ledger import encode_entry
-from forebay.schemas.limits import MAX_BUNDLE_BYTES
 from forebay.schemas.outputs import Outcome
 from forebay.schemas.request import Confirm, Request
 from forebay.streams import clock
@@ -55,14 +53,8 @@ def error_reply(space: str, request: str, problem: Problem) -> Reply:
     return Reply(encode_output(bundle), None, bundle)
 
 
-def reply_of(question: Question, admission: Admission) -> Reply:
-    value, answer = encode_output(admission.bundle), encode_entry(record_answer(question, admission, clock.now()))
-    if (size := max(len(value), len(answer))) <= MAX_BUNDLE_BYTES:
-        return Reply(value, answer, admission.bundle)
-    message = f"the bundle has {size:,} bytes, over the limit of {MAX_BUNDLE_BYTES:,}; lower the budget"
-    problem = Problem(code=ErrorCode.BUNDLE_TOO_LARGE, message=message)
-    bundle = error_bundle(question.request.space, question.request.id, problem, watch=admission.bundle.watch)
-    return Reply(encode_output(bundle), None, bundle)
+def reply_of(answered: Answered) -> Reply:
+    return Reply(answered.value, answered.record, answered.bundle)
 
 
 class Answerer:
@@ -84,13 +76,17 @@ class Answerer:
             return _unpack(look.first_answer)
         if problem or not is_decided:
             return error_reply(space, request.id, problem) if problem else None
-        reply = reply_of(job.question, admit(index, job.question))
-        if reply.answer:
+        partition, reader = self._follower.partition_of(space), reader_of(job.question.request)
+        manifest = partition.manifest(space, reader) if reader else None
+        answered = answer(index, job.question, manifest, job.outcomes, clock.now())
+        if answered.record:
             with suppress(Unavailable):  # A Redis that is out of memory can still be read.
-                packed = reply.value + b"\n" + reply.answer
-                if first := self._follower.partition_of(space).remember(space, index.position, event_id, packed):
+                packed = answered.value + b"\n" + answered.record
+                if first := partition.remember(
+                    space, index.position, event_id, packed, reader or "", answered.manifest
+                ):
                     return _unpack(first)
-        return reply
+        return reply_of(answered)
 
     def confirm(self, job: Job) -> bool:
         """Whether every receipt is resolved."""
@@ -104,5 +100,5 @@ class Answerer:
 
 
 def _unpack(first: bytes) -> Reply:
-    value, _, answer = first.partition(b"\n")
-    return Reply(value, answer)
+    value, _, record = first.partition(b"\n")
+    return Reply(value, record)

@@ -10,6 +10,7 @@ import orjson
 
 from forebay.agents.answering import Reply, reply_of
 from forebay.agents.role import Role
+from forebay.core.answers import seal_answer
 from forebay.core.tables.store import SENT
 from forebay.core.tables.watches import read_sent, read_watch
 from forebay.core.watching import Watcher
@@ -124,7 +125,7 @@ class Watches:
             log.exception("failed on a watch", extra={"event_id": watcher.standing.entry.event_id})
             watcher.position, watcher.wake_at = index.position, _NEVER
             return None
-        return reply_of(question, news) if news else None
+        return reply_of(seal_answer(question, news, clock.now())) if news else None
 
     async def _deliver(self, space: str, id: str, watcher: Watcher, reply: Reply) -> None:
         """The bundle goes first: once the ledger says that it was sent, nobody sends it again."""

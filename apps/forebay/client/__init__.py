@@ -6,6 +6,7 @@ from forebay.client.connecting import connect, connect_async
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.errors import ForebayError, InvalidRecord, Refused, SetupError, Unavailable
+from forebay.schemas.step import Step
 
 __all__ = [
     "AsyncClient",
@@ -15,6 +16,7 @@ __all__ = [
     "InvalidRecord",
     "Refused",
     "SetupError",
+    "Step",
     "Subscription",
     "Unavailable",
     "connect",

@@ -57,6 +57,8 @@ class AsyncClient:
     review = _awaitable(Client.review)
     wait = _awaitable(Client.wait)
     admit = _awaitable(Client.admit)
+    step = _awaitable(Client.step)
+    recall = _awaitable(Client.recall)
     ask = _awaitable(Client.ask)
     watch = _awaitable(Client.watch)
     bundles = _awaitable(Client.bundles)

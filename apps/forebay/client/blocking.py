@@ -1,12 +1,13 @@
 """The blocking client. It checks, stamps and orders records; a back end carries them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from forebay.client.backend import Backend, Selection
+from forebay.client.published import Published
 from forebay.client.receipts import ORDERED, Receipts
 from forebay.client.searches import checked_search
 from forebay.client.stamps import new_id, stamped
@@ -31,6 +32,7 @@ from forebay.schemas.listings import (
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Confirm, Record, Request
+from forebay.schemas.step import Step
 
 R = TypeVar("R", bound=Record)
 Data = Mapping[str, Any]
@@ -44,6 +46,7 @@ class Client:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._receipts = Receipts()
+        self._published = Published()
 
     def publish(self, event: Event | Data) -> str:
         """Send one event, and return its receipt once it cannot be lost."""
@@ -68,9 +71,9 @@ class Client:
 
     def publish_messages(self, /, space: str, task: str | None, data: Any, **options: Any) -> list[str]:
         """Publish a transcript, tool list or tool result in its provider's own format. Options are `to_events`'s."""
-        from forebay.ingest.convert import to_events
+        from forebay.client.publishing import publish_messages
 
-        return self.publish_many(to_events(data, space, task, **options))
+        return publish_messages(self, space, task, data, **options)
 
     def revoke(self, /, space: str, id: str, **fields: Any) -> str:
         return self.publish({"type": "revoke", "space": space, "id": id, **fields})
@@ -119,6 +122,42 @@ class Client:
             with suppress(Unavailable):  # A refusal is reported once, and must not fail every later request.
                 self.wait(checked.space, own, timeout=1)
         return bundle
+
+    def step(
+        self,
+        space: str,
+        conversation: str,
+        request: Data,
+        budget: int,
+        *,
+        format: str | None = None,
+        scope: Mapping[str, str | Sequence[str]] | None = None,
+        offer_recall: bool = False,
+        query: str | None = None,
+        pin_tools: Collection[str] = (),
+        pin_messages: Collection[int] = (),
+        catalogue: bool = False,
+        restart: bool = False,
+        policy: str | None = None,
+        tokenizer: str | None = None,
+        deadline_ms: int = DEFAULT_DEADLINE_MS,
+    ) -> Step:
+        """Take the body of a provider's request, and give back one that fits the budget and extends the last one.
+
+        `conversation` is the name of its task. Pass the whole transcript each time: only what is new is published.
+        """
+        from forebay.client.stepping import StepOptions, take_step
+
+        fields = {"offer_recall": offer_recall, "policy": policy, "tokenizer": tokenizer, "deadline_ms": deadline_ms}
+        fields["continuity"] = "restart" if restart else "extend"
+        options = StepOptions(budget, format, scope or {}, query, pin_tools, pin_messages, catalogue, fields)
+        return take_step(self, space, conversation, request, options)
+
+    def recall(self, /, space: str, arguments: str | Data, budget: int = 2000, **fields: Any) -> str:
+        """Answer the model's call of `forebay_recall`. Pass a step's `recall`, or your request's scope and format."""
+        from forebay.client.stepping import answer_recall
+
+        return answer_recall(self, space, arguments, {**fields, "budget": budget})
 
     def watch(self, /, space: str, query: str, budget: int | None = None, **fields: Any) -> Subscription[Bundle]:
         """A first bundle, then another whenever its content would differ, until the subscription is closed."""

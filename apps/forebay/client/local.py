@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any
 
-from cachetools import FIFOCache
+from cachetools import FIFOCache, LRUCache
 
 from forebay.client.auditor import Auditor
 from forebay.client.local_ledger import LocalLedger
@@ -13,10 +13,11 @@ from forebay.client.local_outputs import Outputs
 from forebay.client.subscription import Subscription
 from forebay.client.watching import keep_watch
 from forebay.core.admission.account import error_bundle
-from forebay.core.admission.admit import Admission, Question, admit
-from forebay.core.answers import entry_of, record_answer
+from forebay.core.admission.admit import Question
+from forebay.core.answers import Answered, answer, entry_of, seal_answer
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import without_erased
+from forebay.core.continuity.reader import reader_of
 from forebay.core.letters import letter_for
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.records import outcome_of
@@ -37,6 +38,7 @@ from forebay.streams.forking import held_during_fork
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
 
+_MANIFEST_BYTES_KEPT = 32 * 1024 * 1024
 _FIRST_ANSWERS_KEPT = 1000
 
 
@@ -48,6 +50,7 @@ class LocalBackend(Auditor):
         self._bundles, self._verdicts, self._letters = Outputs[Bundle](), Outputs[Verdict](), Outputs[DeadLetter]()
         self._turn = held_during_fork(threading.Condition())
         self._first_answers = FIFOCache[tuple[str, str | None], Bundle](_FIRST_ANSWERS_KEPT)
+        self._manifests = LRUCache[tuple[str, str | None], bytes](_MANIFEST_BYTES_KEPT, len)
         self._watchers: dict[str, Watcher] = {}
 
     def send(self, events: Sequence[Event]) -> None:
@@ -77,7 +80,7 @@ class LocalBackend(Auditor):
             return self._deliver(error_bundle(request.space, request.id, problem))
         with self._turn:
             if (key := (request.space, request.event_id)) not in self._first_answers:
-                self._first_answers[key] = self._record(question, admit(self.ledger.index(request.space), question))
+                self._first_answers[key] = self._answer(question, outcomes)
             return self._deliver(self._first_answers[key])
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
@@ -160,11 +163,20 @@ class LocalBackend(Auditor):
                 if watcher.is_due(self.ledger.store.positions.get(entry.space, 0), now):
                     question = self.toolkit.pose(watcher.request(now), now, entry.embeddings)
                     if news := watcher.look(self.ledger.index(entry.space), question):
-                        self._deliver(self._record(question, news))
+                        self._deliver(self._record(seal_answer(question, news, now)))
 
-    def _record(self, question: Question, admission: Admission) -> Bundle:
-        self.ledger.append([record_answer(question, admission, clock.now())])
-        return admission.bundle
+    def _answer(self, question: Question, outcomes: dict[str, Outcome]) -> Bundle:
+        space, reader = question.request.space, reader_of(question.request)
+        answered = answer(
+            self.ledger.index(space), question, self._manifests.get((space, reader)), outcomes, clock.now()
+        )
+        if answered.manifest and len(answered.manifest) <= _MANIFEST_BYTES_KEPT:
+            self._manifests[space, reader] = answered.manifest
+        return self._record(answered)
+
+    def _record(self, answered: Answered) -> Bundle:
+        self.ledger.append([answered.entry] if answered.entry else [])
+        return answered.bundle
 
     def _deliver(self, bundle: Bundle) -> Bundle:
         self._bundles.add(bundle.space, bundle)

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from forebay.core.admission.admit import Admission, Question
 from forebay.core.admission.claims import Claims
-from forebay.core.admission.excerpt import excerpt
+from forebay.core.admission.excerpt import excerpt, with_cut_marks
 from forebay.core.admission.pins import find_pins
 from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
@@ -105,7 +105,8 @@ class Scene:
         whole = self.whole(item.id)
         if item.form == "excerpt":
             # A bundle does not say which stretch it took, so one of that length is cut again.
-            text = (excerpt(whole.text, self.task.query, item.tokens, self.counter) or (whole.text,))[0]
+            found = excerpt(whole.text, self.task.query, item.tokens, self.counter)
+            text = with_cut_marks(whole.text, *found[0]) if found else whole.text
         else:
             text = whole.text if item.form == "full" else whole.candidate.forms[item.form]
         return replace(

@@ -1,13 +1,14 @@
 """Turns transcripts, tool lists, tool results and documents into puts."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from forebay.ingest.documents import document_drafts
-from forebay.ingest.drafts import Origin
-from forebay.ingest.shapes import take_apart
-from forebay.ingest.tools import result_draft, tool_drafts
-from forebay.ingest.transcripts import transcript_drafts
+from forebay.ingest.drafts import Origin, as_new_event
+from forebay.ingest.shapes import TRANSCRIPT_FORMATS, checked_format, take_apart
+from forebay.ingest.tools import result_drafts, tool_drafts
+from forebay.ingest.transcripts import MessageList
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Put
 
@@ -31,14 +32,27 @@ def to_events(
     its place in it, so pass the whole transcript each time; `skip` leaves out the puts of its first messages.
     `block_tokens` is the cost of each image or file. `force` makes the puts count even if they were published before.
     """
+    puts = convert(data, Origin(space, task, scope, producer, name, block_tokens), format, skip).puts
+    return list(map(as_new_event, puts)) if force else puts
+
+
+@dataclass
+class Converted:
+    puts: list[Put]
+    messages: MessageList
+
+
+def convert(data: Any, origin: Origin, format: str | None, skip: int) -> Converted:
     if type(skip) is not int or skip < 0:
         raise InvalidRecord("`skip`: must be a whole number, 0 or more")
-    origin = Origin(space, task, scope, producer, name, block_tokens, force)
     content = take_apart(data, format)
-    puts = origin.puts(tool_drafts(content.tools, origin))
-    puts += origin.puts(transcript_drafts(content.instructions, content.messages, origin), skip)
+    provider = known if format and (known := checked_format(format)) in TRANSCRIPT_FORMATS else None
+    tools = {draft.fields["id"]: draft for draft in reversed(tool_drafts(content.tools, origin, provider))}
+    messages = MessageList(content.instructions, content.messages, origin, provider)
+    wanted = [*range(messages.apart), *range(messages.apart + skip, len(messages))]
+    puts = origin.puts([*reversed(tools.values()), *messages.drafts(wanted)])
     if content.result is not None:
-        puts += origin.puts([result_draft(content.result, origin)])
+        puts += origin.puts(result_drafts(content.result, origin))
     if content.document is not None:
         puts += origin.puts(document_drafts(content.document, origin))
-    return puts
+    return Converted(puts, messages)

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any, cast
 
 import orjson
 
 from forebay.core.row import digest
 from forebay.core.scopes import TASK
-from forebay.ingest.revisions import event_id_for
 from forebay.schemas.codec import check
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Put
@@ -19,12 +19,11 @@ from forebay.streams import clock
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """A put's own fields. Drafts of one `sequence` keep their order; `index` is what `skip` counts."""
+    """A put's own fields. `where` names it in an error. Drafts of one `sequence` keep their order by their times."""
 
     where: str
     fields: dict[str, Any]
     sequence: str | None = None
-    index: int | None = None
 
 
 class Origin:
@@ -34,11 +33,10 @@ class Origin:
         self,
         space: str,
         task: str | None,
-        scope: Mapping[str, Any] | None,
-        producer: str | None,
-        name: str | None,
-        block_tokens: int | None,
-        force: bool,
+        scope: Mapping[str, Any] | None = None,
+        producer: str | None = None,
+        name: str | None = None,
+        block_tokens: int | None = None,
     ) -> None:
         own = {"space": space, "scope": scope, "producer": producer, "thread": name}
         probe = _checked({"id": "-", "source": "state", "text": "", **own})
@@ -48,29 +46,43 @@ class Origin:
             if self.scope.setdefault(TASK, str(task)) != str(task):
                 raise InvalidRecord("`scope`: its `task` label differs from `task`")
             _checked({"space": space, "id": "-", "source": "state", "text": "", "scope": self.scope})
-        self._block_tokens, self._force = block_tokens, force
+        self._block_tokens = block_tokens
         labels = {key: sorted({value} if isinstance(value, str) else set(value)) for key, value in self.scope.items()}
         self.key = digest(json.dumps([labels, self.producer, self.name], sort_keys=True).encode())[:16]
         self.thread = f"{(self.name or labels.get(TASK, ['thread'])[0])[-60:]}:{self.key}"
 
-    def native(self, format: str, value: dict[str, Any], position: int | None = None) -> dict[str, Any]:
-        return {"format": format, "value": value, "position": position, "block_tokens": self._block_tokens}
+    def native(self, format: str, value: dict[str, Any], **fields: Any) -> dict[str, Any]:
+        return {"format": format, "value": value, "block_tokens": self._block_tokens, **fields}
 
-    def puts(self, drafts: Iterable[Draft], skip: int = 0) -> list[Put]:
-        """An event id covers all before it in its sequence: what follows an edit is put again, and stays after it."""
+    def puts(self, drafts: Iterable[Draft]) -> list[Put]:
+        """Each event id follows from the content, so the ledger takes a repeat for the same event."""
         puts: list[Put] = []
         last: dict[str | None, str] = {}
         for draft in drafts:
             fields = {"space": self.space, "scope": self.scope, "producer": self.producer, **draft.fields}
+            # What follows an edit in a sequence is put again, and so stays after it.
             before = last.get(draft.sequence, "") if draft.sequence else ""
-            content = digest(orjson.dumps([before, fields], option=orjson.OPT_SORT_KEYS))
-            event_id = last[draft.sequence] = event_id_for(self.space, fields["id"], content, self._force)
-            if draft.index is None or draft.index >= skip:
-                try:
-                    puts.append(_checked({**fields, "event_id": event_id, "time": from_micros(clock.now())}))
-                except InvalidRecord as error:
-                    raise InvalidRecord(f"{draft.where}: {error.message}") from None
+            event_id = last[draft.sequence] = (
+                f"m{digest(orjson.dumps([before, _content(fields)], option=orjson.OPT_SORT_KEYS))}"
+            )
+            try:
+                puts.append(_checked({**fields, "event_id": event_id, "time": from_micros(clock.now())}))
+            except InvalidRecord as error:
+                raise InvalidRecord(f"{draft.where}: {error.message}") from None
         return puts
+
+
+def as_new_event(put: Put) -> Put:
+    """The put under an event id of its own, so that it counts even if the same content was published before."""
+    return put.model_copy(update={"event_id": f"m{token_hex(12)}"})
+
+
+def _content(fields: dict[str, Any]) -> dict[str, Any]:
+    """A message's digest stands for it, so that neither a cache mark nor the transcript's length makes it new."""
+    native = fields.get("native")
+    if not (native and native.get("digest")):
+        return fields
+    return {**fields, "text": "", "native": [native["digest"], native["block_tokens"]]}
 
 
 def _checked(fields: dict[str, Any]) -> Put:

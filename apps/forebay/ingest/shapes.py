@@ -1,17 +1,11 @@
 """Tells what some data is: a transcript, a tool list, a tool's result or a document."""
 
-import json
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
-from pydantic import BaseModel
-
-from forebay.core.layouts.native.messages import is_item
-from forebay.core.layouts.native.parts import Unreadable
-from forebay.core.layouts.native.tools import read_tool
-from forebay.schemas.codec import RECORD_TYPES, load_json
+from forebay.core.messages import Unreadable, is_item, read_tool
+from forebay.ingest.plain import plain
+from forebay.schemas.codec import RECORD_TYPES
 from forebay.schemas.errors import InvalidRecord
 
 TRANSCRIPT_FORMATS = ("openai-chat", "openai-responses", "anthropic")
@@ -36,7 +30,7 @@ class Content:
 
 def take_apart(data: Any, format: str | None) -> Content:
     format = None if format is None else checked_format(format)
-    data = _plain(data)
+    data = _plain_but_for_turns(data)
     if isinstance(data, str) != (format in DOCUMENT_FORMATS) and format is not None:
         wanted = "text" if format in DOCUMENT_FORMATS else "a list or an object, not text"
         raise InvalidRecord(f"`format`: {format} takes {wanted}")
@@ -88,9 +82,9 @@ def _is_record(value: object) -> bool:
 def _of_list(values: list[Any], format: str | None) -> Content:
     if any(map(_is_record, values)):
         raise InvalidRecord("these are wire-format records already; use `forebay publish` or `publish_many`")
-    has_messages, has_tools = any(map(is_message, values)), any(map(is_tool, values))
-    if format in ("tools", "mcp") or (has_tools and not has_messages):
-        return Content(tools=values)
+    has_messages = any(map(is_message, values))
+    if format in ("tools", "mcp") or (not has_messages and any(map(is_tool, values))):
+        return Content(tools=plain(values))
     if has_messages or format or not values:
         return Content(messages=values)
     raise InvalidRecord(_UNKNOWN)
@@ -122,28 +116,10 @@ def _listed(data: dict[str, Any], key: str) -> list[Any]:
     return values
 
 
-def _plain(data: Any) -> Any:
-    """JSON data, whatever mixture of the SDKs' objects it came as."""
-    drained: dict[int, tuple[object, list[Any]]] = {}
-
-    def convert(value: object) -> object:
-        if isinstance(value, BaseModel):
-            return value.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
-        if isinstance(value, Mapping):
-            return dict(value)
-        if isinstance(value, Iterator):  # It can be read only once, and the second encoder may need it.
-            return drained.setdefault(id(value), (value, list(value)))[1]
-        raise TypeError(f"a {type(value).__name__} has no JSON form")
-
-    try:
-        raw = orjson.dumps(data, default=convert)
-    except orjson.JSONEncodeError:
-        try:  # orjson refuses lone surrogates, huge integers and keys that are not text.
-            raw = json.dumps(data, default=convert).encode()
-            raw = orjson.dumps(load_json(raw))
-        except (RecursionError, orjson.JSONEncodeError) as error:
-            cause = "nested too deeply" if "ecursion" in repr(error) else error
-            raise InvalidRecord(f"not JSON data: {cause}") from None
-        except (TypeError, ValueError) as error:
-            raise InvalidRecord(f"not JSON data: {error}") from None
-    return orjson.loads(raw)
+def _plain_but_for_turns(data: Any) -> Any:
+    """A long transcript's old turns are seldom needed, so they are converted only when they are read."""
+    if isinstance(data, list) and data and is_message(first := plain(data[0])):
+        return [first, *data[1:]]
+    if isinstance(data, dict) and all(isinstance(key, str) for key in data):
+        return {key: _plain_but_for_turns(value) if key in _TURNS_KEYS else plain(value) for key, value in data.items()}
+    return plain(data)

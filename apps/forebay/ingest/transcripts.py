@@ -1,136 +1,207 @@
-"""A transcript's messages as candidates, with their kinds, groups and pins."""
+"""A transcript's messages as candidates, with their kinds, groups and pins. Only the messages asked for are read."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from forebay.core.layouts.native.messages import is_item, read_message
-from forebay.core.layouts.native.parts import (
+import orjson
+
+from forebay.core.continuity.sources import sources_in
+from forebay.core.messages import (
     ANTHROPIC,
     RESPONSES,
     Call,
     Json,
     Message,
-    Result,
+    Pairing,
     Sealed,
-    Text,
     Unreadable,
+    as_parameter,
     as_text,
+    calls_in,
+    detach_media,
+    format_shown_by,
+    is_same_response,
+    media_in,
+    read_message,
+    results_in,
+    split_results,
+    without_cache_marks,
+    without_credentials,
+    without_text,
 )
+from forebay.core.row import digest
 from forebay.ingest.drafts import Draft, Origin
+from forebay.ingest.media import media_tokens
+from forebay.ingest.oversize import within_record_limit
+from forebay.ingest.plain import plain
+from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.limits import MAX_NAME_CHARS
 
-_SENT_BACK = ("role", "name", "content", "tool_calls", "function_call", "tool_call_id", "refusal", "audio")
+_INSTRUCTION = {"source": "state", "kind": "instruction", "authority": "user"}
 _KIND_AND_AUTHORITY = {
+    "system": _INSTRUCTION,
+    "developer": _INSTRUCTION,
     "user": {"source": "state", "kind": "message", "authority": "user"},
     "assistant": {"source": "state", "kind": "message", "authority": "agent"},
     "tool": {"source": "tool", "kind": "observation", "authority": "live"},
 }
-_INSTRUCTION = {"source": "state", "kind": "instruction", "authority": "user", "pin": True}
+_OTHER_WORDS_FOR_CONTENT = ("parts", "text", "message", "value", "body")
 
 
-def transcript_drafts(instructions: list[Any], messages: list[Any], origin: Origin) -> Iterator[Draft]:
-    """Instructions are numbered apart from turns, so that adding one moves no turn."""
-    given = [("`system`", None, {"role": "system", "content": content}) for content in instructions]
-    groups, counts = _Groups(), {"system": 0, "turn": 0}
-    for where, index, whole in [*given, *((f"message {n + 1}", n, value) for n, value in enumerate(messages))]:
-        for piece, (value, message) in enumerate(_pieces(whole, where)):
-            sequence = "turn" if message.role in _KIND_AND_AUTHORITY else "system"
-            counts[sequence] += not piece
-            number = f"{'system' * (sequence == 'system')}{counts[sequence]}{f'.{piece}' * bool(piece)}"
-            fields: Json = {"id": f"{origin.thread}:{number}", "text": as_text(message.parts)}
-            if sequence == "system":
-                fields |= _INSTRUCTION
-            else:
-                group = groups.of(message, fields["id"])
-                fields |= {**_KIND_AND_AUTHORITY[message.role], "thread": origin.thread, "group": group}
-                fields["producer"] = _producer(message, origin)
-            position = counts[sequence] if sequence == "turn" else None
-            fields["native"] = origin.native(message.format, _to_send_back(value, message), position)
-            yield Draft(where, fields, sequence, index)
+@dataclass(slots=True)
+class Piece:
+    """A message, or one of the parts into which a message with results is split."""
+
+    id: str
+    value: Json
+    message: Message
+    group: str | None = None
+    is_recall: bool = False
 
 
-class _Groups:
-    """A group is named by its first member, so that it is the same however far the transcript has grown."""
+class MessageList:
+    """The instructions that were given apart, then the messages. Leading instructions are numbered apart from turns.
 
-    def __init__(self) -> None:
-        self._awaited: dict[str, deque[str]] = {}
-        self._answered: dict[str, str] = {}
-        self._response: str | None = None
+    With `is_light`, images, files and cache marks are left out of what is published: the caller puts them back.
+    """
 
-    def of(self, message: Message, id: str) -> str | None:
-        if message.role != "assistant":
-            self._response = None
-            return next((self._answer(part.id) for part in message.parts if isinstance(part, Result)), None)
-        binds = any(isinstance(part, Call | Sealed) for part in message.parts)
-        # The Responses API spreads one answer over several items, and wants them back together.
-        is_continued = self._response is not None and (message.format == RESPONSES or not binds)
-        group = self._response if is_continued else id if binds else None
-        self._response = group if message.format == RESPONSES else None
-        for call in message.parts:
-            if isinstance(call, Call) and group:
-                # An id that comes again in a later turn is a new call.
-                if not (awaited := self._awaited.get(call.id)) or awaited[-1] != group:
-                    awaited = self._awaited[call.id] = deque()
-                awaited.append(group)
-        return group
+    def __init__(
+        self,
+        instructions: list[Any],
+        messages: Sequence[Any],
+        origin: Origin,
+        format: str | None,
+        is_light: bool = False,
+    ) -> None:
+        self.apart = len(instructions)
+        self._given = [*({"role": "system", "content": content} for content in instructions), *messages]
+        self._origin, self._format, self._is_light = origin, format, is_light
+        self._pieces: dict[int, list[Piece]] = {}
 
-    def _answer(self, call_id: str) -> str | None:
-        if awaited := self._awaited.get(call_id):
-            self._answered[call_id] = awaited.popleft()
-        return self._answered.get(call_id)
+    def __len__(self) -> int:
+        return len(self._given)
 
+    @cached_property
+    def leading(self) -> int:
+        """How many instructions stand before the first turn."""
+        is_instruction = (self._read(self.value(at), at).role in ("system", "developer") for at in range(len(self)))
+        return next((at for at, holds in enumerate(is_instruction) if not holds), len(self))
 
-def _pieces(value: object, where: str) -> list[tuple[Json, Message]]:
-    """Anthropic's results share a user message. Each is an observation of its own, and the rest is the user's."""
-    try:
-        if not isinstance(value, dict) or not ("role" in value or is_item(value)):
-            raise Unreadable("expected an object with a `role`, or a Responses item")
-        message = read_message(value)
-    except Unreadable as error:
-        raise InvalidRecord(f"{where}: {error}") from None
-    if message.role == "user" and any(isinstance(part, Result) for part in message.parts):
-        blocks = list(zip(value["content"], message.parts, strict=False))
-        pieces = [
-            ({"role": "user", "content": [block]}, Message("tool", (part,), format=ANTHROPIC))
-            for block, part in blocks
-            if isinstance(part, Result)
-        ]
-        rest = {**value, "content": [block for block, part in blocks if not isinstance(part, Result)]}
-        return pieces + [(rest, read_message(rest))] * bool(rest["content"])
-    if not message.parts and "content" not in value and value.keys() - {*_SENT_BACK, "type", "id", "status"}:
-        raise InvalidRecord(f"{where}: it has no `content`; is this one of OpenAI's or Anthropic's formats?")
-    return [(value, message)]
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.leading, len(self) - self.leading
 
+    def id(self, at: int) -> str:
+        number = f"system{at + 1}" if at < self.leading else at - self.leading + 1
+        return f"{self._origin.thread}:{number}"
 
-def _producer(message: Message, origin: Origin) -> str:
-    speaker = message.speaker[:MAX_NAME_CHARS]
-    return speaker or (origin.producer if message.role != "user" else None) or message.role
+    def value(self, at: int) -> Json:
+        if not isinstance(value := plain(self._given[at]), dict):
+            raise InvalidRecord(f"{self._where(at)}: expected an object with a `role`, or a Responses item")
+        return as_parameter(value)
 
+    def digest(self, at: int) -> str:
+        """Equal for messages that say the same. Agents move cache marks, and wrap a text in a block to carry one."""
+        value = self._given[at]
+        try:
+            if isinstance(value, dict) and isinstance(value.get("content", ""), str) and "cache_control" not in value:
+                return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))[:16]
+        except orjson.JSONEncodeError:
+            pass
+        value = without_cache_marks(self.value(at))
+        match value.get("content"):
+            case [{"type": "text", "text": str() as text, **rest}] if not rest:
+                value["content"] = text
+        return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))[:16]
 
-def _to_send_back(value: Json, message: Message) -> Json:
-    """What the candidate's text does not hold already."""
-    first = message.parts[0] if message.parts else None
-    if isinstance(first, Result) and first.raw is None and all(isinstance(part, Text) for part in first.parts):
-        return {"role": "tool", "tool_call_id": first.id, **({"status": "error"} if first.is_error else {})}
-    if is_item(value):
-        return {key: inner for key, inner in value.items() if inner is not None}
-    if all(isinstance(part, Text) for part in message.parts):
-        own = {"role": message.role, "name": message.speaker}
-        if isinstance(first, Text) and message.format == RESPONSES:
-            own |= {"type": "message", "id": first.item_id, "phase": first.phase}
-        return {key: text for key, text in own.items() if text}
-    return {key: _without_nulls(value[key]) for key in _SENT_BACK if value.get(key)}
+    def pieces(self, at: int) -> list[Piece]:
+        if at not in self._pieces:
+            ids = (f"{self.id(at)}.{number}" if number else self.id(at) for number in range(1 << 16))
+            values = split_results(self.value(at))
+            self._pieces[at] = [Piece(id, v, self._read(v, at)) for id, v in zip(ids, values, strict=False)]
+        return self._pieces[at]
 
+    def drafts(self, wanted: Collection[int]) -> Iterator[Draft]:
+        """The candidates of these messages, in order."""
+        first_turn = min((at for at in wanted if at >= self.leading), default=None)
+        if first_turn is not None and not self._group_from(self._answer_before(first_turn)):
+            self._group_from(self.leading)
+        for at in sorted(wanted):
+            own_digest = self.digest(at)
+            for number, piece in enumerate(self.pieces(at)):
+                fields = self._fields(at, number, piece, own_digest)
+                yield from (Draft(self._where(at), each) for each in within_record_limit(fields, piece.message))
 
-def _without_nulls(value: object) -> object:
-    """An SDK's object and its `model_dump()` must give one candidate."""
-    if not isinstance(value, list):
-        return value
-    return [
-        {key: inner for key, inner in block.items() if inner is not None and key != "cache_control"}
-        if isinstance(block, dict)
-        else block
-        for block in value
-    ]
+    def _fields(self, at: int, number: int, piece: Piece, own_digest: str) -> Json:
+        origin, message, value = self._origin, piece.message, piece.value
+        text, is_leading = as_text(message.parts), at < self.leading
+        if "tools" in value:  # An item that brings tools may bring their credentials.
+            value = {**value, **without_credentials({"tools": value["tools"]})}
+            text = as_text(read_message(value).parts)
+        if self._is_light:
+            value = detach_media(without_cache_marks(value))[0]
+        native = origin.native(
+            self._format or format_shown_by(value),
+            without_text(value, text),
+            position=at + 1 - (0 if is_leading else self.leading),
+            piece=number,
+            digest=own_digest,
+            ends=self.ends if at == len(self) - 1 else None,
+            media_tokens=media_tokens(list(media_in(message.parts))),
+        )
+        fields: Json = {"id": piece.id, "text": text, "thread": origin.thread, "native": native}
+        if is_leading:
+            return {**fields, **_INSTRUCTION, "pin": True}
+        producer = message.speaker[:MAX_NAME_CHARS] or (origin.producer if message.role != "user" else None)
+        fields |= {**_KIND_AND_AUTHORITY[message.role], "group": piece.group, "producer": producer or message.role}
+        return {**fields, "derived_from": sources_in(text)} if piece.is_recall else fields
+
+    def _answer_before(self, at: int) -> int:
+        """Where the answer begins that this message belongs to, or whose calls it may answer."""
+        while at > self.leading and self.pieces(at)[0].message.role == "tool":
+            at -= 1
+        while (
+            at > self.leading and self.pieces(at)[0].message.role == self.pieces(at - 1)[-1].message.role == "assistant"
+        ):
+            at -= 1
+        return at
+
+    def _group_from(self, start: int) -> bool:
+        """Name each group by its first member. Tells whether all that the messages refer to was found."""
+        pieces = [piece for at in range(start, len(self)) for piece in self.pieces(at)]
+        pairing, is_complete = Pairing(), True
+        for number, piece in enumerate(pieces):
+            message, before = piece.message, pieces[number - 1] if number else None
+            results = results_in(message.parts)
+            calls = [call for result in results if (call := pairing.answer(result))]
+            openers = [pairing.opener(id) for id in (*(result.id for result in results), *message.follows)]
+            is_complete &= None not in openers
+            if (opener := next((each for each in openers if each is not None), None)) is not None:
+                piece.group = pieces[calls[0][0] if calls else opener].group
+            elif before and before.group and is_same_response(before.message, message):
+                piece.group = before.group
+            elif message.role == "assistant" and any(isinstance(part, Call | Sealed) for part in message.parts):
+                piece.group = piece.id
+            piece.is_recall = any(calls_in(pieces[at].message.parts)[n].name == RECALL_TOOL for at, n in calls)
+            pairing.expect(number, message)
+        return is_complete or start == self.leading
+
+    def _read(self, value: Json, at: int) -> Message:
+        try:
+            message = read_message(value)
+        except Unreadable as error:
+            raise InvalidRecord(f"{self._where(at)}: {error}") from None
+        if not message.parts and "content" not in value and not value.keys().isdisjoint(_OTHER_WORDS_FOR_CONTENT):
+            cause = "it has no `content`; is this one of OpenAI's or Anthropic's formats?"
+            raise InvalidRecord(f"{self._where(at)}: {cause}")
+        if "role" not in value and message.format != RESPONSES:
+            raise InvalidRecord(f"{self._where(at)}: expected an object with a `role`, or a Responses item")
+        # Anthropic's results come in a user's message.
+        is_result = message.role == "user" and results_in(message.parts)
+        return Message("tool", message.parts, "", ANTHROPIC, message.opens, message.follows) if is_result else message
+
+    def _where(self, at: int) -> str:
+        return "`system`" if at < self.apart else f"message {at - self.apart + 1}"

@@ -25,7 +25,7 @@ class Deadline:
         return Unavailable(ErrorCode.DEADLINE_EXCEEDED, f"Forebay did not answer within {self._seconds:g} s")
 
 
-class Errand(Generic[T]):
+class DeadlineCall(Generic[T]):
     """Starts at once, on a daemon thread: a pool's thread, stuck on a dead broker, would hold up the program's exit."""
 
     def __init__(self, work: Callable[[Deadline], T], seconds: float) -> None:

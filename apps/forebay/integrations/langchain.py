@@ -2,59 +2,113 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Annotated, Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import (
-    BaseMessage,
-    MessageLikeRepresentation,
-    convert_to_messages,
-)
+from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
+from langchain_core.tools import BaseTool, InjectedToolCallId, tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from forebay.client import Step
+from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.core.scopes import Labels
 from forebay.integrations.adapter import Adapter
-from forebay.integrations.langchain_call import ModelCall
-from forebay.integrations.task import Task, current_task
+from forebay.integrations.langchain_messages import as_turn, messages_of
+from forebay.integrations.run import AgentRun, ModelCall, current_run
+
+
+@tool(RECALL.name, description=RECALL.description)
+def _recall(call_id: Annotated[str, InjectedToolCallId], handle: str = "", query: str = "", page: int = 1) -> str:
+    run = current_run()
+    return run.recall({"handle": handle, "query": query, "page": page}, call_id) if run else "Nothing was left out."
 
 
 class ForebayMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
     """It changes the model's request, and never the graph's state. List it last, so that it sees the final request."""
 
-    def task(self, scope: Labels | None = None) -> Task:
+    @property
+    def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
+        return [_recall] if self._options.recall else []
+
+    def task(self, scope: Labels | None = None, conversation: str | None = None) -> AgentRun:
         """The block in which to run the agent: no middleware hook is called when a run raises.
 
-        Outside any block, each model call is a task of its own, which publishes the whole history again.
+        Outside any block, each model call is a task of its own, unless the middleware names a `conversation`.
         """
-        return self._task(scope)
+        return self._run(scope, conversation)
 
     def admit(self, messages: Sequence[MessageLikeRepresentation]) -> list[BaseMessage]:
         """What to send to a model in place of these messages."""
-        call = ModelCall(convert_to_messages(messages))
-        with self._present_task() as task:
-            return call.messages(task.step(call.prompt))
+        given = convert_to_messages(messages)
+        with self._present_run() as run:
+            step = run.step(ModelCall({"messages": list(map(as_turn, given))}))
+        return messages_of(step, given) if step else given
 
     async def aadmit(self, messages: Sequence[MessageLikeRepresentation]) -> list[BaseMessage]:
-        call = ModelCall(convert_to_messages(messages))
-        async with self._present_task() as task:
-            return call.messages(await task.step_async(call.prompt))
+        given = convert_to_messages(messages)
+        async with self._present_run() as run:
+            step = await run.step_async(ModelCall({"messages": list(map(as_turn, given))}))
+        return messages_of(step, given) if step else given
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        call = ModelCall(request.messages, request.system_message, request.tools, request.tool_choice)
-        with self._present_task() as task:
-            response = handler(call.narrow(request, task.step(call.prompt)))
-            task.replied(call.answered(response))
+        call = self._call(request)
+        with self._present_run() as run:
+            response = handler(_narrowed(request, step := run.step(call)))
+            run.replied(call, step, list(map(as_turn, response.result)))
             return response
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        call = ModelCall(request.messages, request.system_message, request.tools, request.tool_choice)
-        async with self._present_task() as task:
-            response = await handler(call.narrow(request, await task.step_async(call.prompt)))
-            task.replied(call.answered(response))
+        call = self._call(request)
+        async with self._present_run() as run:
+            response = await handler(_narrowed(request, step := await run.step_async(call)))
+            run.replied(call, step, list(map(as_turn, response.result)))
             return response
 
-    def _present_task(self) -> "Task | nullcontext[Task]":
-        return nullcontext(task) if (task := current_task(self)) else self._task()
+    def _call(self, request: ModelRequest[Any]) -> ModelCall:
+        choice = "required" if request.tool_choice in ("any", True) else request.tool_choice
+        body = {
+            "messages": list(map(as_turn, _messages(request))),
+            "tools": [_described(each) for each in _own_tools(request)],
+            "tool_choice": {"name": choice} if isinstance(choice, str) and choice != "required" else choice,
+            "response_format": _schemas(request.response_format),
+        }
+        # A recall is answered in the run that made the step, so that run must outlast this one call.
+        return ModelCall(
+            body, can_recall=current_run(self) is not None and any(each is _recall for each in request.tools)
+        )
+
+    def _present_run(self) -> "AgentRun | nullcontext[AgentRun]":
+        return nullcontext(run) if (run := current_run(self)) else self._run()
+
+
+def _messages(request: ModelRequest[Any]) -> list[BaseMessage]:
+    return [*([request.system_message] if request.system_message else []), *request.messages]
+
+
+def _own_tools(request: ModelRequest[Any]) -> list[Any]:
+    return [each for each in request.tools if each is not _recall]
+
+
+def _described(each: Any) -> dict[str, Any]:
+    """A dict that is no function is a provider's built-in tool. Some, like Gemini's, have neither type nor name."""
+    is_built_in = isinstance(each, dict) and each.get("type") != "function" and ("type" in each or "name" not in each)
+    return {"type": "built_in", **each} if is_built_in and "title" not in each else convert_to_openai_tool(each)
+
+
+def _schemas(strategy: Any) -> list[Any]:
+    """The JSON schemas of a response format, whether the provider enforces it or a tool stands for it."""
+    specs = getattr(strategy, "schema_specs", None) or filter(None, [getattr(strategy, "schema_spec", None)])
+    schema = getattr(strategy, "schema", None)
+    return [spec.json_schema for spec in specs] or ([convert_to_openai_tool(schema)] if schema else [])
+
+
+def _narrowed(request: ModelRequest[Any], step: Step | None) -> ModelRequest[Any]:
+    own = _own_tools(request)
+    if step is None:
+        return request.override(tools=own)
+    messages: list[Any] = [each for each in messages_of(step, _messages(request)) if each is not request.system_message]
+    return request.override(messages=messages, tools=[_recall if at is None else own[at] for at in step.tool_sources])

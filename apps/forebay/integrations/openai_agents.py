@@ -1,91 +1,186 @@
 """The OpenAI Agents SDK's `Runner`, with admission before each model call."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
-from agents import Agent, FunctionTool, Handoff, RunConfig, Runner, RunResult, RunResultStreaming, handoff
+from agents import (
+    Agent,
+    AgentOutputSchema,
+    AgentOutputSchemaBase,
+    FunctionTool,
+    Handoff,
+    RunConfig,
+    RunContextWrapper,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    Tool,
+    handoff,
+)
+from agents.models.openai_responses import Converter
 from agents.run_config import CallModelData, ModelInputData
 
-from forebay.client import SetupError
-from forebay.core.layouts.native.parts import Json
+from forebay.client import SetupError, Step
+from forebay.core.layouts.providers.toolbox import RECALL
+from forebay.core.messages import Json
 from forebay.core.scopes import Labels
 from forebay.integrations.adapter import Adapter
-from forebay.integrations.prompt import Prompt, function
-from forebay.integrations.task import Task
+from forebay.integrations.run import AgentRun, ModelCall, current_run
 
+R = TypeVar("R", RunResult, RunResultStreaming)
 _KEPT_BY_THE_PROVIDER = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
 
 class ForebayRunner(Adapter):
-    """Each call is one task. `scope` adds labels for that run; the other options are `Runner`'s."""
+    """Each call is one run. `scope` adds labels, `conversation` names its task, and the rest are `Runner`'s options."""
 
-    async def run(self, agent: Agent[Any], input: Any, *, scope: Labels | None = None, **options: Any) -> RunResult:
-        async with self._task(scope) as task:
-            gate = _InputFilter(task, options)
-            result = await Runner.run(agent, input, **gate.options)
-            gate.finish(result)
-            return result
+    async def run(
+        self,
+        agent: Agent[Any],
+        input: Any,
+        *,
+        scope: Labels | None = None,
+        conversation: str | None = None,
+        **options: Any,
+    ) -> RunResult:
+        async with self._run(scope, conversation) as run:
+            with _InputFilter(run, options).installed(agent) as hook:
+                return hook.finish(await Runner.run(agent, input, **hook.options))
 
-    def run_sync(self, agent: Agent[Any], input: Any, *, scope: Labels | None = None, **options: Any) -> RunResult:
-        with self._task(scope) as task:
-            gate = _InputFilter(task, options)
-            result = Runner.run_sync(agent, input, **gate.options)
-            gate.finish(result)
-            return result
+    def run_sync(
+        self,
+        agent: Agent[Any],
+        input: Any,
+        *,
+        scope: Labels | None = None,
+        conversation: str | None = None,
+        **options: Any,
+    ) -> RunResult:
+        with self._run(scope, conversation) as run, _InputFilter(run, options).installed(agent) as hook:
+            return hook.finish(Runner.run_sync(agent, input, **hook.options))
 
     @asynccontextmanager
     async def run_streamed(
-        self, agent: Agent[Any], input: Any, *, scope: Labels | None = None, **options: Any
+        self,
+        agent: Agent[Any],
+        input: Any,
+        *,
+        scope: Labels | None = None,
+        conversation: str | None = None,
+        **options: Any,
     ) -> AsyncIterator[RunResultStreaming]:
         """Read the stream inside the `async with` block. Leaving it early cancels the run."""
-        async with self._task(scope) as task:
-            gate = _InputFilter(task, options)
-            result = Runner.run_streamed(agent, input, **gate.options)
-            try:
-                yield result
-                gate.finish(result)
-            finally:
-                if not result.is_complete:
-                    result.cancel()
+        async with self._run(scope, conversation) as run:
+            with _InputFilter(run, options).installed(agent) as hook:
+                result = Runner.run_streamed(agent, input, **hook.options)
+                try:
+                    yield result
+                    hook.finish(result)
+                finally:
+                    if not result.is_complete:
+                        result.cancel()
+
+
+async def _recall(_: object, arguments: str) -> str:
+    run = current_run()
+    return await asyncio.to_thread(run.recall, arguments) if run else "Nothing was left out."
+
+
+_RECALL = FunctionTool(RECALL.name, RECALL.description, RECALL.schema or {}, _recall, strict_json_schema=False)
+# The tool is offered from the first step, which a very small window cannot afford.
+_LEAST_BUDGET_FOR_RECALL = 1000
+_hook: ContextVar["_InputFilter | None"] = ContextVar("forebay_hook", default=None)
+_users: Counter[int] = Counter()
+_changing_agents = threading.Lock()
+
+
+async def _tools_of(agent: Agent[Any], context: RunContextWrapper[Any]) -> list[Tool]:
+    """Stands in for an agent's `get_all_tools` while it runs under Forebay. Other runs of it get the same as ever.
+
+    The input hook cannot add a tool, the SDK forbids changing `tools`, and a clone would be another `last_agent`.
+    """
+    tools, hook = await type(agent).get_all_tools(agent, context), _hook.get()
+    return hook.note_tools(agent, tools) if hook else tools
 
 
 class _InputFilter:
     """The SDK's hook, which changes what is sent and never what the run or its session keeps."""
 
-    def __init__(self, task: Task, options: dict[str, Any]) -> None:
+    def __init__(self, run: AgentRun, options: dict[str, Any]) -> None:
         if kept := [name for name in _KEPT_BY_THE_PROVIDER if options.get(name)]:
             raise SetupError(f"with `{kept[0]}` the provider keeps the history, beyond any budget; use a `session`")
         given = options.get("run_config") or RunConfig()
         config = RunConfig(**given) if isinstance(given, dict) else given
-        self._task, self._earlier_filter = task, config.call_model_input_filter
-        self._prompt: Prompt | None = None
+        self._run, self._earlier_filter = run, config.call_model_input_filter
+        self._last: tuple[ModelCall, Step | None] | None = None
+        self._agents: dict[int, Agent[Any]] = {}
+        self._tools: dict[int, list[Tool]] = {}
         self.options = {**options, "run_config": replace(config, call_model_input_filter=self)}
+
+    @contextmanager
+    def installed(self, agent: Agent[Any]) -> Iterator["_InputFilter"]:
+        token = _hook.set(self)
+        self._follow(agent)
+        try:
+            yield self
+        finally:
+            _hook.reset(token)
+            with _changing_agents:
+                _users.subtract(self._agents.keys())
+                for key in [key for key in self._agents if not _users[key]]:
+                    del _users[key], self._agents[key].get_all_tools
+
+    def note_tools(self, agent: Agent[Any], tools: list[Tool]) -> list[Tool]:
+        """An agent that ends its run at any tool's result would end it at a recall's."""
+        options = self._run.options
+        may_recall = options.recall and options.budget >= _LEAST_BUDGET_FOR_RECALL and id(agent) in self._agents
+        self._tools[id(agent)] = (
+            [*tools, _RECALL] if may_recall and agent.tool_use_behavior != "stop_on_first_tool" else tools
+        )
+        return self._tools[id(agent)]
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         own = self._earlier_filter(data) if self._earlier_filter else data.model_data
         own = await own if inspect.isawaitable(own) else own
-        tools = _tools_of(data.agent)
         # The hook cannot take a tool away, so all are pinned, and the budget covers them.
-        turns = cast(list[Json], list(own.input))
-        self._prompt = Prompt(own.instructions, turns, tools, pinned_tools=tools)
-        if (choice := await self._task.step_async(self._prompt)) is None:
-            return own
-        items: list[Any] = [turns[turn] if isinstance(turn, int) else turn for turn in choice.turns]
-        return ModelInputData(input=items, instructions=own.instructions)
+        request = {"instructions": own.instructions, "input": list(own.input), "tool_choice": "required"}
+        if (tools := self._tools.get(id(data.agent))) is None:  # A custom handoff has led to an agent not yet met.
+            tools = await type(data.agent).get_all_tools(data.agent, RunContextWrapper(data.context))
+            self._follow(data.agent)
+        call = ModelCall({**request, **_tools_and_schema(data.agent, tools)})
+        self._last = call, (step := await self._run.step_async(call))
+        return ModelInputData(input=step.request["input"], instructions=own.instructions) if step else own
 
-    def finish(self, result: RunResult | RunResultStreaming) -> None:
-        if self._prompt and result.raw_responses and result.final_output is not None:
-            self._task.replied(self._prompt.with_reply(cast(list[Json], result.raw_responses[-1].to_input_items())))
+    def finish(self, result: R) -> R:
+        if self._last and result.raw_responses and result.final_output is not None:
+            self._run.replied(*self._last, cast(list[Json], result.raw_responses[-1].to_input_items()))
+        return result
+
+    def _follow(self, agent: Agent[Any]) -> None:
+        if id(agent) in self._agents:
+            return
+        with _changing_agents:
+            self._agents[id(agent)] = agent
+            _users[id(agent)] += 1
+            agent.get_all_tools = partial(_tools_of, agent)  # type: ignore[method-assign]
+        for other in agent.handoffs:
+            if isinstance(other, Agent):
+                self._follow(other)
 
 
-def _tools_of(agent: Agent[Any]) -> dict[str, Json]:
-    tools = [tool for tool in agent.tools if isinstance(tool, FunctionTool) and not tool.defer_loading]
+def _tools_and_schema(agent: Agent[Any], tools: list[Tool]) -> Json:
+    """As the Responses API would get them, with the handoffs, the hosted tools and those of MCP servers."""
     handoffs = [each if isinstance(each, Handoff) else handoff(each) for each in agent.handoffs]
-    described = [
-        *((tool.name, tool.description, tool.params_json_schema) for tool in tools if tool.is_enabled),
-        *((each.tool_name, each.tool_description, each.input_json_schema) for each in handoffs if each.is_enabled),
-    ]
-    return {name: function(name, description, schema) for name, description, schema in described}
+    enabled = [each for each in handoffs if each.is_enabled]
+    converted = Converter.convert_tools(tools, enabled, allow_opaque_tool_search_surface=True)
+    output = agent.output_type
+    schema = output if isinstance(output, AgentOutputSchemaBase) else AgentOutputSchema(output or str)
+    return {"tools": converted.tools, "text": Converter.get_response_format(schema) or None}

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from pydantic_ai import AgentRunResult, RunContext
+from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
 from pydantic_ai.messages import InstructionPart, ModelResponse
 from pydantic_ai.models import ModelRequestContext
 
+from forebay.client import Step
+from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.integrations.adapter import Adapter
-from forebay.integrations.prompt import Prompt, function
-from forebay.integrations.pydantic_history import History, reply_as_turn
-from forebay.integrations.task import Task
+from forebay.integrations.pydantic_messages import History, reply_as_turn
+from forebay.integrations.run import AgentRun, ModelCall
 
 
 class ForebayCapability(Adapter, AbstractCapability[Any]):
@@ -22,7 +23,7 @@ class ForebayCapability(Adapter, AbstractCapability[Any]):
         """A client cannot be written in an agent's spec."""
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        return _Run(self._task())
+        return _RunCapability(self._run())
 
     def get_ordering(self) -> CapabilityOrdering:
         return _LAST
@@ -32,47 +33,76 @@ class ForebayCapability(Adapter, AbstractCapability[Any]):
 _LAST = CapabilityOrdering(position="innermost")
 
 
-class _Run(AbstractCapability[Any]):
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._prompt: Prompt | None = None
+class _RunCapability(AbstractCapability[Any]):
+    def __init__(self, run: AgentRun) -> None:
+        self._agent_run = run
+        self._last: tuple[ModelCall, Step | None] | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
         return _LAST
 
+    def get_toolset(self) -> FunctionToolset[Any] | None:
+        def recall(**arguments: Any) -> str:
+            return self._agent_run.recall(arguments)
+
+        tool = Tool.from_schema(recall, RECALL.name, RECALL.description, RECALL.schema or {})
+        return FunctionToolset([tool]) if self._agent_run.options.recall else None
+
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        async with self._task:
+        async with self._agent_run:
             return await handler()
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """Unlike a history processor's, this hook's changes are sent and not stored."""
-        history, parameters = History(request_context.messages), request_context.model_request_parameters
-        tools = {
-            name: function(name, tool.description, tool.parameters_json_schema)
-            for name, tool in parameters.declared_tool_defs.items()
-        }
+        parameters = request_context.model_request_parameters
+        history = History(InstructionPart.join(parameters.instruction_parts or []), request_context.messages)
+        tools = [tool for name, tool in parameters.declared_tool_defs.items() if name != RECALL.name]
         chosen = (request_context.model_settings or {}).get("tool_choice")
-        forced = [*tools] if chosen == "required" else getattr(chosen, "function_tools", chosen)
-        needed = [tool.name for tool in parameters.output_tools]
+        forced = getattr(chosen, "function_tools", chosen)
         # The framework's own tools, such as its tool search, have a kind.
-        needed += [tool.name for tool in parameters.function_tools if tool.tool_kind]
-        needed += forced if isinstance(forced, list) else []
-        instructions = InstructionPart.join(parameters.instruction_parts or [])
-        self._prompt = Prompt(instructions, history.turns, tools, history.pinned, needed)
-        if (choice := await self._task.step_async(self._prompt)) is None:
-            return request_context
-        kept = [tool for tool in parameters.function_tools if tool.name in choice.tools or tool.name not in tools]
+        needed = [tool.name for tool in tools if tool.tool_kind or tool in parameters.output_tools]
+        schema = (
+            parameters.output_object.json_schema
+            if parameters.output_mode == "native" and parameters.output_object
+            else None
+        )
+        request = {
+            "messages": history.turns,
+            "tools": list(map(_described, tools)),
+            "tool_choice": "required" if chosen == "required" else None,
+            "response_format": [
+                *([schema] if schema else []),
+                *({"type": tool.kind} for tool in parameters.native_tools),
+            ],
+        }
+        call = ModelCall(
+            request, [*needed, *(forced if isinstance(forced, list) else [])], history.pinned, can_recall=True
+        )
+        step = await self._agent_run.step_async(call)
+        self._last = call, step
+        offered = (
+            {RECALL.name if at is None else tools[at].name for at in step.tool_sources}
+            if step
+            else {t.name for t in tools}
+        )
+        held_back = {RECALL.name, *(tool.name for tool in tools)} - offered
+        kept = [tool for tool in parameters.function_tools if tool.name not in held_back]
         return replace(
             request_context,
-            messages=history.rebuilt(choice.turns),
+            messages=history.rebuilt(step) if step and step.is_changed else request_context.messages,
             model_request_parameters=replace(parameters, function_tools=kept),
         )
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if self._prompt:
-            self._task.replied(self._prompt.with_reply([reply_as_turn(response)]))
+        if self._last:
+            self._agent_run.replied(*self._last, [reply_as_turn(response)])
         return response
+
+
+def _described(tool: ToolDefinition) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters_json_schema}
+    return {"type": "function", "function": function}

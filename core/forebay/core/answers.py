@@ -1,13 +1,72 @@
-"""The ledger record of an answered request, and the way back from it to the question."""
+"""Answering a request, for every back end: the bundle's bytes, its ledger record, and the reader's next manifest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 
-from forebay.core.admission.admit import Admission, Question
+from pydantic import ValidationError
+
+from forebay.core.admission.account import error_bundle
+from forebay.core.admission.admit import Admission, Question, admit
+from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
 from forebay.core.tokens import Counter
-from forebay.schemas.ledger import LEDGER_FORMAT, Answer, Body, Entry
+from forebay.core.waiting import with_write_warnings
+from forebay.schemas.bundle import Bundle, Problem
+from forebay.schemas.codec import encode_output
+from forebay.schemas.codes import ErrorCode
+from forebay.schemas.continuity import Manifest
+from forebay.schemas.ledger import LEDGER_FORMAT, Answer, Body, Entry, encode_entry
+from forebay.schemas.limits import MAX_BUNDLE_BYTES
+from forebay.schemas.outputs import Outcome
+
+
+@dataclass(frozen=True)
+class Answered:
+    """`value` is the bundle's bytes. A bundle that is too large has no ledger `entry`, and leaves no `manifest`."""
+
+    bundle: Bundle
+    value: bytes
+    entry: Entry | None = None
+    record: bytes | None = None
+    manifest: bytes | None = None
+
+
+def answer(
+    index: SpaceIndex,
+    question: Question,
+    manifest: bytes | None,
+    outcomes: Mapping[str, Outcome],
+    now: int,
+    most_bytes: int = MAX_BUNDLE_BYTES,
+) -> Answered:
+    """Admit, extending the reader's stored manifest if it has one. `outcomes` are those of the request's `after`."""
+    question = replace(question, previous=_read_manifest(manifest))
+    admission = admit(index, question)
+    return seal_answer(
+        question, replace(admission, bundle=with_write_warnings(admission.bundle, outcomes)), now, most_bytes
+    )
+
+
+def seal_answer(question: Question, admission: Admission, now: int, most_bytes: int = MAX_BUNDLE_BYTES) -> Answered:
+    entry = record_answer(question, admission, now)
+    value, record = encode_output(admission.bundle), encode_entry(entry)
+    if (size := max(len(value), len(record))) <= most_bytes:
+        manifest = admission.manifest.model_dump_json(warnings=False).encode() if admission.manifest else None
+        return Answered(admission.bundle, value, entry, record, manifest)
+    message = f"the bundle has {size:,} bytes, over the limit of {most_bytes:,}; lower the budget"
+    problem = Problem(code=ErrorCode.BUNDLE_TOO_LARGE, message=message)
+    bundle = error_bundle(question.request.space, question.request.id, problem, watch=admission.bundle.watch)
+    return Answered(bundle, encode_output(bundle))
+
+
+def _read_manifest(raw: bytes | None) -> Manifest | None:
+    """One that another release wrote may be unreadable. That costs a cache miss, and nothing more."""
+    try:
+        return Manifest.model_validate_json(raw) if raw else None
+    except ValidationError:
+        return None
 
 
 @cache
@@ -34,6 +93,9 @@ def record_answer(question: Question, admission: Admission, now: int) -> Entry:
         offsets=admission.offsets,
         shortlisted=admission.shortlisted,
         watch=bundle.watch,
+        shares=bundle.shares,
+        continuity=bundle.continuity,
+        previous=question.previous,
     )
     return Entry(
         format=LEDGER_FORMAT,
@@ -46,4 +108,4 @@ def record_answer(question: Question, admission: Admission, now: int) -> Entry:
 
 
 def question_of(entry: Entry, answer: Answer, policy: Policy, counter_for: Callable[[str | None], Counter]) -> Question:
-    return Question(answer.request, entry.embeddings, policy, counter_for(answer.request.tokenizer))
+    return Question(answer.request, entry.embeddings, policy, counter_for(answer.request.tokenizer), answer.previous)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,7 @@ class SpaceIndex:
         self.ids: list[str] = []
         self.scopes = ScopeIndex()
         self.relevance = RelevanceIndex(lambda slot: self.row(slot).candidate)
-        self._columns = {name: np.zeros(8, kind) for name, kind in _COLUMNS.items()}
+        self._columns: dict[str, NDArray[Any]] = {name: np.zeros(8, kind) for name, kind in _COLUMNS.items()}
         self._raw: list[bytes] = []
         self._spare: list[int] = []
         self._links: dict[tuple[str, str], set[int]] = {}
@@ -77,6 +77,9 @@ class SpaceIndex:
 
     def source(self, slot: int) -> ExactSource:
         return _SOURCES[int(self._columns["source"][slot])]
+
+    def is_from(self, *sources: ExactSource) -> NDArray[np.bool_]:
+        return np.isin(self.column("source"), [_SOURCES.index(source) for source in sources])
 
     def row(self, slot: int) -> Row:
         if (row := self._decoded.get(slot)) is None:
@@ -214,4 +217,6 @@ def _links(candidate: Candidate) -> set[tuple[str, str]]:
         links.add(("claim", candidate.claim.key))
     if _is_of_task(candidate):
         links.update(("task", task) for task in values(candidate.scope, TASK))
+    if is_tool(candidate):
+        links.update(("task tool", task) for task in values(candidate.scope, TASK))
     return links

@@ -49,6 +49,11 @@ def is_tool(candidate: Candidate) -> bool:
     return candidate.kind == "capability"
 
 
+def continuation_id(id: str, number: int) -> str:
+    """The id of one of the candidates that hold a text too large for one record."""
+    return f"{id}#{number}"
+
+
 def digest(data: bytes) -> str:
     return blake2b(data, digest_size=12).hexdigest()
 

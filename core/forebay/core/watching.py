@@ -37,7 +37,9 @@ class Watcher:
         sequence = self.last.sequence + 1 if self.last else 1
         event_id = digest(f"{self.standing.began} {sequence} {watch.id}".encode())
         asked = {name: getattr(watch, name) for name in Ask.model_fields}
-        return Request(space=watch.space, event_id=event_id, at=from_micros(now), time=watch.time, **asked)
+        return Request(
+            space=watch.space, event_id=event_id, at=from_micros(now), time=watch.time, continuity="off", **asked
+        )
 
     def look(self, index: SpaceIndex, question: Question) -> Admission | None:
         admission = admit(index, question)

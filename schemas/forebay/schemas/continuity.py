@@ -47,6 +47,7 @@ class Origins(Model):
     system: tuple[tuple[str, ...], ...] = Field((), description="The ids behind each block of `system`.")
     tools: tuple[tuple[str, ...], ...] = Field((), description="The ids behind each entry of `tools`.")
     altered: tuple[int, ...] = Field((), description="The places in `messages` that are not as they were published.")
+    as_data: tuple[str, ...] = Field((), description="The ids that are shown as labelled data, and not as turns.")
     names: dict[str, str] = Field(default_factory=dict, description="The own name of each tool that was renamed.")
     digests: dict[str, str] = Field(default_factory=dict, description="By id, for a request with a `transcript`.")
 
@@ -61,7 +62,9 @@ class Shown(NamedTuple):
     step: int  # When it entered. Data that entered together shares a block.
     place: str
     spans: Spans | None = None
-    marks: str = ""
+    marks: str = ""  # Historical, in conflict, without its media, without its thinking: `h`, `c`, `m`, `t`.
+    score: float = 1.0
+    tokens: int = 0
 
 
 class Manifest(Model):
@@ -74,6 +77,8 @@ class Manifest(Model):
     policy: str
     query: int = Field(description="A checksum of the last query.")
     recalls: int = 0
+    offers_recall: bool = False
+    is_compacted: bool = False
     tokens: int
     items: tuple[Shown, ...]
     segments: tuple[tuple[str, int], ...] = Field(description="A digest and a token count for each rendered part.")

@@ -80,11 +80,14 @@ return {now, position, receipts, first, mode, rows}
 """
 )
 
-# KEYS: meta, erasures, the space's first answers and their order. ARGV: the space, the bundle's position, the request's
-# event id, the answer, how many to keep, and for how many seconds. Gives the first answer, if this is not it.
+# KEYS: meta, erasures, the space's first answers and their order, and the reader's manifest. ARGV: the space, the
+# bundle's position, the request's event id, the answer, how many to keep, for how many seconds, and the new manifest,
+# if any, with its seconds. The two are stored in one step, so a worker's death cannot part them.
+# Gives the first answer, if this is not it.
 REMEMBER = """
 local first = redis.call('HGET', KEYS[3], ARGV[3])
 if first then return first end
+if ARGV[7] ~= '' then redis.call('SET', KEYS[5], ARGV[7], 'EX', ARGV[8]) end
 if tonumber(redis.call('ZSCORE', KEYS[2], ARGV[1]) or 0) > tonumber(ARGV[2]) then return false end
 local now = redis.call('TIME')
 redis.call('HSET', KEYS[3], ARGV[3], ARGV[4])

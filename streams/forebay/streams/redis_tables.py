@@ -18,6 +18,8 @@ from forebay.streams.connections import open_redis
 from forebay.streams.settings import Settings
 
 CHANGE_LOG_SIZE = 10_000
+# No provider keeps a prompt cached for longer than a day.
+MANIFEST_SECONDS = 25 * 3600
 FIRST_ANSWERS, FIRST_ANSWER_SECONDS = 1000, 600
 # Lua's `unpack` takes fewer than 8,000 values.
 _ARGUMENTS = 4000
@@ -152,12 +154,18 @@ class Partition:
         state, position, outcomes, first, mode, rows = self.tables.run("LOOK", keys, arguments)
         return Look(_state(state), position, outcomes, first, mode.decode(), as_dict(rows))
 
-    def remember(self, space: str, position: int, event_id: str, answer: bytes) -> bytes | None:
+    def manifest(self, space: str, reader: str) -> bytes | None:
+        """What the reader's last bundle held."""
+        found: bytes | None = self.read([("GET", self.key(space, f"manifest:{reader}"), ())])[1][0]
+        return found
+
+    def remember(
+        self, space: str, position: int, event_id: str, answer: bytes, reader: str = "", manifest: bytes | None = None
+    ) -> bytes | None:
         """Keep a request's first answer for a while, unless an erasure has overtaken it. Gives an earlier one."""
-        keys = [self.meta, self.erasures, *self._answer_keys(space)]
-        first: bytes | None = self.tables.run(
-            "REMEMBER", keys, [space, position, event_id, answer, FIRST_ANSWERS, FIRST_ANSWER_SECONDS]
-        )
+        keys = [self.meta, self.erasures, *self._answer_keys(space), self.key(space, f"manifest:{reader}")]
+        kept = [FIRST_ANSWERS, FIRST_ANSWER_SECONDS, manifest or b"", MANIFEST_SECONDS]
+        first: bytes | None = self.tables.run("REMEMBER", keys, [space, position, event_id, answer, *kept])
         return first
 
     def since(self, key: str, position: int) -> tuple[State, dict[str, int]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from forebay.core.admission.admit import Question
 from forebay.core.graduation import Judge
+from forebay.core.messages import without_tool_credentials
 from forebay.core.policy import Policy, parse_policy
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode
@@ -71,6 +72,7 @@ class Toolkit:
             event = event.model_copy(update={"meta": {}})
         counts, embeddings = {}, {}
         if isinstance(event, Put):
+            event = without_tool_credentials(event)
             counter = self.counters.get()
             forms = [("full", event.text), *event.forms.items()]
             counts = {counter.name: {form: counter.count(text) for form, text in forms}}
@@ -99,6 +101,7 @@ class Toolkit:
         time = request.time or from_micros(timestamp)
         at = request.at or time
         inline = tuple(c if c.time else c.model_copy(update={"time": min(at, time)}) for c in request.candidates)
+        inline = tuple(map(without_tool_credentials, inline))
         resolved = request.model_copy(update={"time": time, "at": at, "tokenizer": counter.name, "candidates": inline})
         return Question(
             resolved, self._embed_ask(resolved, threads) if embeddings is None else embeddings, policy, counter

@@ -10,6 +10,7 @@ from forebay.core.tokens import Counter
 CUT = "…"
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _TERM = re.compile(f"[{_UNSPACED}]{{2}}|[^\\W{_UNSPACED}]{{2,}}")
+_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{64,}")
 _TERMS_COUNTED = 128
 _TERMS_WEIGHED = 24
 _PLACES_TRIED = 1024
@@ -17,8 +18,8 @@ _MOST_CHARS_A_TOKEN = 12
 _STEM = 6
 
 
-def excerpt(text: str, query: str, tokens: int, counter: Counter) -> tuple[str, int] | None:
-    """At most `tokens` tokens, with a mark at each cut, and their count."""
+def excerpt(text: str, query: str, tokens: int, counter: Counter) -> tuple[tuple[int, int], int] | None:
+    """Where the stretch begins and ends, and its count with the marks of its cuts, which is at most `tokens`."""
     sample = text[:2000]
     width = max(int(tokens * min(len(sample) / max(counter.count(sample), 1), _MOST_CHARS_A_TOKEN)), tokens)
     start = _densest(text, query, width)
@@ -28,11 +29,15 @@ def excerpt(text: str, query: str, tokens: int, counter: Counter) -> tuple[str, 
         end = begin + width
         if end < len(text) and (space := max(text.rfind(gap, begin + width * 7 // 8, end) for gap in " \n")) > 0:
             end = space
-        shown = CUT * (begin > 0) + text[begin:end] + CUT * (end < len(text))
-        if (count := counter.count(shown)) <= tokens:
-            return shown, count
+        if (count := counter.count(with_cut_marks(text, begin, end))) <= tokens:
+            return (begin, end), count
         width = min(width - 1, max(width * tokens // count, width // 2))
     return None
+
+
+def with_cut_marks(text: str, begin: int, end: int) -> str:
+    """The stretch, with a mark at each cut. Base64 within it is cut too: it is dear, and no model can read it."""
+    return (CUT if begin > 0 else "") + _BASE64.sub(CUT, text[begin:end]) + (CUT if end < len(text) else "")
 
 
 def _densest(text: str, query: str, width: int) -> int:

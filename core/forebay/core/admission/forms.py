@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from forebay.core.admission.claims import Claims
-from forebay.core.admission.excerpt import excerpt
+from forebay.core.admission.excerpt import excerpt, with_cut_marks
 from forebay.core.admission.pins import Pins
 from forebay.core.admission.scoring import Need
 from forebay.core.admission.view import View
-from forebay.core.layouts.base import Placed
+from forebay.core.layouts.base import Place, Placed
 from forebay.core.policy import Packing
 from forebay.core.row import is_tool
 from forebay.core.tokens import Counter
@@ -27,6 +27,8 @@ class Forms:
         self._view, self._claims, self._pins, self._need = view, claims, pins, need
         self._query, self._counter, self._rules = query, counter, rules
         self._stored: dict[int, list[Placed]] = {}
+        # Where the forms that are made from now on will stand.
+        self.place: Place = "pin"
 
     def stored(self, slot: int) -> list[Placed]:
         """The producer's forms that are allowed, richest first, each shorter than the one before."""
@@ -47,11 +49,18 @@ class Forms:
             return False
         return richest.status == "current" and self._lowest(slot, candidate) > RUNG["excerpt"]
 
+    def may_cut(self, slot: int) -> bool:
+        """Whether its producer, and the request's pins, allow a verbatim part of it to stand for it."""
+        return self._lowest(slot, self._view.candidate(slot)) > RUNG["excerpt"]
+
     def excerpt(self, slot: int, tokens: int) -> Placed | None:
         full = self.stored(slot)[0]
         tokens = min(max(tokens, self._rules.excerpt_least), full.tokens - 1)
         found = excerpt(full.text, self._query, tokens, self._counter)
-        return replace(full, form="excerpt", text=found[0], tokens=found[1]) if found else None
+        if found is None:
+            return None
+        span, count = found
+        return replace(full, form="excerpt", text=with_cut_marks(full.text, *span), tokens=count, spans=(span,))
 
     def allowed(self, slot: int) -> list[Placed]:
         """With those that save no tokens of their own, but may save a label's."""
@@ -70,6 +79,7 @@ class Forms:
                 slot in self._pins.slots,
                 self._need.of.get(slot, 0.0),
                 None if successor is None else view.ids[successor],
+                self.place,
             )
         ]
         for form in LADDER[1 : self._lowest(slot, candidate) + 1] if candidate.forms else ():
@@ -83,8 +93,6 @@ class Forms:
         return RUNG[candidate.min_form or ("full" if whole else "anchor")]
 
     def _section(self, slot: int, candidate: Candidate) -> Section:
-        if slot in self._pins.fresh:
-            return "observation"
         if candidate.pin and slot in self._pins.explicit and candidate.kind not in ("message", "observation"):
             return "pinned"
         if is_tool(candidate):

@@ -4,6 +4,7 @@ The guarantee: the rendered count never passes the limit, and the pins enter whe
 do. Beyond the pins the choice is greedy, so it is legal and need not be the most valuable one.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from forebay.core.admission.basket import Basket
@@ -12,13 +13,13 @@ from forebay.core.admission.offers import Offer
 from forebay.core.admission.pins import Pins
 from forebay.core.admission.squeeze import shortest, squeeze
 from forebay.core.admission.view import View
-from forebay.core.index import MESSAGE, STATES_NEED
 from forebay.core.layouts.base import Layout, Placed, Rendered
 from forebay.core.policy import Packing
-from forebay.core.row import squashed
+from forebay.core.row import squashed, time_of
 from forebay.core.tokens import UNCOUNTABLE
 from forebay.schemas.codes import ErrorCode, Reason
 from forebay.schemas.errors import Refused
+from forebay.schemas.fields import Form
 
 _EXCERPTS_TRIED = 16
 _LONE_OFFERS_TRIED = 8
@@ -32,16 +33,29 @@ class Packed:
 
 
 class Packer:
-    def __init__(self, view: View, forms: Forms, layout: Layout, rules: Packing, budget: int) -> None:
-        self._view, self._forms, self._layout, self._rules, self._budget = view, forms, layout, rules, budget
-        self._limit = budget - layout.margin(budget)
-        self._caps = {str(source): int(share * budget) for source, share in rules.caps.items()}
+    def __init__(
+        self,
+        view: View,
+        forms: Forms,
+        layout: Layout,
+        rules: Packing,
+        budget: int,
+        limit: int,
+        spent: Mapping[str, int] | None = None,
+    ) -> None:
+        """It fills `limit` tokens. The caps are shares of `budget`, of which each source has `spent` some already."""
+        self._view, self._forms, self._layout, self._rules = view, forms, layout, rules
+        self._budget, self._limit = budget, limit
+        caps = {str(source): int(share * budget) for source, share in rules.caps.items()}
+        self._caps = {source: max(cap - (spent or {}).get(source, 0), 0) for source, cap in caps.items()}
 
-    def pack(self, pins: Pins, offers: list[Offer]) -> Packed:
-        """Plan with the layout's costs, then let the exact count correct the plan, in either direction."""
+    def pack(self, pins: Pins, offers: list[Offer], or_shortest: bool = False) -> Packed:
+        """Plan with the layout's costs, then let the exact count correct the plan, in either direction.
+
+        If the pins cannot fit, it raises Refused, or with `or_shortest` gives them in their shortest forms.
+        """
         least = {slot: shortest(self._forms, self._rules, slot) for slot in self._view.oldest_first(pins.slots)}
-        least |= self._latest_question(least, offers)
-        allowance, attempt = self._limit, 0
+        allowance, attempt, offers = self._limit, 0, _newest_first(offers)
         while True:
             basket, misses = self._fill(least, offers, allowance)
             rendered = self._layout.render(list(basket.items.values()))
@@ -50,22 +64,13 @@ class Packer:
                 return packed if len(packed.items) > len(least) else self._add_one(offers, packed)
             if basket.items == least:
                 least, tokens = squeeze(self._forms, self._layout, least, self._limit) or (least, rendered.tokens)
+                if tokens > self._limit and or_shortest:
+                    return Packed(least, {}, self._layout.render(list(least.values())))
                 if tokens > self._limit:
-                    raise self._too_many_pins(min(tokens, rendered.tokens))
+                    raise too_many_pins(min(tokens, rendered.tokens), self._budget, self._limit)
             # Each further attempt gives up twice as much, so that a poor plan cannot take long to correct.
             excess = min(rendered.tokens - self._limit, max(basket.spent // 2, 1))
             allowance, attempt = min(allowance, basket.spent) - max(excess, 2**attempt), attempt + 1
-
-    def _latest_question(self, least: dict[int, Placed], offers: list[Offer]) -> dict[int, Placed]:
-        """The user's latest turn comes next after the pins, if it fits: a model cannot answer what it has not seen."""
-        view, asked = self._view, MESSAGE | STATES_NEED
-        latest = next((slot for slot in reversed(view.working_state) if view.flags[slot] & asked == asked), None)
-        for offer in (offer for offer in offers if offer.members[0] == latest):
-            choice = {slot: offer.stored[slot] for slot in offer.members if slot not in least}
-            is_within_caps = Basket(self._layout, UNCOUNTABLE, self._caps).offer(choice) is None
-            if is_within_caps and self._layout.render([*least.values(), *choice.values()]).tokens <= self._limit:
-                return choice
-        return {}
 
     def _fill(self, least: dict[int, Placed], offers: list[Offer], allowance: int) -> tuple[Basket, dict[int, Reason]]:
         basket = Basket(self._layout, allowance, self._caps)
@@ -151,14 +156,29 @@ class Packer:
             if longer := self._forms.excerpt(slot, basket.items[slot].tokens + share):
                 basket.offer({slot: longer})
 
-    def _too_many_pins(self, tokens: int) -> Refused:
-        need = "more tokens than can be counted" if tokens >= UNCOUNTABLE else f"{tokens:,} tokens"
-        margin = f", less a margin of {self._budget - self._limit:,}" if self._limit < self._budget else ""
-        return Refused(
-            ErrorCode.PINS_EXCEED_BUDGET,
-            f"the pins need {need} in their shortest allowed forms, and the budget is {self._budget:,}{margin}; "
-            "raise the budget, or give the pins shorter forms and a `min_form`",
-        )
+
+def too_many_pins(tokens: int, budget: int, limit: int) -> Refused:
+    need = "more tokens than can be counted" if tokens >= UNCOUNTABLE else f"{tokens:,} tokens"
+    margin = f", less a margin of {budget - limit:,}" if limit < budget else ""
+    return Refused(
+        ErrorCode.PINS_EXCEED_BUDGET,
+        f"the pins need {need} in their shortest allowed forms, and the budget is {budget:,}{margin}; "
+        "raise the budget, or give the pins shorter forms and a `min_form`",
+    )
+
+
+def _newest_first(offers: list[Offer]) -> list[Offer]:
+    """The same offers, except that those of equal texts swap places so that the newest is tried first."""
+    places: dict[tuple[str, Form], list[int]] = {}
+    for place, offer in enumerate(offers):
+        if offer.text is not None and offer.waits_for is None:
+            places.setdefault((offer.text, offer.form), []).append(place)
+    ordered = list(offers)
+    for copies in (copies for copies in places.values() if len(copies) > 1):
+        by_age = sorted(copies, key=lambda place: -time_of(offers[place].stored[offers[place].members[0]].candidate))
+        for place, newer in zip(copies, by_age, strict=True):
+            ordered[place] = offers[newer]
+    return ordered
 
 
 def _standing(item: Placed) -> int:

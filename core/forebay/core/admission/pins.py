@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
-from forebay.core.index import OBSERVATION
 from forebay.schemas.codes import ErrorCode, Reason
 from forebay.schemas.errors import Refused
 
@@ -15,8 +14,6 @@ class Pins:
     slots: set[int] = field(default_factory=set)
     # Named by the request or by their producer. These stay whole unless their `min_form` says otherwise.
     explicit: set[int] = field(default_factory=set)
-    # The task's newest observation, with its group.
-    fresh: set[int] = field(default_factory=set)
 
 
 def find_pins(view: View, units: Units, named: Sequence[str]) -> Pins:
@@ -35,12 +32,5 @@ def find_pins(view: View, units: Units, named: Sequence[str]) -> Pins:
         if isinstance(unit, Reason):
             message = f"the pin {view.ids[slot]!r} needs a candidate that is unknown to this request, or cannot enter"
             raise Refused(ErrorCode.PIN_UNAVAILABLE, message)
-        pins.slots.update(unit)
-
-    newest = next((slot for slot in reversed(view.working_state) if view.flags[slot] & OBSERVATION), None)
-    # Nobody asked for this pin, so a broken group is a miss with a reason, and no error.
-    if newest is not None and not isinstance(unit := units.gather(newest, pins.slots), Reason):
-        group = view.candidate(newest).group
-        pins.fresh.update([newest] if group is None else view.group(group))
         pins.slots.update(unit)
     return pins

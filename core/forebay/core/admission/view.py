@@ -1,6 +1,7 @@
 """Step 1, the gate: a space as one request may see it. No later step reaches a row but through this."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +29,7 @@ class View:
         self._tasks = values(scope, TASK)
         self.visible: NDArray[np.bool_] = index.scopes.seen_from(scope).take(index.column("scope"))
         self.visible[list(displaced)] = False
+        self._seen = self.visible
         if self._tasks:
             # A turn that its transcript no longer has counts as revoked, for this request only.
             self.flags = self.flags.copy()
@@ -41,15 +43,21 @@ class View:
         self._successors: dict[int, int | None] = {}
         self._groups: dict[str, list[int]] = {}
 
+    def narrowed(self, among: NDArray[np.bool_]) -> "View":
+        """A view in which only these rows are scored. What supersedes or requires what is still judged among all."""
+        view = copy(self)
+        view.visible = self.visible & among
+        return view
+
     def candidate(self, slot: int) -> Candidate:
         return self.index.row(slot).candidate
 
     def find(self, id: str) -> int | None:
         slot = self.index.slots.get(id)
-        return slot if slot is not None and self.visible[slot] else None
+        return slot if slot is not None and self._seen[slot] else None
 
     def linked(self, relation: str, name: str = "") -> list[int]:
-        return self.oldest_first(slot for slot in self.index.linked(relation, name) if self.visible[slot])
+        return self.oldest_first(slot for slot in self.index.linked(relation, name) if self._seen[slot])
 
     def flagged(self, slots: Iterable[int], flag: int) -> list[int]:
         among = np.fromiter(slots, np.intp)
@@ -78,7 +86,7 @@ class View:
         of_task = np.zeros(len(self.visible), np.bool_)
         for task in self._tasks:
             of_task[np.fromiter(self.index.linked("task", task), np.intp)] = True
-        is_current = self.visible & ~self.invalid & (self._valid_until >= self.at) & (self.flags & CONTINUATION == 0)
+        is_current = self._seen & ~self.invalid & (self._valid_until >= self.at) & (self.flags & CONTINUATION == 0)
         slots = in_order(self.index, np.flatnonzero(of_task & is_current))
         return [slot for slot in slots if self.successor(slot) is None] if self.index.superseding else slots
 

@@ -1,12 +1,17 @@
 """What packing hands to a layout, and what it needs back."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple, Protocol
 
 from forebay.schemas.bundle import Section, Status
 from forebay.schemas.candidate import Candidate
+from forebay.schemas.continuity import Origins, Spans
 from forebay.schemas.fields import Form
+
+# Where an item stands in a task's window: among the pins, the tools, the task's turns, or the recalled data.
+Place = Literal["pin", "tool", "turn", "data"]
 
 
 @dataclass(slots=True)
@@ -23,8 +28,27 @@ class Placed:
     pinned: bool
     score: float
     successor: str | None = None
+    place: Place = "pin"
+    # The step of the task at which it entered.
+    step: int = 0
+    # What a shortened turn keeps of its text. A message with a fixed shape keeps that much of each string instead.
+    spans: Spans | None = None
+    keeps_media: bool = True
+    keeps_thinking: bool = True
     # Kept by `label`, which planning and rendering ask for many times.
     label: str = field(default="", init=False, compare=False)
+
+
+class Segment(NamedTuple):
+    """A part of the output that is cached, or not, as a whole. Equal digests mean equal bytes."""
+
+    digest: str
+    tokens: int
+    items: Sequence[Placed]
+
+
+def segment_digest(content: bytes) -> str:
+    return blake2b(content, digest_size=6).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +62,16 @@ class Rendered:
     system: list[dict[str, Any]] | str | None = None
     messages: list[dict[str, Any]] | None = None
     tools: list[dict[str, Any]] | None = None
+    origins: Origins | None = None
+    segments: Sequence[Segment] = ()
 
 
 class Layout(Protocol):
     """An output format. Packing plans with `cost` and `shared`; only the count from `render` binds it."""
 
     @property
-    def exact(self) -> bool: ...
+    def exact(self) -> bool:
+        """Whether `tokens` is the count that the model's tokenizer gives."""
 
     def margin(self, budget: int) -> int:
         """Tokens to keep free because the count is not exact."""
@@ -57,3 +84,6 @@ class Layout(Protocol):
 
     def render(self, items: Sequence[Placed]) -> Rendered:
         """The output, whatever order the items come in. With no items, it has no tokens."""
+
+    def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
+        """The output in the given order, with its segments. `known` has counts by digest, which saves counting."""

@@ -1,12 +1,12 @@
 """The plain text layout: labelled blocks, with the stable ones first and the most needed nearest the end."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 
-from forebay.core.layouts.base import Placed, Rendered
+from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
 from forebay.core.layouts.labels import escape, label
-from forebay.core.layouts.native.messages import attachments
-from forebay.core.layouts.native.parts import not_shown
+from forebay.core.messages import attachments, not_shown
 from forebay.core.row import is_tool, time_of
 from forebay.core.tokens import Counter
 from forebay.schemas.bundle import Section
@@ -21,7 +21,7 @@ class TextLayout:
 
     def __init__(self, counter: Counter) -> None:
         self._counter = counter
-        self._counts: dict[str, int] = {}
+        self._count = lru_cache(_REMEMBERED_COUNTS)(counter.count)
 
     def margin(self, budget: int) -> int:
         return 0
@@ -30,12 +30,12 @@ class TextLayout:
         # A gap after punctuation usually joins its token.
         gap = self._count(item.text[-1:] + _GAP) - self._count(item.text[-1:])
         # Working state keeps its order, so two items with one label need not be neighbours.
-        own_label = self._count(label(item) + "\n") if item.section == "state" else 0
+        own_label = self._count(label(item) + "\n") if _keeps_its_order(item) else 0
         unsaid = self._count(note) if (note := _unsaid_attachments(item)) else 0
         return item.tokens + max(gap, 0) + own_label + unsaid
 
     def shared(self, item: Placed) -> tuple[Hashable, int]:
-        if item.section == "state":
+        if _keeps_its_order(item):
             return None, 0
         shown = label(item)
         return (item.section, shown), self._count(shown + "\n")
@@ -52,16 +52,26 @@ class TextLayout:
         tokens = self._counter.count(text) if text else 0
         return Rendered(order, tokens, apportion(tokens, shares), text)
 
-    def _count(self, piece: str) -> int:
-        if (count := self._counts.get(piece)) is None:
-            if len(self._counts) >= _REMEMBERED_COUNTS:
-                self._counts.clear()
-            count = self._counts[piece] = self._counter.count(piece)
-        return count
+    def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
+        pieces, segments, shares, last = [], [], dict[Section, int](), None
+        for item in items:
+            shown = label(item)
+            heading = "" if shown == last else shown + "\n"
+            pieces.append((_GAP if last else "") + heading + escape(item.text + _unsaid_attachments(item)))
+            tokens, last = item.tokens + self._count(heading), shown
+            segments.append(Segment(segment_digest(pieces[-1].encode()), tokens, [item]))
+            shares[item.section] = shares.get(item.section, 0) + tokens
+        text = "".join(pieces)
+        tokens = self._counter.count(text) if text else 0
+        return Rendered(items, tokens, apportion(tokens, shares), text, segments=segments)
+
+
+def _keeps_its_order(item: Placed) -> bool:
+    return item.section == "state" or item.place == "turn"
 
 
 def arrange(items: Sequence[Placed]) -> list[Placed]:
-    """Pins, tools, what was recalled, the task's state, and its newest observation."""
+    """Pins, tools, what was recalled, and the task's state."""
 
     def of(*sections: Section) -> list[Placed]:
         return [item for item in items if item.section in sections]
@@ -70,8 +80,7 @@ def arrange(items: Sequence[Placed]) -> list[Placed]:
         *sorted(of("pinned"), key=lambda item: (not is_tool(item.candidate), *chronological(item))),
         *sorted(of("tools"), key=lambda item: (label(item), item.candidate.id)),
         *_by_rising_need(of(*RECALLED)),
-        *in_order(of("state")),
-        *in_order(of("observation")),
+        *in_order(of("state", "observation")),
     ]
 
 

@@ -1,24 +1,49 @@
-"""A request for a provider: tools, instructions, pinned data, the task's turns, and what was recalled."""
+"""A request for a provider: its tools, its instructions, and the task's turns with the data recalled among them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from math import ceil
 
 import orjson
 
-from forebay.core.layouts.base import Placed, Rendered
+from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
 from forebay.core.layouts.labels import label
-from forebay.core.layouts.native.parts import Json, Media, Result, as_text
-from forebay.core.layouts.providers.conversation import as_data, conversation
-from forebay.core.layouts.providers.dialect import EMPTY, Dialect, Turn
-from forebay.core.layouts.providers.meter import Meter
-from forebay.core.layouts.providers.standing import Standing, standing_of
-from forebay.core.layouts.providers.toolbox import definition, tool_of, toolbox
+from forebay.core.layouts.providers.assembly import assemble
+from forebay.core.layouts.providers.conversation import Conversation, Written
+from forebay.core.layouts.providers.roles import Spoken, as_data, speak
+from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
 from forebay.core.layouts.text import apportion, arrange, in_order
-from forebay.core.policy import Packing
+from forebay.core.messages import (
+    ANTHROPIC,
+    EMPTY,
+    Call,
+    Json,
+    Meter,
+    Writer,
+    add_breakpoints,
+    as_text,
+    attachments,
+    limit_cache_marks,
+    results_in,
+)
+from forebay.core.policy import Policy
 from forebay.core.tokens import Counter
 from forebay.schemas.bundle import Section
+from forebay.schemas.continuity import Origins
 
-_Key = tuple[str, str, str]
+
+@dataclass
+class Setting:
+    """What a task's request adds to how its items are laid out."""
+
+    # The caller sends its own transcript, with these tools and its own cache marks.
+    is_step: bool = False
+    own_tools: Collection[str] = ()
+    # Nothing of that transcript is missing from the store.
+    is_whole: bool = False
+    offers_recall: bool = False
+    # The names of all the tools that the request sees.
+    catalogue: Callable[[], Iterable[str]] = tuple
 
 
 class ProviderLayout:
@@ -26,80 +51,160 @@ class ProviderLayout:
 
     exact = False
 
-    def __init__(self, dialect: Dialect, counter: Counter, rules: Packing) -> None:
-        self._dialect, self._rules = dialect, rules
-        self._meter = Meter(counter, rules.block_tokens)
-        self._standings: dict[_Key, Standing] = {}
-        self._costs: dict[_Key, int] = {}
+    def __init__(self, writer: Writer, counter: Counter, policy: Policy, setting: Setting) -> None:
+        self._writer, self._policy, self._setting = writer, policy, setting
+        self._meter = Meter(counter)
+        self._spoken: dict[Hashable, Spoken] = {}
+        self._costs: dict[Hashable, int] = {}
 
     def margin(self, budget: int) -> int:
-        share = self._rules.provider_margin if self._dialect.is_tokenizer_public else self._rules.foreign_margin
-        return ceil(round(share * budget, 6))
+        rules = self._policy.packing
+        return ceil(
+            round((rules.provider_margin if self._writer.is_tokenizer_public else rules.foreign_margin) * budget, 6)
+        )
 
     def cost(self, item: Placed) -> int:
         if (cost := self._costs.get(key := _key(item))) is None:
-            cost = self._costs[key] = self._cost(self._standing(item))
+            cost = self._costs[key] = self._cost(self._speak(item))
         return cost
 
     def shared(self, item: Placed) -> tuple[Hashable, int]:
-        """The call that carries recalled text is in no item's cost: packing learns of it from `render`."""
-        place = self._standing(item).place
-        if place == "tool":
-            return place, self._dialect.tools_preamble
-        return ((item.section, shown := label(item)), self._meter.text(shown + "\n")) if place == "data" else (None, 0)
+        """The block around recalled text is in no item's cost: packing learns of it from `render`."""
+        standing = self._speak(item).standing
+        if standing == "tool":
+            return standing, self._writer.tools_preamble
+        if standing in ("data", "event"):
+            return (item.section, label(item)), self._meter.text(label(item) + "\n")
+        return None, 0
 
     def render(self, items: Sequence[Placed]) -> Rendered:
-        dialect = self._dialect
+        def standing_as(*standings: str) -> list[Placed]:
+            return [item for item in items if self._speak(item).standing in standings]
 
-        def standing_as(*places: str) -> list[Placed]:
-            return [item for item in items if self._standing(item).place in places]
-
-        tools, offered = toolbox(((item, tool_of(item)) for item in standing_as("tool")), dialect)
-        is_offered = {item.candidate.id for item in offered}
-        data = arrange([item for item in standing_as("data", "tool") if item.candidate.id not in is_offered])
-        instructions = in_order(standing_as("instruction"))
-        turns = conversation(
-            [self._standing(item) for item in data if item.section == "pinned"],
-            [self._standing(item) for item in in_order(standing_as("turn", "result", "event"))],
-            [self._standing(item) for item in data if item.section != "pinned"],
-            dialect.longest_call_id,
+        tools = sorted(standing_as("tool"), key=lambda item: (tool_in(item.candidate).name, item.candidate.id))
+        data, turns = arrange(standing_as("data")), in_order(standing_as("turn", "result", "event"))
+        pinned, recalled = ([item for item in data if (item.section == "pinned") == is_pin] for is_pin in (True, False))
+        # A question stays last.
+        at = len(turns) - bool(turns and self._speak(turns[-1]).message.role == "user")
+        return self.lay_out(
+            [*tools, *in_order(standing_as("instruction")), *pinned, *turns[:at], *recalled, *turns[at:]], {}
         )
-        body = dialect.body([self._instruction(self._standing(item)) for item in instructions], tools, turns)
-        order = [*offered, *instructions, *(item for turn in turns for item in turn.items)]
-        weights: dict[Section, int] = {}
-        for item in order:
-            weights[item.section] = weights.get(item.section, 0) + max(self.cost(item), 1)
-        tokens = self._meter.body(body, dialect.tools_preamble) if items else 0
-        # A copy, since signed blocks and schemas belong to rows that later requests read.
-        system, messages, tools = orjson.loads(orjson.dumps([body.system, body.messages, body.tools]))
-        return Rendered(order, tokens, apportion(tokens, weights), "", system, messages, tools)
 
-    def _standing(self, item: Placed) -> Standing:
-        if (standing := self._standings.get(key := _key(item))) is None:
-            standing = self._standings[key] = standing_of(item, self._rules.block_tokens)
+    def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
+        setting, writer = self._setting, self._writer
+        spoken = [self._speak(item) for item in items]
+        tools = [each.item for each in spoken if each.standing == "tool"]
+        box = toolbox(tools, writer, setting.own_tools, setting.catalogue, setting.offers_recall)
+        self._meter.deferred = {
+            each["name"]: each for each in box.definitions if each.get("defer_loading") and "name" in each
+        }
+        offered = {item.candidate.id for sharers in box.items for item in sharers}
+        instructions = [self._instruction(each) for each in spoken if each.standing == "instruction"]
+        timeline = [each for each in spoken if each.standing != "instruction" and each.item.candidate.id not in offered]
+        as_call = self._policy.window.recalled_as == "call"
+        turns = Conversation(writer, box.renamed, as_call, setting.is_step, setting.is_whole).write(timeline)
+
+        segments = [self._tools_segment(box, known)] if box.definitions else []
+        segments += [self._segment(each, known) for each in (*instructions, *turns)]
+        tokens = Meter.PER_REQUEST + sum(segment.tokens for segment in segments) if segments else 0
+        is_apart = writer.format == ANTHROPIC
+        system = [(block, each.items[0].candidate.id) for each in instructions if is_apart for block in _blocks(each)]
+        messages = assemble(turns if is_apart else [*instructions, *turns], writer.format)
+        origins = Origins(
+            messages=tuple(tuple(each.ids) for each in messages),
+            system=tuple((id,) for _, id in system),
+            tools=tuple(tuple(item.candidate.id for item in sharers) for sharers in box.items),
+            altered=tuple(at for at, each in enumerate(messages) if each.is_altered),
+            as_data=tuple(item.candidate.id for each in turns if each.is_data for item in each.items),
+            names=box.own_names,
+        )
+        # A copy, since the messages and definitions belong to rows that later requests read.
+        body = orjson.loads(
+            orjson.dumps([box.definitions, [block for block, _ in system], [m.message for m in messages]])
+        )
+        is_as_it_came = not origins.altered and not any(each.is_altered for each in instructions)
+        is_as_it_came &= all(item.candidate.native and item.candidate.native.format == ANTHROPIC for item in tools)
+        if is_apart and not limit_cache_marks(*body) and not setting.is_step and not is_as_it_came:
+            add_breakpoints(*body)
+        order = [item for segment in segments for item in segment.items]
+        shares = self._shares(segments)
+        return Rendered(order, tokens, shares, "", body[1] if is_apart else None, body[2], body[0], origins, segments)
+
+    def _speak(self, item: Placed) -> Spoken:
+        if (spoken := self._spoken.get(key := _key(item))) is None:
+            spoken = self._spoken[key] = speak(item, self._writer.format, self._setting.is_step)
             self._meter.know(item.text, item.tokens)
-        return standing
+        return (
+            spoken
+            if spoken.item is item
+            else Spoken(item, spoken.standing, spoken.message, spoken.value, spoken.is_altered)
+        )
 
-    def _instruction(self, standing: Standing) -> Json:
-        text = as_text(standing.message.parts)
-        return self._dialect.instruction(standing.message.role, text if text.strip() else EMPTY)
+    def _instruction(self, spoken: Spoken) -> Written:
+        if spoken.value is not None:
+            return Written([spoken.value], [spoken.item], spoken.is_altered)
+        text = as_text(spoken.message.parts)
+        return Written([{"role": spoken.message.role, "content": text if text.strip() else EMPTY}], [spoken.item])
 
-    def _cost(self, standing: Standing) -> int:
-        meter, dialect, message = self._meter, self._dialect, standing.message
-        if standing.place == "tool" and dialect.takes(tool := tool_of(standing.item)):
-            return meter.tool(definition(tool, tool.name, dialect))
-        if standing.place == "instruction":
-            return meter.value(self._instruction(standing))
-        if standing.place == "turn":
-            return meter.value(dialect.turn(Turn(message.role, list(message.parts), speaker=message.speaker)))
-        if standing.place == "result":
-            results = [part for part in message.parts if isinstance(part, Result)]
-            return meter.value(dialect.turn(Turn("assistant", [], results=results))[1:])
-        if standing.place == "event":
-            return meter.value(dialect.turn(as_data([standing], "observed")))
-        sent = [part for part in standing.shown if isinstance(part, Media) and dialect.attachment(part, "tool")]
-        return standing.item.tokens + 1 + sum(media.tokens for media in sent)
+    def _tools_segment(self, box: Toolbox, known: Mapping[str, int]) -> Segment:
+        digest = segment_digest(orjson.dumps(box.definitions))
+        tokens = known.get(digest) or self._writer.tools_preamble + sum(map(self._meter.tool, box.definitions))
+        return Segment(digest, tokens, [item for sharers in box.items for item in sharers])
+
+    def _segment(self, written: Written, known: Mapping[str, int]) -> Segment:
+        digest = segment_digest(orjson.dumps([written.messages, written.addition]))
+        tokens = known.get(digest) or self._count(written.messages or f"\n\n{written.addition}", written.items)
+        return Segment(digest, tokens, written.items)
+
+    def _count(self, value: object, items: Sequence[Placed]) -> int:
+        self._meter.media_seen = 0
+        tokens, sent = self._meter.value(value), self._meter.media_seen
+        prices = [price for item in items for price in self._media_prices(item)] if sent else []
+        return tokens + sum([*sorted(prices, reverse=True), *[self._policy.packing.block_tokens] * sent][:sent])
+
+    def _media_prices(self, item: Placed) -> list[int]:
+        native, count = item.candidate.native, len(attachments(item.candidate))
+        if native is None or not count:
+            return []
+        if native.block_tokens is not None:
+            return [native.block_tokens] * count
+        total = (native.media_tokens or {}).get(self._writer.format)
+        return [self._policy.packing.block_tokens if total is None else ceil(total / count)] * count
+
+    def _shares(self, segments: Sequence[Segment]) -> dict[Section, int]:
+        """Each segment is charged to the sources of its own items. The request's few tokens go with the last."""
+        shares: dict[Section, int] = {}
+        for segment in segments:
+            weights: dict[Section, int] = {}
+            for item in segment.items:
+                weights[item.section] = weights.get(item.section, 0) + max(item.tokens, 1)
+            unowned: Section = "tools" if segment is segments[0] and self._setting.offers_recall else "state"
+            own = segment.tokens + (Meter.PER_REQUEST if segment is segments[-1] else 0)
+            for section, share in apportion(own, weights or {unowned: 1}).items():
+                shares[section] = shares.get(section, 0) + share
+        return shares
+
+    def _cost(self, spoken: Spoken) -> int:
+        item, writer, message = spoken.item, self._writer, spoken.message
+        if spoken.standing == "tool" and can_offer(item.candidate, tool := tool_in(item.candidate), writer):
+            return self._meter.tool(definition(item, tool, tool.name, writer))
+        if spoken.standing == "instruction":
+            return self._count(self._instruction(spoken).messages, [item])
+        if spoken.value is not None:
+            return self._count(spoken.value, [item])
+        if spoken.standing == "result":
+            return self._count([writer.result(r, Call(r.id, "", "")) for r in results_in(message.parts)], [item])
+        if spoken.standing == "turn":
+            is_answer = message.role == "assistant"
+            write = writer.assistant if is_answer else writer.user
+            return self._count(write(message.parts, message.speaker), [item])
+        return item.tokens + 1 + sum(self._media_prices(item) if as_data(spoken)[1] else ())
 
 
-def _key(item: Placed) -> _Key:
-    return item.candidate.id, item.form, item.text
+def _blocks(instruction: Written) -> list[Json]:
+    content = instruction.messages[0]["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
+
+
+def _key(item: Placed) -> Hashable:
+    return item.candidate.id, item.form, item.text, item.place, item.spans, item.keeps_media, item.keeps_thinking

@@ -1,0 +1,1 @@
+"""Continuity: a task's bundle extends its last one. `extend.py` is the way in."""

@@ -1,0 +1,210 @@
+"""Which tools a task is offered. A catalogue that fits its share goes whole; from a larger one, a steady set."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from forebay.core.continuity.tool_ranking import coverage, is_general
+from forebay.core.continuity.window import Window
+from forebay.core.index import LEADING, STATES_NEED
+from forebay.core.layouts.providers.toolbox import can_offer, tool_in
+from forebay.core.messages import WRITERS, Tool, calls_in, read_native
+from forebay.core.relevance import Query
+from forebay.core.row import time_of
+from forebay.core.scopes import TASK
+from forebay.schemas.codes import BreakCause, Reason
+from forebay.schemas.continuity import RECALL_TOOL
+
+_TURNS_CONSULTED = 6
+_CONTEXT_CHARS = 20_000
+# Of a catalogue larger than this, only what a search finds is weighed.
+_MOST_WEIGHED = 1000
+# A server is of use if it suits the task at least this well beside the one that suits it best.
+_SUITED = 0.5
+# A server this small beside the tools' share costs less than a missing tool does.
+_SMALL_SERVER = 0.15
+# What a tool of an unsuited server needs.
+_SURELY_NEEDED = 0.6
+
+
+class Toolset:
+    def __init__(self, window: Window) -> None:
+        self._window, self._view = window, window.view
+        share = min(window.rules.tool_share, window.policy.packing.caps.get("tool", 1.0))
+        self.share = int(share * window.limit)
+        self._read: dict[int, Tool] = {}
+
+    def update(self, new_turns: list[int]) -> None:
+        """Keep the offered tools, and add one only if it is needed. New turns show what the model called or found."""
+        window, offered = self._window, set(self._window.in_place("tool"))
+        available = set(window.tools)
+        if gone := offered - available - window.pins.slots:
+            window.remove(gone)
+            window.causes.add(BreakCause.TOOLS)
+        needed = set(self._asked_for(new_turns)) if available - offered else set()
+        has_news = any(map(window.is_users, new_turns)) or any(map(window.is_new, available - offered))
+        if (
+            window.previous is None
+            or needed - offered
+            or (has_news and available - offered)
+            or self._lacks_its_own(offered)
+        ):
+            self._offer(self._wanted(needed, offered - gone, brought_whole=self._has_all_it_brought()))
+        self._arrange()
+
+    def narrow(self) -> None:
+        """Hold the tools to their share. Those that the agent brought may pass it only until the window is full."""
+        window = self._window
+        if window.cost(set(window.in_place("tool")) - window.pins.slots) > self.share:
+            wanted = self._wanted(set(self._asked_for(window.in_place("turn"))), set(), brought_whole=False)
+            self._offer(wanted)
+            self._arrange()
+
+    def _lacks_its_own(self, offered: set[int]) -> bool:
+        """A caller may bring back a tool that it had left out for a while."""
+        window = self._window
+        is_missing = any(self._is_brought(slot) and slot not in offered for slot in window.tools)
+        return is_missing and (self._has_all_it_brought() or self._total(window.tools) <= self.share)
+
+    def _has_all_it_brought(self) -> bool:
+        """Until the first compaction, an agent keeps all that it brought."""
+        return self._window.previous is None or not self._window.previous.is_compacted
+
+    def _wanted(self, needed: set[int], kept: set[int], brought_whole: bool) -> dict[int, float]:
+        """The tools to offer, with their scores."""
+        window = self._window
+        usable = [slot for slot in window.tools[: _MOST_WEIGHED + 1] if self._is_usable(slot)]
+        if len(window.tools) <= _MOST_WEIGHED and self._total(usable) <= self.share:
+            return dict.fromkeys(usable, 1.0)
+        brought = [slot for slot in window.tools if self._is_brought(slot) and self._is_usable(slot)]
+        if brought_whole and len(brought) == len(usable):
+            return dict.fromkeys(usable, 1.0)
+        chances = self._chances()
+        if len(window.tools) > _MOST_WEIGHED:
+            usable = [
+                s for s in window.tools if (s in chances or s in kept | needed or s in brought) and self._is_usable(s)
+            ]
+        musts, extras = self._ranked(usable, chances)
+        first = [*(slot for slot in usable if slot in needed or slot in window.pins.slots), *(brought * brought_whole)]
+        if kept and set(self._fitting(first, musts)) <= kept:
+            return {slot: window.items[slot].score for slot in kept}
+        chosen = self._fitting(first, [*musts, *(slot for slot in usable if slot in kept), *extras])
+        return {slot: 1.0 if slot in first else chances.get(slot, 0.0) for slot in chosen}
+
+    def _ranked(self, usable: list[int], chances: dict[int, float]) -> tuple[list[int], list[int]]:
+        """The tools that the task cannot do without, and those that are worth any room that is left. Best first."""
+        window, tools = self._window, {slot: self._tool(slot) for slot in usable}
+        suits = coverage(tools, self._context())
+        servers: dict[object, list[int]] = {}
+        for slot in sorted(usable, key=lambda slot: -(chances.get(slot, 0.0) + suits[slot])):
+            candidate = self._view.candidate(slot)
+            servers.setdefault((candidate.producer, TASK in candidate.scope), []).append(slot)
+        # Tools of one server lend each other relevance.
+        fit = {name: fmean(suits[slot] for slot in slots) for name, slots in servers.items()}
+        best, is_small = max(fit.values(), default=0), self.share * _SMALL_SERVER
+        musts = [slot for slot in usable if is_general(tools[slot], window.rules.general_tools)]
+        extras, room = [], self.share - self._total(musts)
+        for name in sorted(servers, key=lambda name: (not self._is_brought(servers[name][0]), -fit[name])):
+            slots, cost = servers[name], self._total(slot for slot in servers[name] if slot not in musts)
+            is_suited = fit[name] >= best * _SUITED or self._is_brought(slots[0])
+            if cost <= room and (is_suited or cost <= is_small):
+                musts, room = musts + slots, room - cost
+            else:
+                floor = window.policy.task.new_tool_floor if is_suited else _SURELY_NEEDED
+                musts += [slot for slot in slots if chances.get(slot, 0.0) >= floor]
+                extras += slots if is_suited else []
+        return musts, extras
+
+    def _chances(self) -> dict[int, float]:
+        """The probability that the query, or one of the user's recent turns, needs each tool."""
+        window, view = self._window, self._view
+        among = np.zeros(len(view.visible), np.bool_)
+        among[window.tools] = True
+        rows = [view.index.row(slot) for slot in self._asking_turns()]
+        queries = [Query(row.candidate.text, row.embedding, time_of(row.candidate)) for row in rows]
+        chances: dict[int, float] = {}
+        for query in {query.text: query for query in [*queries, window.query] if query.text}.values():
+            scores = view.index.relevance.score(query, among, window.policy.relevance)
+            for slot, chance in zip(scores.slots.tolist(), scores.probabilities.tolist(), strict=True):
+                chances[slot] = max(chance, chances.get(slot, 0.0))
+        return chances
+
+    def _asking_turns(self) -> list[int]:
+        asking = self._view.flagged(self._view.working_state, STATES_NEED)
+        return list(dict.fromkeys([*asking[:1], *asking[-_TURNS_CONSULTED:]]))
+
+    def _context(self) -> str:
+        window, view = self._window, self._view
+        slots = [*view.oldest_first(view.flagged(window.pins.slots, LEADING)), *self._asking_turns()]
+        return "\n".join(
+            text[:_CONTEXT_CHARS] for text in [window.query.text, *(view.candidate(s).text for s in slots)]
+        )
+
+    def _asked_for(self, turns: list[int]) -> Iterator[int]:
+        """The tools that these turns call, and those that a recall among them found."""
+        window, view = self._window, self._view
+        candidates = [view.candidate(slot) for slot in turns]
+        found = {id for candidate in candidates for id in candidate.derived_from}
+        messages = (read_native(candidate) for candidate in candidates if candidate.group is not None)
+        called = {call.name for message in messages if message for call in calls_in(message.parts)} - {RECALL_TOOL}
+        offered = [slot for slot in window.in_place("tool") if called and self._names(slot) & called]
+        missing = called - {name for slot in offered for name in self._names(slot)}
+        yield from offered
+        yield from (
+            slot for slot in window.tools if view.ids[slot] in found or (missing and self._names(slot) & missing)
+        )
+
+    def _offer(self, wanted: dict[int, float]) -> None:
+        window = self._window
+        before = set(window.in_place("tool"))
+        window.remove(before - wanted.keys() - window.pins.slots, Reason.OVER_BUDGET)
+        for slot in (slot for slot in window.tools if slot in wanted and slot not in window.items):
+            unit = window.units.gather(slot, most=window.request.ceiling + 1)
+            if not isinstance(unit, Reason):
+                others = {other: window.placed(other, "data") for other in unit[1:] if other not in window.items}
+                others = {s: replace(item, place="tool") if s in window.tools else item for s, item in others.items()}
+                window.insert({slot: window.placed(slot, "tool", wanted[slot]), **others}, None)
+        if before != set(window.in_place("tool")):
+            window.causes.add(BreakCause.TOOLS)
+
+    def _arrange(self) -> None:
+        """A provider gets the tools in the order in which they were published or brought. Text only ever grows."""
+        window = self._window
+        if window.previous and (window.request.format == "text" or not window.request.transcript):
+            return
+        first = [slot for slot, item in window.items.items() if item.place == "pin" and window.request.format == "text"]
+        order = [*first, *(slot for slot in window.tools if slot in window.items)]
+        window.items = {slot: window.items[slot] for slot in [*order, *window.items]}
+
+    def _fitting(self, first: list[int], then: list[int]) -> list[int]:
+        chosen, room = dict.fromkeys(first), self.share - self._total(set(first) - self._window.pins.slots)
+        for slot in then:
+            if slot not in chosen and (cost := self._total([slot])) <= room:
+                chosen[slot], room = None, room - cost
+        return list(chosen)
+
+    def _is_usable(self, slot: int) -> bool:
+        writer, window = WRITERS.get(self._window.request.format), self._window
+        if window.claims.has_lost(slot) or (
+            writer and not can_offer(self._view.candidate(slot), self._tool(slot), writer)
+        ):
+            window.misses[slot] = Reason.CONFLICT_LOST if window.claims.has_lost(slot) else Reason.REQUIREMENT_MISSING
+            return False
+        return True
+
+    def _is_brought(self, slot: int) -> bool:
+        return slot in self._window.brought_tools
+
+    def _names(self, slot: int) -> set[str]:
+        name, writer = self._tool(slot).name, WRITERS.get(self._window.request.format)
+        return {name, writer.name(name)} if writer else {name}
+
+    def _tool(self, slot: int) -> Tool:
+        if slot not in self._read:
+            self._read[slot] = tool_in(self._view.candidate(slot))
+        return self._read[slot]
+
+    def _total(self, slots: Iterable[int]) -> int:
+        return sum(self._window.layout.cost(self._window.forms.stored(slot)[0]) for slot in slots)

@@ -1,0 +1,65 @@
+"""The shorter forms of a task's turn. All are verbatim, and carry the handle by which the whole can be recalled."""
+
+from dataclasses import replace
+
+from forebay.core.admission.view import View
+from forebay.core.continuity.shortening import select_spans, spliced
+from forebay.core.layouts.base import Layout, Placed
+from forebay.core.layouts.markers import cleared_marker, cut_marker
+from forebay.core.layouts.providers.roles import has_fixed_shape
+from forebay.core.messages import as_text, native_value, read_message, read_native, with_short_strings
+from forebay.core.row import continuation_id
+from forebay.core.tokens import Counter
+from forebay.schemas.continuity import Spans
+
+_CHARS_A_TOKEN = 4
+_LEAST_STRING_CHARS = 120
+_MOST_STRING_CHARS = 16_000
+
+
+def whole_text(view: View, slot: int) -> str:
+    """A candidate's text, also where that was too large for one record."""
+    candidate = view.candidate(slot)
+    if not (count := candidate.native.continuations if candidate.native else None):
+        return candidate.text
+    parts = (view.find(continuation_id(candidate.id, number)) for number in range(count))
+    return "".join(view.candidate(part).text for part in parts if part is not None and not view.invalid[part])
+
+
+class TurnForms:
+    def __init__(self, view: View, counter: Counter, layout: Layout) -> None:
+        self._view, self._counter, self._layout = view, counter, layout
+
+    def cut(self, slot: int, item: Placed, spans: Spans, tokens: int | None = None) -> Placed:
+        """The turn with just these spans. With none, only its marker is left."""
+        id = item.candidate.id
+        if self._has_fixed_shape(item) and spans:
+            short = with_short_strings(native_value(item.candidate), spans[0][1], cut_marker(id))
+            text = as_text(read_message(short).parts)
+        else:
+            text = spliced(whole_text(self._view, slot), spans, cut_marker(id)) if spans else cleared_marker(id)
+        count = self._counter.count(text) if tokens is None else tokens
+        return replace(item, form="excerpt", text=text, tokens=count, spans=spans)
+
+    def cleared(self, slot: int, item: Placed) -> Placed:
+        """The least that can stand for the turn."""
+        spans = ((0, _LEAST_STRING_CHARS),) if self._has_fixed_shape(item) else ()
+        return self.cut(slot, replace(item, keeps_media=False), spans)
+
+    def within(self, slot: int, item: Placed, cost: int, focus: str, edges: float = 0.4) -> Placed:
+        """As much of the turn as the layout expects to fit in `cost`. Its images go only if they leave no room."""
+        bare = self._layout.cost(self.cut(slot, replace(item, keeps_media=False), ()))
+        if (floor := self._layout.cost(self.cut(slot, item, ()))) > cost - min(item.tokens, cost // 4):
+            item, floor = replace(item, keeps_media=item.keeps_media and floor <= bare), min(bare, floor)
+        is_fixed, text = self._has_fixed_shape(item), whole_text(self._view, slot)
+        chars = min((cost - floor * (not is_fixed)) * _CHARS_A_TOKEN, _MOST_STRING_CHARS if is_fixed else len(text))
+        while chars > (_LEAST_STRING_CHARS if is_fixed else 16):
+            short = self.cut(slot, item, ((0, chars),) if is_fixed else select_spans(text, focus, chars, edges))
+            if (actual := self._layout.cost(short)) <= cost:
+                return short
+            chars = int(chars * min(0.95 * max(cost - floor * (not is_fixed), 0) / max(actual - floor, 1), 0.9))
+        return self.cleared(slot, item)
+
+    def _has_fixed_shape(self, item: Placed) -> bool:
+        message = read_native(item.candidate)
+        return message is not None and has_fixed_shape(native_value(item.candidate), message)

@@ -1,0 +1,16 @@
+"""The markers that stand where text was taken out, and the handles by which the model asks for it back."""
+
+from hashlib import blake2b
+
+
+def handle_of(id: str) -> str:
+    """The first four bytes of the index's `lot` for this id."""
+    return blake2b(id.encode(), digest_size=8).digest()[:4].hex()
+
+
+def cut_marker(id: str) -> str:
+    return f"[…cut, handle {handle_of(id)}…]"
+
+
+def cleared_marker(id: str) -> str:
+    return f"[cleared, handle {handle_of(id)}]"

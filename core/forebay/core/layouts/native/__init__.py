@@ -1,1 +1,0 @@
-"""Reads the providers' messages and tools into one neutral form, by their shape."""

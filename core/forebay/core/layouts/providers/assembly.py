@@ -1,0 +1,69 @@
+"""Joins what was written into the request's list of messages, and keeps track of where each one came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from forebay.core.layouts.providers.conversation import Written
+from forebay.core.messages import ANTHROPIC, Json, with_text_added
+
+# Anthropic wants a user's message first.
+FILLER = "[context follows]"
+
+
+@dataclass(slots=True)
+class Assembled:
+    message: Json
+    ids: list[str]
+    is_altered: bool
+
+
+def assemble(written: Sequence[Written], format: str) -> list[Assembled]:
+    messages: list[Assembled] = []
+    for before, each in zip([None, *written], written, strict=False):
+        ids = [item.candidate.id for item in each.items]
+        if each.addition:
+            last = messages[-1]
+            messages[-1] = Assembled(with_text_added(last.message, each.addition), [*last.ids, *ids], True)
+        for message in each.messages:
+            new = Assembled(message, ids, each.is_altered)
+            if format != ANTHROPIC:
+                messages.append(new)
+            elif messages and _joins(messages[-1].message, message, before, each):
+                last = messages[-1]
+                joined = {**last.message, "content": [*_blocks(last.message), *_blocks(message)]}
+                is_one_message = before is not None and _turn_number(before) == _turn_number(each) is not None
+                is_altered = last.is_altered or new.is_altered or not is_one_message
+                messages[-1] = Assembled(joined, list(dict.fromkeys([*last.ids, *ids])), is_altered)
+            else:
+                follows_user = bool(messages) and messages[-1].message["role"] != "assistant"
+                if message["role"] == "assistant" and not follows_user and not _are_neighbours(before, each):
+                    messages.append(
+                        Assembled({"role": "user", "content": [{"type": "text", "text": FILLER}]}, [], True)
+                    )
+                messages.append(new)
+    return messages
+
+
+def _joins(last: Json, message: Json, before: Written | None, each: Written) -> bool:
+    """Anthropic's roles alternate. The caller's own neighbours stay as they are, and signed answers stay apart."""
+    if last["role"] != message["role"] or _are_neighbours(before, each):
+        return False
+    return not any(
+        block.get("type") in ("thinking", "redacted_thinking") for block in [*_blocks(last), *_blocks(message)]
+    )
+
+
+def _are_neighbours(before: Written | None, each: Written) -> bool:
+    """Whether the second directly followed the first in the caller's own transcript, or began it."""
+    previous = 0 if before is None else _turn_number(before)
+    return previous is not None and _turn_number(each) == previous + 1
+
+
+def _turn_number(written: Written) -> int | None:
+    native = written.items[0].candidate.native if written.is_verbatim else None
+    return native.position if native else None
+
+
+def _blocks(message: Json) -> list[Json]:
+    content = message["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)

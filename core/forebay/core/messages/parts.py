@@ -1,0 +1,174 @@
+"""The neutral form of a message, through which any provider's turn reaches any other."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import orjson
+
+from forebay.schemas.limits import MAX_DEPTH
+
+Json = dict[str, Any]
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+CHAT, RESPONSES, ANTHROPIC, MCP = "openai-chat", "openai-responses", "anthropic", "mcp"
+# The format of a message whose shape names no provider, such as a role with a text.
+COMMON = "common"
+TEXT_BLOCKS = ("text", "input_text", "output_text")
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
+# These members hold what only the provider can read.
+CIPHERS = ("signature", "encrypted_content", "encrypted_index", "thought_signature", "fingerprint")
+
+
+class Unreadable(ValueError):
+    """Not a message or tool in any known format. The cause names a field and never quotes a value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    # Of the Responses item that held it.
+    item_id: str = ""
+    phase: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """`data` is base64. A `file_id` means something only to the provider of `format`."""
+
+    kind: Literal["image", "file", "audio"]
+    format: str
+    media_type: str = ""
+    data: str = ""
+    url: str = ""
+    file_id: str = ""
+    name: str = ""
+    detail: str = ""
+
+    @property
+    def location(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}" if self.data else self.url
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`raw` is set for a call that is not to a function, such as a computer action."""
+
+    id: str
+    name: str
+    arguments: str
+    format: str = CHAT
+    item_id: str = ""
+    namespace: str = ""
+    raw: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    id: str
+    parts: tuple[Text | Media, ...]
+    is_error: bool = False
+    raw: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sealed:
+    """A block that only its own provider can take, untouched: signed reasoning, or a tool that the provider ran."""
+
+    format: str
+    raw: Json
+    is_reasoning: bool
+    stand_in: str
+
+
+Part = Text | Media | Call | Result | Sealed
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    parts: tuple[Part, ...]
+    speaker: str = ""
+    format: str = CHAT
+    # The ids that a later message may refer to, and the ids of earlier messages that this one refers to.
+    opens: tuple[str, ...] = ()
+    follows: tuple[str, ...] = ()
+
+
+def to_json(value: object) -> str:
+    return orjson.dumps(value).decode()
+
+
+def parse_object(text: str) -> Json | None:
+    """The JSON object that a text is, if it is one and a bundle can carry it."""
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    level: list[Any] = [value] if isinstance(value, dict) else []
+    for _ in range(MAX_DEPTH if level else 0):
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return dict(value)
+    return None
+
+
+def string(holder: Json, *keys: str) -> str:
+    """The first of these members that is a string with something in it."""
+    return next((value for key in keys if isinstance(value := holder.get(key), str) and value), "")
+
+
+def member(holder: Json, key: str) -> Json:
+    return value if isinstance(value := holder.get(key), dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    """The objects in a list. Anything else has none."""
+    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+
+
+def present(**members: object) -> Json:
+    return {key: value for key, value in members.items() if value}
+
+
+def calls_in(parts: Iterable[Part]) -> list[Call]:
+    return [part for part in parts if isinstance(part, Call)]
+
+
+def results_in(parts: Iterable[Part]) -> list[Result]:
+    return [part for part in parts if isinstance(part, Result)]
+
+
+def media_in(parts: Iterable[Part]) -> Iterator[Media]:
+    for part in parts:
+        if isinstance(part, Media):
+            yield part
+        elif isinstance(part, Result):
+            yield from media_in(part.parts)
+
+
+def not_shown(media: Media) -> str:
+    """What stands where a block cannot go."""
+    what = media.name or media.url or media.file_id or media.media_type
+    what = " ".join(what[:120].replace("[", "(").replace("]", ")").split())
+    return f"[attached {media.kind} not shown{': ' * bool(what)}{what}]"
+
+
+def as_text(parts: Iterable[Part]) -> str:
+    """The parts in words. Reasoning is left out unless there is nothing else."""
+    parts = list(parts)
+    spoken = [part for part in parts if not (isinstance(part, Sealed) and part.is_reasoning)]
+    return "\n".join(text for part in spoken or parts if (text := _in_words(part)))
+
+
+def _in_words(part: Part) -> str:
+    match part:
+        case Text():
+            return part.text
+        case Media():
+            return not_shown(part)
+        case Call():
+            return f"{part.name}({part.arguments})"
+        case Result():
+            return as_text(part.parts)
+        case Sealed():
+            return part.stand_in

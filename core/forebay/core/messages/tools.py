@@ -1,0 +1,130 @@
+"""A tool definition in any provider's spelling, and what every provider demands of its schema."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from forebay.core.messages.credentials import without_credentials
+from forebay.core.messages.parts import (
+    ANTHROPIC,
+    CHAT,
+    COMMON,
+    MCP,
+    RESPONSES,
+    Json,
+    Unreadable,
+    member,
+    string,
+    to_json,
+)
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_DATED_TYPE = re.compile(r"\w+_20\d{6}|mcp_toolset|tool_search_tool_\w+")
+_RESPONSES_TOOL = re.compile(
+    r"custom|mcp|namespace|(local_)?shell|apply_patch|code_interpreter|image_generation|(file|tool)_search"
+    r"|web_search\w*|computer\w*|clock|programmatic_tool_calling|video_read"
+)
+# What Anthropic documents as the most that the strict tools of one request may have together.
+_STRICT_LIMITS = {"tools": 20, "optional": 24, "unions": 16}
+_PYTHON_TYPES = {"dict": "object", "list": "array", "tuple": "array", "float": "number", "int": "integer"}
+_PYTHON_TYPES |= {"str": "string", "bool": "boolean"}
+_COMBINERS = ("allOf", "anyOf", "oneOf")
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """`format` is the one that its definition is written in. `raw` is set for a tool that is no function."""
+
+    name: str
+    description: str = ""
+    schema: Json | None = None
+    strict: bool = False
+    format: str = MCP
+    raw: Json | None = None
+    is_deferred: bool = False
+
+    @property
+    def text(self) -> str:
+        own = {"name": self.name, "description": self.description, "parameters": self.schema}
+        return to_json(self.raw or {key: value for key, value in own.items() if value})
+
+
+def read_tool(value: Json) -> Tool:
+    """Raises Unreadable. A tool of an unknown type is read as a built-in one."""
+    kind, is_deferred = string(value, "type"), value.get("defer_loading") is True
+    if kind not in ("", "function") and "function" not in value and (kind != "custom" or "input_schema" not in value):
+        custom = member(value, "custom")
+        format = ANTHROPIC if _DATED_TYPE.fullmatch(kind) else RESPONSES if _RESPONSES_TOOL.fullmatch(kind) else COMMON
+        if format != COMMON or value.keys().isdisjoint(("description", *_SCHEMA_KEYS)):
+            raw = {key: inner for key, inner in without_credentials(value).items() if key != "cache_control"}
+            name = string(custom or value, "name", "server_label", "mcp_server_name") or kind
+            return Tool(name, format=CHAT if custom else format, raw=raw, is_deferred=is_deferred)
+    function = member(value, "function") or value
+    if not (name := string(function, "name")):
+        raise Unreadable("it has no `name`")
+    schema = next((function[key] for key in _SCHEMA_KEYS if isinstance(function.get(key), dict)), None)
+    is_function, is_nested = kind == "function", function is not value
+    format = (CHAT if is_nested else RESPONSES) if is_function else ANTHROPIC if "input_schema" in value else MCP
+    return Tool(
+        name, string(function, "description"), schema, function.get("strict") is True, format, None, is_deferred
+    )
+
+
+def within_strict_limits(definitions: list[Json]) -> list[Json]:
+    """Anthropic's definitions, of which those that would pass a limit are no longer strict."""
+    used: Counter[str] = Counter()
+    fitted = []
+    for definition in definitions:
+        needs = _complexity(definition.get("input_schema")) + Counter(tools=1) if definition.get("strict") else None
+        if needs and any(used[name] + needs[name] > most for name, most in _STRICT_LIMITS.items()):
+            definition = {key: value for key, value in definition.items() if key != "strict"}
+        elif needs:
+            used += needs
+        fitted.append(definition)
+    return fitted
+
+
+def _complexity(schema: object) -> Counter[str]:
+    """How many optional parameters a schema has, and how many of a union type."""
+    if not isinstance(schema, dict):
+        return sum(map(_complexity, schema), Counter()) if isinstance(schema, list) else Counter()
+    properties, required = member(schema, "properties"), schema.get("required")
+    optional = sum(not (isinstance(required, list) and name in required) for name in properties)
+    is_union = "anyOf" in schema or isinstance(schema.get("type"), list)
+    inner = [*properties.values(), *member(schema, "$defs").values(), *map(schema.get, ("items", *_COMBINERS))]
+    return Counter(optional=optional, unions=int(is_union)) + _complexity(inner)
+
+
+def needs_repair(schema: Json | None) -> bool:
+    """Whether it has Python's names for types, or alternatives at its top."""
+    return schema is not None and (_in_json_types(schema) != schema or not schema.keys().isdisjoint(_COMBINERS))
+
+
+def object_schema(schema: Json | None) -> Json:
+    """The schema with an object at its top, and no alternatives there: the APIs refuse anything else."""
+    schema = _in_json_types(schema or {})
+    properties = member(schema, "properties")
+    for combiner in _COMBINERS:
+        branches = schema.pop(combiner, None)
+        for branch in branches if isinstance(branches, list) else ():
+            properties = {**member(branch, "properties"), **properties} if isinstance(branch, dict) else properties
+    required = schema.get("required", [])
+    if not (isinstance(required, list) and all(isinstance(name, str) for name in required)):
+        del schema["required"]
+    return {**schema, "type": "object", "properties": properties}
+
+
+def _in_json_types(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    fixed = dict(schema)
+    if (kind := string(schema, "type")) == "any":
+        del fixed["type"]
+    elif kind:
+        fixed["type"] = _PYTHON_TYPES.get(kind, kind)
+    if properties := member(schema, "properties"):
+        fixed["properties"] = {name: _in_json_types(inner) for name, inner in properties.items()}
+    if "items" in schema:
+        fixed["items"] = _in_json_types(schema["items"])
+    return fixed
