@@ -1,14 +1,24 @@
 """A ledger and its tables in this process's memory."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
+from forebay.client.local_history import (
+    ENDED_TASKS_KEPT,
+    RECEIPT_MICROSECONDS,
+    EndedTask,
+    HistoryMeter,
+    bare_ended_tasks,
+)
+from forebay.core.answers import entry_of
 from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
 from forebay.core.settling import Settler
 from forebay.core.tables.fold import Logged, fold
-from forebay.core.tables.store import ROWS, UNSWEPT, Draft, MemoryStore
-from forebay.schemas.ledger import NO_SPACE, Entry, decode_entry, encode_entry
+from forebay.core.tables.records import FOREVER, read_receipt
+from forebay.core.tables.store import ENDED, RECEIPTS, ROWS, UNSWEPT, Draft, MemoryStore, trimmed
+from forebay.schemas.ledger import NO_SPACE, Entry, Swept, decode_entry, encode_entry
 from forebay.streams import clock
 from forebay.streams.settings import Settings
 
@@ -24,6 +34,7 @@ class LocalLedger:
         self._indexes: dict[str, SpaceIndex] = {}
         self._next = 0
         self._settler = Settler()
+        self._history = HistoryMeter(settings.local_history_bytes)
         self._aged = self._scrubbed = now()
 
     @property
@@ -34,21 +45,27 @@ class LocalLedger:
         return [(offset, decode_entry(raw)) for offset, raw in self.log.get(space, {}).items()]
 
     def index(self, space: str) -> SpaceIndex:
-        if space not in self._indexes:
-            self._indexes[space] = SpaceIndex()
-            self._indexes[space].update(self.store.scan(space, ROWS).items())
-        self._indexes[space].position = self.store.positions.get(space, 0)
-        return self._indexes[space]
+        if (index := self._indexes.get(space)) is None:
+            index = SpaceIndex()
+            index.update(self.store.scan(space, ROWS).items())
+            if index.slots:  # A program may use a new space for every task, so an empty index is not kept.
+                self._indexes[space] = index
+        index.position = self.store.positions.get(space, 0)
+        return index
 
     def append(self, entries: Iterable[Entry]) -> Draft:
         records = list(enumerate(entries, self._next))
         draft = fold(self.store, records)
         for offset, entry in records:
-            self.log.setdefault(entry.space, {})[offset] = encode_entry(entry)
+            raw = self.log.setdefault(entry.space, {})[offset] = trimmed(encode_entry(entry))
+            self._history.count(self.store, offset, entry, len(raw))
         self._next += len(records)
         self.store.save(draft)
         for space in draft.positions.keys() & self._indexes.keys():
-            self._indexes[space].update(draft.writes.get((space, ROWS), {}).items())
+            if rows := self.store.scan(space, ROWS):
+                self._indexes[space].update((id, rows.get(id)) for id in draft.writes.get((space, ROWS), ()))
+            else:
+                del self._indexes[space]
         return draft
 
     def graduate(self, judge: Judge) -> list[Draft]:
@@ -58,12 +75,16 @@ class LocalLedger:
 
     def sweep_if_due(self) -> None:
         now, settings = self._now(), self._settings
-        if now - self._aged >= settings.sweep_seconds * 1e6:
+        window_start = now - int(settings.replay_window_seconds * 1e6)
+        if self._history.is_over_limit:
+            self._age(max(self._history.cut(), window_start), keeps_receipts=True)
+        elif now - self._aged >= settings.sweep_seconds * 1e6:
             self._aged = now
-            self._sweep(self.spaces, now - int(settings.replay_window_seconds * 1e6))
+            self._age(window_start, keeps_receipts=False)
         elif now - self._scrubbed >= settings.erasure_sweep_seconds * 1e6:
             self._scrubbed = now
-            self._sweep(list(self.store.scan(NO_SPACE, UNSWEPT)), None)
+            for space in list(self.store.scan(NO_SPACE, UNSWEPT)):
+                self.carry_out(space, self.plan_sweep(space, None))
 
     def plan_sweep(self, space: str, cutoff: int | None) -> Sweep:
         return plan_sweep(space, self.records(space), self._now(), cutoff)
@@ -73,6 +94,43 @@ class LocalLedger:
         for offset in sweep.tombstones:
             del self.log[space][offset]
 
-    def _sweep(self, spaces: list[str], cutoff: int | None) -> None:
-        for space in spaces:
-            self.carry_out(space, self.plan_sweep(space, cutoff))
+    def _age(self, cutoff: int, keeps_receipts: bool) -> None:
+        """Remove what was over before the cutoff. Receipts that a client may still wait for can be kept longer."""
+        now, ended = self._now(), list[EndedTask]()
+        for space in self.spaces:
+            records = self.records(space)
+            sweep = plan_sweep(space, records, now, cutoff)
+            if keeps_receipts:
+                sweep = replace(sweep, before=[e for e in sweep.before if not getattr(e.body, "receipts_before", 0)])
+            self.carry_out(space, sweep)
+            self._forget_receipts(space, self._history.receipts_before(now))
+            # The end of a task with any record that is younger than its receipt's life must stay.
+            kept = [(offset, entry) for offset, entry in records if offset in self.log[space]]
+            young = {offset for offset, entry in kept if entry.appended >= now - RECEIPT_MICROSECONDS}
+            ended += (task for task in bare_ended_tasks(kept) if young.isdisjoint(task.offsets))
+        for task in sorted(ended, key=lambda task: task.offsets[-1])[:-ENDED_TASKS_KEPT]:
+            self._forget_task(task)
+        for space in self.spaces:
+            self._drop_if_empty(space)
+        self._history.note_sweep(sum(len(raw) for log in self.log.values() for raw in log.values()))
+
+    def _forget_receipts(self, space: str, before: int) -> None:
+        offsets = (read_receipt(raw).offset for raw in self.store.scan(space, RECEIPTS).values())
+        if any(offset != FOREVER and offset < before for offset in offsets):
+            swept = Swept(upto=self._next, receipts_before=before)
+            self.append([entry_of(space, f"sweep-{self._next}", self._now(), swept)])
+
+    def _forget_task(self, task: EndedTask) -> None:
+        draft = Draft(self.store)
+        draft.set(task.space, ENDED, task.name, None)
+        for offset, receipt in zip(task.offsets, task.receipts, strict=True):
+            del self.log[task.space][offset]
+            draft.set(task.space, RECEIPTS, receipt, None)
+        self.store.save(draft)
+
+    def _drop_if_empty(self, space: str) -> None:
+        """Forget a space that has nothing left but the notes of its sweeps."""
+        has_receipts = bool(self.store.scan(space, RECEIPTS))
+        if not has_receipts and all(isinstance(decode_entry(raw).body, Swept) for raw in self.log[space].values()):
+            del self.log[space]
+            self.store.positions.pop(space, None)

@@ -1,14 +1,15 @@
 """The receipts that this client has not yet seen resolved, from which it fills in `after`."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from time import monotonic
 from typing import NamedTuple
 
+from cachetools import FIFOCache, LRUCache
+
 from forebay.core.scopes import TASK, values
 from forebay.schemas.events import Event, Put
+from forebay.streams.forking import held_during_fork
 
 # A space's events keep their order within one source topic, so the latest receipts of a lane stand for the rest.
 _PER_LANE = 1000
@@ -29,21 +30,15 @@ class _Sent(NamedTuple):
 
 class Receipts:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._spaces: OrderedDict[str, dict[str, dict[str, _Sent]]] = OrderedDict()
+        self._lock = held_during_fork(threading.RLock())
+        self._spaces = LRUCache[str, dict[str, FIFOCache[str, _Sent]]](_SPACES)
 
     def add(self, events: Iterable[Event]) -> None:
         with self._lock:
             for event in events:
                 name = event.source if isinstance(event, Put) else "ordered" if event.type in ORDERED else "other"
-                lane = self._spaces.setdefault(event.space, {}).setdefault(name, {})
                 tasks = values(event.scope, TASK) if isinstance(event, Put) else ()
-                lane[event.event_id or ""] = _Sent(monotonic() + _SECONDS, tasks)
-                self._spaces.move_to_end(event.space)
-                if len(lane) > _PER_LANE:
-                    del lane[next(iter(lane))]
-            while len(self._spaces) > _SPACES:
-                self._spaces.popitem(last=False)
+                self._lane(event.space, name)[event.event_id or ""] = _Sent(monotonic() + _SECONDS, tasks)
 
     def pending(self, space: str, ordered: bool | None = None) -> list[str]:
         """All of a space's, or with `ordered` only those of the events that are, or are not, in ORDERED."""
@@ -62,7 +57,7 @@ class Receipts:
             for name, lane in self._spaces.get(space, {}).items():
                 if name not in _OTHER_LANES:
                     own = [receipt for receipt, sent in lane.items() if task in sent.tasks]
-                    awaited += [id for id in (*own, *islice(reversed(lane), _LATEST)) if lane[id].expiry > now]
+                    awaited += [id for id in (*own, *list(lane)[: -_LATEST - 1 : -1]) if lane[id].expiry > now]
             return awaited
 
     def set_aside(self, space: str, receipts: Iterable[str]) -> None:
@@ -71,9 +66,7 @@ class Receipts:
             lanes = self._spaces.get(space, {})
             for receipt in receipts:
                 for sent in [lane.pop(receipt) for lane in lanes.values() if receipt in lane]:
-                    (warned := lanes.setdefault("warned", {}))[receipt] = sent
-                    if len(warned) > _PER_LANE:
-                        del warned[next(iter(warned))]
+                    self._lane(space, "warned")[receipt] = sent
 
     def forget(self, space: str, receipts: Iterable[str]) -> None:
         with self._lock:
@@ -83,3 +76,8 @@ class Receipts:
                     lane.pop(receipt, None)
             if not any(lanes):
                 self._spaces.pop(space, None)
+
+    def _lane(self, space: str, name: str) -> FIFOCache[str, _Sent]:
+        if name not in (lanes := self._spaces.setdefault(space, {})):
+            lanes[name] = FIFOCache(_PER_LANE)
+        return lanes[name]

@@ -7,6 +7,7 @@ from hashlib import blake2b
 from cachetools import TTLCache, cached
 
 from forebay.schemas.ledger import Embedding
+from forebay.streams.forking import after_fork
 
 # A vector says something about its text, so it must not outlive an erasure for long.
 _SECONDS = 3600
@@ -17,7 +18,12 @@ class EmbeddingCache:
     """Thread-safe. A thread that asks for a text which another is embedding waits for that result."""
 
     def __init__(self, capacity: int) -> None:
-        self._kept: TTLCache[bytes, Embedding] = TTLCache(capacity, _SECONDS, getsizeof=_size)
+        self._capacity = capacity
+        self._start()
+        after_fork(self._start)  # A child would wait for ever for a text that a thread of the parent was embedding.
+
+    def _start(self) -> None:
+        self._kept: TTLCache[bytes, Embedding] = TTLCache(self._capacity, _SECONDS, getsizeof=_size)
         self._guard = threading.Condition()
         self.get = cached(self._kept, _key, condition=self._guard)(_embed)
 

@@ -51,6 +51,9 @@ class Settings(BaseSettings):
     kafka_ca_file: Path | None = Field(None, description="The authority that signed the brokers' certificates.")
     kafka_cert_file: Path | None = Field(None, description="A client certificate.")
     kafka_key_file: Path | None = Field(None, description="Its key.")
+    kafka_max_message_bytes: int = Field(
+        32 << 20, ge=1_000_000, description="The largest message to create topics for and to send."
+    )
 
     redis_url: SecretStr = Field(SecretStr("redis://127.0.0.1:6379"), description="`rediss://` for TLS.")
     redis_cluster: bool = Field(False, description="The address is a node of a Redis Cluster.")
@@ -59,6 +62,7 @@ class Settings(BaseSettings):
     redis_ca_file: Path | None = Field(None, description="The authority that signed Redis's certificate.")
     redis_cert_file: Path | None = Field(None, description="A client certificate.")
     redis_key_file: Path | None = Field(None, description="Its key.")
+    redis_assume_noeviction: bool = Field(False, description="Start even if Redis withholds its eviction policy.")
 
     prefix: str = Field("forebay", pattern=r"^[A-Za-z0-9._-]{1,100}$", description="Of topics, groups and keys.")
     topics: Annotated[tuple[str, ...], NoDecode, _Commas] = Field(
@@ -86,6 +90,9 @@ class Settings(BaseSettings):
     cache_bytes: int = Field(1 << 30, ge=0, description="Of an admission worker's indexes.")
     embedding_cache_bytes: int = Field(64 << 20, ge=0, description="Of a process's recent embeddings; 0 keeps none.")
     read_ahead_bytes: int = Field(128 << 20, ge=0, description="Of the records that a source worker queues.")
+    local_history_bytes: int = Field(
+        16 << 20, ge=1, description="In process: past this much history, the oldest leaves the replay window early."
+    )
     max_waiting: int = Field(2000, ge=1, description="Requests that a worker holds before it sheds more.")
     session_timeout_seconds: float = Field(6, gt=0, description="How soon a dead worker's partitions move.")
     stuck_seconds: float = Field(120, gt=0, description="A worker with work and no progress for this long exits.")

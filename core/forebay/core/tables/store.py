@@ -43,6 +43,11 @@ def compound(*names: str) -> str:
     return orjson.dumps(names).decode()
 
 
+def trimmed(raw: bytes) -> bytes:
+    """A copy for keeping. orjson gives even a few bytes of output in an allocation of 4 KB, and never shrinks it."""
+    return bytes(memoryview(raw))
+
+
 class Store(Protocol):
     def get(self, space: str, table: str, key: str) -> bytes | None: ...
 
@@ -106,7 +111,7 @@ class MemoryStore:
                 if value is None:
                     table.pop(key, None)
                 else:
-                    table[key] = value
+                    table[key] = trimmed(value)
             if not table:
                 del self.tables[name]
         self.positions.update(draft.positions)
