@@ -20,7 +20,7 @@ from faust.transport.drivers import aiokafka as driver
 from forebay.streams.broker import Record
 from forebay.streams.connections import kafka_login, kafka_tls, kafka_tokens
 from forebay.streams.settings import Settings
-from forebay.streams.topics import LARGEST_BYTES, named
+from forebay.streams.topics import named
 
 # The event loop sorts a source fetch into lanes, and answers nothing meanwhile.
 _FETCH_BYTES = {"source": 128 * 1024}
@@ -137,7 +137,7 @@ class RoleApp(faust.App):
             consumer_auto_offset_reset="earliest",
             consumer_max_fetch_size=_FETCH_BYTES.get(role, 1 << 20),
             consumer_metadata_max_age_ms=10_000,
-            producer_max_request_size=LARGEST_BYTES,
+            producer_max_request_size=settings.kafka_max_message_bytes,
             producer_max_batch_size=256 * 1024,
             producer_linger=0,
             agent_supervisor=mode.CrashingSupervisor,

@@ -15,6 +15,7 @@ from forebay.agents import metrics
 from forebay.agents.arrivals import Arrivals
 from forebay.agents.faust_app import Batch, RoleApp
 from forebay.schemas.errors import Unavailable
+from forebay.streams.fitting import fitted
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
@@ -111,7 +112,8 @@ class Role(ABC):
     async def send(self, records: Iterable[Outgoing]) -> None:
         """Returns once the broker has them all. A partition that the topic lacks is left to the key."""
         producer, counts, deliveries = self.app.producer, self.shared.partition_counts, []
-        for record in records:
+        for whole in records:
+            record = fitted(whole, self.ledger.admin.largest_value)
             partition = record.partition if (record.partition or 0) < counts[record.topic] else None
             topic = named(self.settings, record.topic)
             delivery = await producer.send(topic, record.key, record.value, partition, None, record.headers)

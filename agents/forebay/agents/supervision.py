@@ -7,9 +7,8 @@ from forebay.agents import metrics
 from forebay.agents.faust_app import COMMIT_PATIENCE_SECONDS
 from forebay.agents.health import Health, exit_stuck
 from forebay.agents.role import Role, Shared
-from forebay.schemas.errors import SetupError, Unavailable
+from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import LATEST
-from forebay.streams.redis_tables import Tables, reaching_redis
 
 log = logging.getLogger(__name__)
 _UNREADY_SECONDS, _READY_SECONDS = 0.25, 2.0
@@ -90,11 +89,3 @@ class Supervisor:
         states = [self._shared.tables.partition(n).read()[0] for n in range(self._shared.ledger.partitions)]
         is_ready = all(state.is_ready and state.ledger == self._shared.ledger.id for state in states)
         return None if is_ready else "the tables are not ready"
-
-
-def check_redis(tables: Tables) -> None:
-    with reaching_redis():
-        memory = tables.redis.info("memory")
-    for node in [memory] if "maxmemory_policy" in memory else memory.values():
-        if node["maxmemory_policy"] != "noeviction":
-            raise SetupError("Redis would evict candidates silently; set its maxmemory-policy to noeviction")

@@ -16,7 +16,7 @@ from forebay.agents.health import Health, exit_stuck, watch_pulse
 from forebay.agents.role import Role, Shared
 from forebay.agents.runtime import tune_interpreter
 from forebay.agents.source import SourceRole
-from forebay.agents.supervision import Supervisor, TopicsChanged, check_redis
+from forebay.agents.supervision import Supervisor, TopicsChanged
 from forebay.agents.table import TableRole
 from forebay.core.answers import entry_of
 from forebay.schemas.errors import SetupError, Unavailable
@@ -25,6 +25,7 @@ from forebay.streams import clock
 from forebay.streams.broker import Admin, Sender, no_topics
 from forebay.streams.ledger import Ledger
 from forebay.streams.mappers import load_mapper
+from forebay.streams.redis_checks import check_redis
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
@@ -124,6 +125,7 @@ class Worker:
                 raise SetupError(no_topics(self._settings, topic).message)
             # The other topics must still be served. The roles start again when this one is back.
             log.error("%s", no_topics(self._settings, topic).message)
+        admin.check_topics()
         ledger = Ledger(admin)
         if self._names != ["source"]:
             check_redis(tables)

@@ -26,7 +26,7 @@ class Line:
             )
             # The offsets are fixed before anything is sent, so that no answer can come too early.
             starts = self.admin.offsets([(topic, self.partition) for topic in _ANSWERS], LATEST)
-            self.sender = opened.enter_context(Sender(settings))
+            self.sender = opened.enter_context(Sender(settings, self.admin.largest_input()))
             self._reader = opened.enter_context(Reader(settings, starts))
             opened.pop_all()
         threading.Thread(target=self._listen, name="forebay-replies", daemon=True).start()

@@ -1,6 +1,7 @@
 """Kafka outside the agents, through kafka-python: administration, sending, and reading with no consumer group."""
 
 import os
+import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,20 +9,25 @@ from time import monotonic, sleep
 from typing import Any, Self
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
 from kafka.errors import (
     CoordinatorLoadInProgressError,
     CoordinatorNotAvailableError,
+    InvalidConfigurationError,
     KafkaError,
+    MessageSizeTooLargeError,
     NotCoordinatorError,
+    PolicyViolationError,
     TopicAlreadyExistsError,
 )
 
 from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import SetupError, Unavailable
+from forebay.schemas.errors import InvalidRecord, SetupError, Unavailable
 from forebay.streams import topics
 from forebay.streams.connections import CONNECT_SECONDS, kafka_options
 from forebay.streams.forking import abandon, after_fork, check_not_forked
 from forebay.streams.settings import Settings
+from forebay.streams.topic_checks import check_topics
 from forebay.streams.topics import Outgoing, named
 
 # kafka-python's record, with `topic`, `partition`, `offset`, `timestamp`, `key`, `value` and `headers`. aiokafka's too.
@@ -39,6 +45,11 @@ def reaching(settings: Settings) -> Iterator[None]:
     """Turn Kafka's errors into the typed one."""
     try:
         yield
+    except MessageSizeTooLargeError:
+        limits = (
+            f"the topic's max.message.bytes and FOREBAY_KAFKA_MAX_MESSAGE_BYTES ({settings.kafka_max_message_bytes:,})"
+        )
+        raise InvalidRecord(f"the record is too large for Kafka; split it, or raise {limits}") from None
     except (KafkaError, OSError) as error:
         hint = "" if settings.kafka_security_protocol == "PLAINTEXT" else "; check the TLS and SASL settings too"
         message = f"Kafka at {settings.kafka_servers} did not answer or refused ({type(error).__name__}){hint}"
@@ -82,6 +93,8 @@ class Admin(Closing):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        # The largest value that a worker may send. `check_topics` lowers it to what the topics take.
+        self.largest_value = settings.kafka_max_message_bytes - topics.ENVELOPE_BYTES
         with reaching(settings):
             self.client = _open(KafkaAdminClient, settings, request_timeout_ms=10_000)
 
@@ -103,9 +116,28 @@ class Admin(Closing):
         with reaching(settings):
             for result in self.client.create_topics(missing, raise_errors=False)["topics"]:
                 if result["error_code"] not in (0, TopicAlreadyExistsError.errno):
-                    raise SetupError(f"cannot create the topic {result['name']}: {result['error_message']}")
+                    is_config = result["error_code"] in (PolicyViolationError.errno, InvalidConfigurationError.errno)
+                    hint = "; if it limits a message's size, set FOREBAY_KAFKA_MAX_MESSAGE_BYTES" if is_config else ""
+                    raise SetupError(f"cannot create the topic {result['name']}: {result['error_message']}{hint}")
             self.client.wait_for_topics(list(missing), _PATIENCE_SECONDS * 1000)
         return self.describe()
+
+    def check_topics(self) -> None:
+        """Refuse topics that would lose records, and learn how large a message they take."""
+        self.largest_value = check_topics(self.settings, self._configs()) - topics.ENVELOPE_BYTES
+
+    def largest_input(self) -> int:
+        """The largest message that every topic for producers takes, as far as Kafka tells."""
+        stated = (config.get("max.message.bytes") for config in self._configs(topics.INBOXES).values())
+        return min([self.settings.kafka_max_message_bytes, *(int(limit) for limit in stated if limit)])
+
+    def _configs(self, names: Iterable[str] = topics.ALL) -> dict[str, dict[str, str]]:
+        """A topic that this user may not describe has an empty one."""
+        wanted = {named(self.settings, topic): topic for topic in names}
+        with reaching(self.settings):
+            resources = [ConfigResource("TOPIC", name) for name in wanted]
+            found = self.client.describe_configs(resources, config_filter="all").get("topic", {})
+        return {topic: {k: v["value"] for k, v in found.get(name, {}).items()} for name, topic in wanted.items()}
 
     def places(self, *names: str) -> list[Place]:
         found = self.describe()
@@ -152,24 +184,21 @@ class Admin(Closing):
 
 
 class Sender(Closing):
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        with reaching(settings):
-            self._producer = _open(
-                KafkaProducer,
-                settings,
-                allow_auto_create_topics=False,
-                max_request_size=topics.LARGEST_BYTES,
-                batch_size=64 * 1024,
-                max_block_ms=CONNECT_SECONDS * 1000,
-                request_timeout_ms=10_000,
-                delivery_timeout_ms=_PATIENCE_SECONDS * 1000,
-                metrics_enabled=False,
-            )
+    """Thread-safe. It refuses a message over `largest` bytes without sending it."""
+
+    def __init__(self, settings: Settings, largest: int | None = None) -> None:
+        self._settings, self._largest = settings, largest or settings.kafka_max_message_bytes
+        self._reopening = threading.Lock()
+        self._producer = self._open()
         after_fork(self._leave_producer)
 
     def start(self, record: Outgoing) -> Any:
         """Gives kafka-python's future."""
+        if self._has_failed():
+            with self._reopening:
+                if self._has_failed():
+                    failed, self._producer = self._producer, self._open()
+                    failed.close(timeout=1)
         topic = named(self._settings, record.topic)
         return self._producer.send(topic, record.value, record.key, record.headers, record.partition)
 
@@ -181,6 +210,25 @@ class Sender(Closing):
 
     def close(self) -> None:
         self._producer.close(timeout=1)
+
+    def _open(self) -> Any:
+        with reaching(self._settings):
+            return _open(
+                KafkaProducer,
+                self._settings,
+                allow_auto_create_topics=False,
+                max_request_size=self._largest,
+                batch_size=64 * 1024,
+                max_block_ms=CONNECT_SECONDS * 1000,
+                request_timeout_ms=10_000,
+                delivery_timeout_ms=_PATIENCE_SECONDS * 1000,
+                metrics_enabled=False,
+            )
+
+    def _has_failed(self) -> bool:
+        """Once the broker has refused one record, kafka-python's idempotent producer fails every later one."""
+        manager = self._producer._transaction_manager
+        return bool(manager and manager.has_fatal_error())
 
     def _leave_producer(self) -> None:
         """At a forked child's exit, kafka-python would wait for records that only the parent can send."""

@@ -45,7 +45,13 @@ def take_event(
         with traced("forebay.ingest", echoed(record) if record.headers else []) as headers:
             times = timestamp_of(record), clock.now()
             entry = toolkit.prepare(event, known["event_id"], *times, origin_of(record), threads)
-            return [ledger.append(entry, headers)]
+            logged = ledger.append(entry, headers)
+        if (size := len(logged.value or b"")) > (largest := ledger.admin.largest_value):
+            message = (
+                f"with its vectors the record has {size:,} bytes, and the ledger topic takes {largest:,}; split it"
+            )
+            raise InvalidRecord(message, known)
+        return [logged]
     except InvalidRecord as error:
         known, problem = error.readable, error.problem
     except Refused as error:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
+from redis.exceptions import ResponseError
+
 from forebay.core.audit.sweep import plan_sweep
 from forebay.core.tables.store import UNSWEPT
 from forebay.schemas.codes import ErrorCode
@@ -11,12 +13,15 @@ from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
 from forebay.streams.ledger import Beat, Ledger, SpaceLog
+from forebay.streams.redis_checks import primaries, read_config, read_info
 from forebay.streams.redis_stores import RedisStore, not_ready
 from forebay.streams.redis_tables import Partition, Tables, reaching_redis
 from forebay.streams.topics import Outgoing
 
 _CATCH_UP_SECONDS = 60
 _TOMBSTONES_A_SEND = 2000
+_BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
+_NEEDED_INFO = ("aof_enabled", "aof_last_bgrewrite_status", "rdb_last_bgsave_status", *_BUSY)
 
 
 def unswept_spaces(partition: Partition) -> list[str]:
@@ -52,18 +57,30 @@ def sweep_partition(
 
 def rewrite_files(tables: Tables, beat: Beat) -> None:
     """Returns when every primary has written its append-only file and its snapshot anew, where it keeps them."""
-    redis: Any = tables.redis
     with reaching_redis():
-        nodes = [node.redis_connection for node in redis.get_primaries()] if tables.settings.redis_cluster else [redis]
-        for node in nodes:
+        for node in primaries(tables):
             info = _when_idle(node, beat)
             if info["aof_enabled"]:
-                node.bgrewriteaof()
+                _start(node.bgrewriteaof, "BGREWRITEAOF")
                 _check(_when_idle(node, beat)["aof_last_bgrewrite_status"], "append-only file")
             # A snapshot may lie there from a SAVE, a shutdown or the last start, even if none is scheduled.
-            if info.get("rdb_saves") or info.get("rdb_last_load_keys_loaded") or node.config_get("save").get("save"):
-                node.bgsave()
+            # If Redis withholds any of these, there may be one.
+            signs = info.get("rdb_saves"), info.get("rdb_last_load_keys_loaded"), read_config(node, "save")
+            if any(sign is None or sign for sign in signs):
+                _start(node.bgsave, "BGSAVE")
                 _check(_when_idle(node, beat)["rdb_last_bgsave_status"], "snapshot")
+
+
+def _start(command: Callable[[], object], name: str) -> None:
+    try:
+        command()
+    except ResponseError:
+        raise _not_rewritten(f"refused {name}") from None
+
+
+def _not_rewritten(cause: str) -> Unavailable:
+    remedy = "allow that, or have its files rewritten with your provider's tools"
+    return Unavailable(ErrorCode.UNAVAILABLE, f"Redis {cause}, so its files may still hold erased content; {remedy}")
 
 
 def _check(status: str, file: str) -> None:
@@ -74,10 +91,11 @@ def _check(status: str, file: str) -> None:
 
 
 def _when_idle(node: Any, beat: Beat) -> dict[str, Any]:
-    busy = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
     while True:
-        info: dict[str, Any] = node.info("persistence")
-        if not any(info.get(flag) for flag in busy):
+        info = read_info(node, "persistence")
+        if withheld := [field for field in _NEEDED_INFO if field not in info]:
+            raise _not_rewritten(f"withholds {', '.join(withheld)} from INFO")
+        if not any(info[flag] for flag in _BUSY):
             return info
         beat()
         sleep(0.1)

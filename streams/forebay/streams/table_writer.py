@@ -16,6 +16,7 @@ from forebay.streams.broker import Record
 from forebay.streams.ledger import Ledger
 from forebay.streams.ledger_index import index_commands, indexed_upto
 from forebay.streams.outputs import letter_record, verdict_record
+from forebay.streams.redis_checks import warn_if_restarts_are_hidden
 from forebay.streams.redis_stores import RedisStore, not_ready
 from forebay.streams.redis_tables import Moved, Partition, State, reaching_redis
 from forebay.streams.topics import Outgoing
@@ -136,6 +137,8 @@ class TableWriter:
                 f"Redis is at offset {cursor} of ledger partition {number}, which ends at {end}: Kafka has lost "
                 "records. Restore them; or, to give them up, run `forebay rebuild`"
             )
+        # A Redis that has begun to withhold its run id looks like one that restarted, but only this once.
+        warn_if_restarts_are_hidden(self._partition.tables)
         # Readers must not be served from the tables as they are on their way.
         self.state = self._partition.write(self._state, self._state, [("HDEL", self._partition.meta, ("run",))])
 

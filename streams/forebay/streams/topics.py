@@ -13,8 +13,12 @@ ALL = (*SOURCES, "requests", "ledger", "due", "bundles", "receipts", "graduation
 FOREIGN = "/"
 # Echoed from a request to its answer, so that a client knows its own without parsing everybody's.
 CORRELATION = "forebay-correlation"
+# The topics that producers write to.
+INBOXES = (*SOURCES, "requests")
 INBOX_BYTES = 8 * MIB
-LARGEST_BYTES = 32 * MIB
+LEAST_MESSAGE_BYTES = 1_000_000
+# Room in a message for its key and headers, and for a broker's recompression of what does not compress.
+ENVELOPE_BYTES = 32 * 1024
 
 Headers = list[tuple[str, bytes]]
 
@@ -58,6 +62,7 @@ def config_of(settings: Settings, topic: str) -> dict[str, str]:
     retention = settings.retention_seconds * 1000
     # Only a closed segment is deleted or compacted, so its length adds to the deadline of an erasure.
     config = {"segment.ms": max(retention // 24, 1000)}
-    config["max.message.bytes"] = INBOX_BYTES if topic in (*SOURCES, "requests") else LARGEST_BYTES
+    largest = settings.kafka_max_message_bytes
+    config["max.message.bytes"] = min(INBOX_BYTES, largest) if topic in INBOXES else largest
     config["max.compaction.lag.ms" if topic == "ledger" else "retention.ms"] = retention
     return {"cleanup.policy": "compact" if topic == "ledger" else "delete"} | {k: str(v) for k, v in config.items()}

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import TypeVar
+
+import orjson
 
 from forebay.core.answers import entry_of
 from forebay.core.audit.ageing import Ageing
@@ -17,8 +19,10 @@ from forebay.schemas.events import EndTask, Erase, Put, Revoke
 from forebay.schemas.ledger import NO_SPACE, Body, Entry, Markers, Scrubbed, Swept, Taken
 
 T = TypeVar("T")
-# Even with the longest names, this many fit in one record.
-_NAMES_A_RECORD = 4000
+# Half of the smallest message size that Kafka may be given.
+_BYTES_A_RECORD = 500_000
+# What a name's time, offset and punctuation add to it.
+_BYTES_A_NAME = 70
 _NO_CUTOFF = -(2**63)
 
 
@@ -125,9 +129,18 @@ def _markers(survey: Survey, erased: set[int], early: set[int]) -> Iterator[Mark
 
 
 def _chunks(names: Iterable[T]) -> Iterator[tuple[T, ...]]:
-    rest = iter(names)
-    while chunk := tuple(islice(rest, _NAMES_A_RECORD)):
-        yield chunk
+    """Split names, or pairs that start with a name, so that each part fits in one record."""
+    chunk: list[T] = []
+    size = 0
+    for each in names:
+        cost = len(orjson.dumps(each[0] if isinstance(each, tuple) else each)) + _BYTES_A_NAME
+        if size + cost > _BYTES_A_RECORD:
+            yield tuple(chunk)
+            chunk, size = [], 0
+        chunk.append(each)
+        size += cost
+    if chunk:
+        yield tuple(chunk)
 
 
 def _swept(survey: Survey, ageing: Ageing, upto: int, cutoff: int) -> Iterator[Swept]:
