@@ -11,6 +11,7 @@ from forebay.cli.options import Json, Labels, Space, Url, live_address, live_cli
 from forebay.terminal.output import counted, emit, moment, one_line, say, show
 
 if TYPE_CHECKING:
+    from forebay.client import Client
     from forebay.operator.remains import Remains
 
 _REMAINS = """\
@@ -25,6 +26,9 @@ def command(
     space: Space,
     ids: Annotated[list[str] | None, Option("--id", metavar="ID", help="A candidate. Repeatable.")] = None,
     scope: Labels = None,
+    document: Annotated[
+        str | None, Option("--document", metavar="NAME", help="A document that was synced or imported.")
+    ] = None,
     everything: Annotated[bool, Option("--all", help="The whole space.")] = False,
     purge: Annotated[
         bool, Option("--purge", help="Then clear every topic and Redis's files, as `purge` does.")
@@ -33,16 +37,18 @@ def command(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Destroy candidates, and what was derived from them, by id, by label or all. The receipt holds no content."""
-    if bool(ids) + bool(scope) + everything != 1:
-        raise BadParameter("give exactly one of --id, --scope and --all")
+    """Destroy candidates and what derives from them, by id, label, document or all. The receipt holds no content."""
+    if bool(ids) + bool(scope) + bool(document) + everything != 1:
+        raise BadParameter("give exactly one of --id, --scope, --document and --all")
     labels, address = parse_scope(scope), live_address(url)
     targets: list[dict[str, Any]] = [{"id": id} for id in dict.fromkeys(ids or ())]
-    if not targets:
+    if not targets and not document:
         which = "every candidate with these labels" if labels else "everything"
         ask_first(f"Erase {which} in {space!r}? This cannot be undone.", yes)
         targets = [{"scope": labels} if labels else {"all": True}]
     with live_client(address) as client:
+        if document:
+            targets = [{"id": id} for id in _ids_of_document(client, space, document)]
         receipts = client.publish_many({"type": "erase", "space": space, **target} for target in targets)
         remains = None if purge else _remains(address)
         for receipt in receipts:
@@ -60,6 +66,20 @@ def command(
         from forebay.cli.purge import purge_now
 
         purge_now(address, yes, as_json)
+
+
+def _ids_of_document(client: "Client", space: str, name: str) -> list[str]:
+    from difflib import get_close_matches
+
+    from forebay.cli.syncing import stored_files
+    from forebay.ingest.sync_plan import ids_to_erase, stored_documents
+    from forebay.schemas.codes import ErrorCode
+    from forebay.schemas.errors import Refused
+
+    if ids := ids_to_erase(name, stored := stored_files(client, space)):
+        return ids
+    hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(name, stored_documents(stored), 1, 0.4))
+    raise Refused(ErrorCode.NOT_FOUND, f"{space!r} holds no document {name!r}{hint}")
 
 
 def _remains(address: str) -> "Remains":

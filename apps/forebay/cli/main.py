@@ -18,6 +18,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "run": "Read events and requests from a file, and print a bundle for each request.",
         "publish": "Publish the events in a file.",
         "import": "Turn a transcript, tool list or document into events.",
+        "sync": "Keep a space in step with a folder of documents.",
         "admit": "Ask for one bundle.",
         "watch": "Print a new bundle whenever a request's answer changes.",
         "tail": "Follow bundles, verdicts, graduates or dead letters.",

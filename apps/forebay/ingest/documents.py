@@ -18,12 +18,17 @@ _GAPS = ("\n\n", "\n\r\n", "\n", ". ", "。", " ")
 def document_drafts(text: str, origin: Origin) -> Iterator[Draft]:
     """Without a name, a document is known by its content, so that two of them do not replace each other."""
     thread = origin.thread if origin.name else f"document:{digest((origin.key + text).encode())[:16]}"
-    passages = ((title, passage) for title, section in _sections(text) for passage in _passages(section))
-    for number, (title, passage) in enumerate(passages if text.strip() else (), 1):
+    for number, (title, passage) in enumerate(split_passages(text), 1):
         reference = "#".join(filter(None, (origin.name, title[:200])))
         fields = {"id": f"{thread}:part{number}", "source": "file", "text": passage, "thread": thread}
         provenance = {"reference": reference} if reference else None
         yield Draft(f"passage {number}", {**fields, "provenance": provenance}, "passage")
+
+
+def split_passages(text: str) -> list[tuple[str, str]]:
+    """Each passage with the title of its section."""
+    sections = _sections(text) if text.strip() else ()
+    return [(title, passage) for title, section in sections for passage in _passages(section)]
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:

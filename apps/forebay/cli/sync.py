@@ -1,0 +1,53 @@
+"""`forebay sync`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Exit, Option
+
+from forebay.cli.options import Json, Labels, Space, Url, live_client, parse_scope
+from forebay.terminal.output import counted, emit, one_line, progress, say, show
+
+_STATUSES = ("added", "changed", "removed", "unchanged", "failed")
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Markdown, text, HTML and PDF files, at any depth.")],
+    space: Space,
+    name: Annotated[
+        str | None, Option(help="The first part of each document's name. By default, the folder's own name.")
+    ] = None,
+    scope: Labels = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Leave out files or folders by name or path. Repeatable.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and send nothing.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a space in step with a folder: send what changed, and withdraw what was deleted."""
+    from forebay.cli.syncing import FolderSync
+    from forebay.ingest.document_files import list_documents
+
+    if not folder.is_dir():
+        raise BadParameter(f"{folder} is not a folder", param_hint="FOLDER")
+    name, labels = folder.resolve().name if name is None else name, parse_scope(scope)
+    # With a slash, one folder's documents could pass for another's, and be withdrawn by its sync.
+    if not 0 < len(name) <= 200 or "/" in name or not name.isprintable():
+        raise BadParameter("give a name of at most 200 printable characters, with no slash", param_hint="--name")
+    listing = list_documents(folder, exclude or ())
+    with live_client(url) as client, progress("documents") as report:
+        results = FolderSync(client, space, labels, dry_run).run(name, listing, report)
+    for result in results:
+        if as_json:
+            emit(result)
+        elif result.error:
+            say(one_line(f"{result.document}: {result.error}"))
+        elif result.status != "unchanged":
+            show(f"{result.status:<8}{one_line(result.document)}: {result.sent:,} sent, {result.withdrawn:,} withdrawn")
+    counts = Counter(result.status for result in results)
+    summary = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status]) or "none found"
+    others = f"; {counted(listing.other_files, 'file')} of other types left out" if listing.other_files else ""
+    say(f"Documents: {summary}{others}.{' Nothing was sent.' if dry_run else ''}")
+    raise Exit(1 if counts["failed"] else 0)
