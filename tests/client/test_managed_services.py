@@ -8,7 +8,7 @@ import pytest
 from kafka.admin import ConfigResource
 from redis import Redis
 
-from forebay.client import InvalidRecord, SetupError, Unavailable, connect
+from forebay.client import InvalidRecord, Refused, SetupError, Unavailable, connect
 from forebay.core.audit.sweep import _chunks
 from forebay.stack import RedisServer
 from forebay.streams.broker import Admin, Sender, read_topic
@@ -65,7 +65,13 @@ def test_what_is_too_large_for_kafka_is_refused_and_stops_nothing(managed, space
     assert "the ledger topic takes" in managed.wait(space, [receipt])[receipt].error.message
     [letter] = managed.dead_letters(space)
     assert letter.truncated and letter.text.startswith("{")
-    assert managed.admit(space, "heron", 100).status == "ok"
+    for id in "ab":
+        managed.put(space, id=id, source="file", text=f"{id}heron " * 90_000, pin=True)
+    with pytest.raises(Refused) as refusal:
+        managed.admit(space, "heron", MILLION)
+    assert refusal.value.code == "bundle_too_large"
+    managed.revoke(space, "a")
+    assert [item.id for item in managed.admit(space, "heron", MILLION).items] == ["b"]
 
 
 def test_a_sender_goes_on_after_the_broker_refused_a_record(admin):

@@ -46,7 +46,7 @@ class AdmissionRole(Role):
         self.follower = Follower(shared.ledger, shared.tables)
         self._loaders = Loaders(self._pool, self.check_running)
         self.cache = IndexCache(self.follower, shared.settings.cache_bytes, self._loaders.give_way)
-        self._answerer = Answerer(shared.toolkit, self.follower, self.cache)
+        self._answerer = Answerer(shared.toolkit, self.follower, self.cache, shared.ledger.admin.largest_value)
         self._turns = Turns(shared.settings.max_waiting)
         self._watches = Watches(self, self.follower, self.cache, self._in_turn)
         self._erasures_seen = [Held()] * shared.ledger.partitions

@@ -13,6 +13,7 @@ from forebay.core.waiting import verdict_on_receipts
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.codec import encode_output
 from forebay.schemas.errors import Unavailable
+from forebay.schemas.limits import MAX_BUNDLE_BYTES
 from forebay.schemas.outputs import Outcome
 from forebay.schemas.request import Confirm, Request
 from forebay.streams import clock
@@ -58,7 +59,8 @@ def reply_of(answered: Answered) -> Reply:
 
 
 class Answerer:
-    def __init__(self, toolkit: Toolkit, follower: Follower, cache: IndexCache) -> None:
+    def __init__(self, toolkit: Toolkit, follower: Follower, cache: IndexCache, largest_value: int) -> None:
+        self._most_bytes = min(MAX_BUNDLE_BYTES, largest_value)
         self._toolkit, self._follower, self._cache = toolkit, follower, cache
 
     def answer(self, job: Job, request: Request, is_alone: bool) -> Reply | None:
@@ -78,7 +80,7 @@ class Answerer:
             return error_reply(space, request.id, problem) if problem else None
         partition, reader = self._follower.partition_of(space), reader_of(job.question.request)
         manifest = partition.manifest(space, reader) if reader else None
-        answered = answer(index, job.question, manifest, job.outcomes, clock.now())
+        answered = answer(index, job.question, manifest, job.outcomes, clock.now(), self._most_bytes)
         if answered.record:
             with suppress(Unavailable):  # A Redis that is out of memory can still be read.
                 packed = answered.value + b"\n" + answered.record

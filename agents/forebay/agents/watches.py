@@ -16,6 +16,7 @@ from forebay.core.tables.watches import read_sent, read_watch
 from forebay.core.watching import Watcher
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE
+from forebay.schemas.limits import MAX_BUNDLE_BYTES
 from forebay.streams import clock
 from forebay.streams.following import Follower, Held
 from forebay.streams.index_cache import IndexCache
@@ -125,7 +126,8 @@ class Watches:
             log.exception("failed on a watch", extra={"event_id": watcher.standing.entry.event_id})
             watcher.position, watcher.wake_at = index.position, _NEVER
             return None
-        return reply_of(seal_answer(question, news, clock.now())) if news else None
+        most_bytes = min(MAX_BUNDLE_BYTES, self._role.ledger.admin.largest_value)
+        return reply_of(seal_answer(question, news, clock.now(), most_bytes)) if news else None
 
     async def _deliver(self, space: str, id: str, watcher: Watcher, reply: Reply) -> None:
         """The bundle goes first: once the ledger says that it was sent, nobody sends it again."""

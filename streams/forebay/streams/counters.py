@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
 from pathlib import Path
@@ -46,7 +47,8 @@ class _PiecewiseCounter(TokenCounter):
 
     def __init__(self, name: str, encode: Callable[[str], Sequence[int]]) -> None:
         super().__init__(name, encode)
-        self._known: dict[bytes, int] = {}
+        # A digest cannot give back its text, so the cache holds a list, and the first caller puts the count in it.
+        self._known: Callable[[bytes], list[int]] = lru_cache(_PIECES_REMEMBERED)(lambda _: [])
 
     def count(self, text: str) -> int:
         if len(text) < _SHORT_CHARS:
@@ -58,11 +60,9 @@ class _PiecewiseCounter(TokenCounter):
 
     def _count_piece(self, piece: str) -> int:
         key = blake2b(piece.encode(errors="surrogatepass"), digest_size=16).digest()
-        if (count := self._known.get(key)) is None:
-            if len(self._known) >= _PIECES_REMEMBERED:
-                self._known.clear()
-            count = self._known[key] = super().count(piece)
-        return count
+        if not (known := self._known(key)):
+            known.append(super().count(piece))
+        return known[0]
 
 
 class Counters:

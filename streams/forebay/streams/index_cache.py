@@ -1,9 +1,10 @@
 """An admission worker's indexes, one a space, kept current from the change log and bounded in memory."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+
+from cachetools import LRUCache
 
 from forebay.core.index import SpaceIndex
 from forebay.streams.following import Follower, Held, Page
@@ -27,16 +28,23 @@ class IndexCache:
     def __init__(self, follower: Follower, capacity: int, give_way: Callable[[], None] = lambda: None) -> None:
         """`give_way` is called before each slice of a load. It may wait, or raise."""
         self._give_way = give_way
-        self.nbytes = 0
-        self._follower, self._capacity = follower, capacity
+        self._follower, room = follower, max(capacity, 1)
         self._lock = threading.Lock()
-        self._spaces: OrderedDict[str, _Cached] = OrderedDict()
+        # A space that alone is over the capacity counts as filling it, so that the space in use always stays.
+        self._spaces = LRUCache[str, _Cached](room, lambda cached: min(cached.size, room))
+
+    @property
+    def nbytes(self) -> int:
+        with self._lock:
+            is_alone = len(self._spaces) == 1
+            return next(iter(self._spaces.values())).size if is_alone else int(self._spaces.currsize)
 
     def __contains__(self, space: str) -> bool:
         return space in self._spaces
 
     def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, Look]:
-        cached = self._spaces.get(space) or _Cached()
+        with self._lock:
+            cached = self._spaces.get(space) or _Cached()
         index, held = cached.index, Held(cached.epoch, cached.index.position)
 
         def digest(page: Page) -> Page:
@@ -57,10 +65,6 @@ class IndexCache:
         index.position, cached.epoch, cached.size = look.position, look.state.epoch, index.nbytes
         with self._lock:
             self._spaces[space] = cached
-            self.nbytes += cached.size
-            # The space in use stays even if it alone is over the capacity.
-            while self.nbytes > self._capacity and len(self._spaces) > 1:
-                self.nbytes -= self._spaces.popitem(last=False)[1].size
         return index, look
 
     def _in_slices(self, rows: Mapping[str, bytes | None]) -> Iterator[tuple[str, bytes | None]]:
@@ -71,5 +75,4 @@ class IndexCache:
 
     def drop(self, space: str) -> None:
         with self._lock:
-            if cached := self._spaces.pop(space, None):
-                self.nbytes -= cached.size
+            self._spaces.pop(space, None)

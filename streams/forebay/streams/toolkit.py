@@ -47,8 +47,9 @@ class Toolkit:
         if len(self.policies) < len(loaded):
             raise SetupError("two policy files have one `name`; a request could not tell them apart")
 
-    @cached_property
+    @property
     def encoder(self) -> Encoder | None:
+        """It is loaded once a process. A `cached_property` would hold a lock meanwhile, which a fork could copy."""
         return load_encoder(self._settings.encoder)
 
     @cached_property
