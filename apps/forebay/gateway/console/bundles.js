@@ -67,8 +67,8 @@ export function bundles(parameters, context) {
   }
 
   async function read() {
-    // A scoped token's stream leaves out what a service asked in its scope, so its list is also read at intervals.
-    const isDue = isScoped(grant) && !cursor && performance.now() - lastRead > 5000;
+    // No stream announces an erasure, and a scoped token's leaves out what a service asked in its scope.
+    const isDue = performance.now() - lastRead > (isScoped(grant) ? 5000 : 30000);
     if (!readsOwed && !isDue) return;
     readsOwed = Math.max(readsOwed - 1, 0);
     readingSince = lastRead = performance.now();
@@ -86,7 +86,8 @@ export function bundles(parameters, context) {
 
   function draw(page) {
     const focused = list.contains(document.activeElement) ? document.activeElement : null;
-    rows = new Map(page.items.map((past) => [keyOf(answerAt(past)), rows.get(keyOf(answerAt(past))) ?? row(past)]));
+    const kept = (past) => (past.erased ? null : rows.get(keyOf(answerAt(past))));
+    rows = new Map(page.items.map((past) => [keyOf(answerAt(past)), kept(past) ?? row(past)]));
     fill(list, [...rows.values()]);
     fill(footer, pager("bundles", filters, page));
     focused?.focus({ preventScroll: true });
