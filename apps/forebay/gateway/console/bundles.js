@@ -33,6 +33,8 @@ export function bundles(parameters, context) {
     const onAsk = (candidate) => note("bundles", { ...filters, ...wanted, candidate });
     load(detail, async () => {
       const explanation = await explain(query, signal);
+      if (chosen === wanted) chosen = answerAt(explanation);
+      markChosen();
       return bundleView(explanation.bundle, explanation, { ...context, candidate: wanted.candidate, onAsk });
     });
   }

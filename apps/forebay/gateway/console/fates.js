@@ -1,6 +1,6 @@
 // Each candidate of a bundle, with its fate. Opening one, or naming any by id, asks the gateway for its story.
 
-import { link } from "./address.js";
+import { go, link, place } from "./address.js";
 import { explain } from "./api.js";
 import { badge, cause, count, field, fill, h, joined, load, name, oneLine, source, table, titled, words } from "./dom.js";
 import { seesHistory } from "./grants.js";
@@ -10,9 +10,12 @@ export const SHORT_OF_ROOM = ["over_budget", "source_cap"];
 
 export function fates(bundle, explained, { grant, signal, candidate, onAsk }) {
   async function storyOf(id) {
-    const { space, request, answer } = await explained;
+    const { space, request, answer, reproduction } = await explained;
     try {
-      return story(await explain({ space, request, answer, candidate: id }, signal), grant);
+      const explanation = await explain({ space, request, answer, candidate: id }, signal);
+      // Content was erased or has aged out since the page was drawn, so what the page holds must go too.
+      if (explanation.reproduction !== reproduction) go(...place());
+      return story(explanation, grant);
     } catch (error) {
       // That the request did not see the candidate is an answer, and no failure.
       if (error.code === "not_found") return h("p", null, cause(`${titled(error.message)}.`));

@@ -84,7 +84,7 @@ async function deadLetters(space, grant, signal) {
   ];
 }
 
-function letterView({ error, time, space, origin, event_id, text, base64 }) {
+function letterView({ error, time, space, origin, event_id, text, base64, withheld }) {
   const content = text ?? base64 ?? "";
   return h("details", null,
     h("summary", null, badge(words(error.code), "bad"), " ", !space && [badge("no readable space", "warn"), " "], cause(error.message), " ", h("span.soft.small", null, when(time))),
@@ -95,5 +95,5 @@ function letterView({ error, time, space, origin, event_id, text, base64 }) {
         Origin: origin && `${origin.topic}, partition ${origin.partition}, offset ${origin.offset}`,
         Encoding: base64 && "base64",
       }),
-      stored(content.length > MOST_CHARACTERS ? `${content.slice(0, MOST_CHARACTERS)}…` : content)));
+      withheld ? h("p.notice", null, "Its content is withheld, since an erasure came after it.") : stored(content.length > MOST_CHARACTERS ? `${content.slice(0, MOST_CHARACTERS)}…` : content)));
 }

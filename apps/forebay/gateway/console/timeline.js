@@ -8,11 +8,13 @@ import { labels, printScope } from "./scope.js";
 
 const MOST_SPACED_COLUMNS = 80;
 
-const cached = (step) => step.continuity?.reused ?? 0;
+const cached = (step) => step.continuity.reused;
 const fresh = (step) => step.tokens - cached(step);
-const isBreak = (step) => Boolean(step.continuity?.cause);
+const isBreak = (step) => Boolean(step.continuity.cause);
 const total = (steps, measure) => sum(steps.map(measure));
 const bundleOf = (step) => ({ space: step.space, ...answerAt(step) });
+const stepName = (step) => `Step ${step.continuity.step}`;
+const opener = (past, title) => [link("bundles", bundleOf(past), title), h("span.preview.soft", null, revealed(past.query))];
 
 const TILES = [
   (steps) => tile("Steps", count(steps.length), `${count(total(steps, (step) => step.tokens))} tokens in all`),
@@ -28,7 +30,7 @@ const CHARTS = [
 ];
 
 const COLUMNS = {
-  Step: (step) => [link("bundles", bundleOf(step), stepName(step)), h("span.preview.soft", null, revealed(step.query))],
+  Step: (step) => opener(step, stepName(step)),
   Time: (step) => when(step.time),
   "Of the budget": (step) => budgetBar(step),
   "#Tokens": (step) => count(step.tokens),
@@ -39,15 +41,16 @@ const COLUMNS = {
 
 /** `requests` come newest first. Each reader of a task has a prompt cache of its own, and so a timeline of its own. */
 export function timeline(requests) {
-  const isStep = (past) => !past.is_recall && (past.continuity || past.error || !requests.some((other) => other.continuity));
+  const isStep = (past) => Boolean(past.continuity) && !past.is_recall;
   const readerOf = ({ space, scope, format, tokenizer, reader }) =>
     JSON.stringify([space, printScope(Object.fromEntries(Object.entries(scope).sort())), format, tokenizer, reader]);
   const others = requests.filter((past) => !isStep(past));
   return [
     [...Map.groupBy(requests.filter(isStep).reverse(), readerOf).values()].map(oneReader),
     others.length > 0 &&
-      card("Recalls and other requests that are not steps",
-        table(["Request", "Time", "#Tokens"], others.map((past) => [COLUMNS.Step(past), when(past.time), count(past.tokens)]))),
+      card("Other requests",
+        h("p.soft.small", null, "Recalls, failures, and requests that were answered without continuity. No cache figures are recorded for them."),
+        table(["Request", "Time", "Of the budget", "#Tokens", "Result"], others.map(otherRow))),
   ];
 }
 
@@ -75,11 +78,12 @@ function chart({ title, names, parts }, steps) {
     h("ul.row.legend", null, names.filter((part) => used.has(part)).map((part) => h("li", null, source(part)))));
 }
 
-const stepName = (step) => (step.continuity && !step.is_recall ? `Step ${step.continuity.step}` : step.is_recall ? "Recall" : step.request);
+function otherRow(past) {
+  const result = past.error ? badge(words(past.error.code), "bad") : badge(past.is_recall ? "recall" : "ok");
+  return [opener(past, name(past.request)), when(past.time), budgetBar(past), count(past.tokens), result];
+}
 
-function change({ error, continuity }) {
-  if (error) return badge(words(error.code), "bad");
-  if (!continuity) return null;
+function change({ continuity }) {
   const cleared = continuity.cleared.length > 0 && ` ${plural(continuity.cleared.length, "item")} cleared.`;
   return continuity.cause ? [breakCause(continuity.cause), cleared] : h("span.soft", null, continuity.step > 1 ? "extended" : "first step");
 }

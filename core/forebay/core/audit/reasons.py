@@ -82,8 +82,9 @@ def _irrelevant(miss: Miss) -> str:
         before = after
     if signals:
         shares_words = any(value > 0 for name, (value, _) in signals.items() if name in ("words", "turn_words"))
-        sentences.append("It matches the query only weakly." if shares_words else "It shares no word with the query.")
-    lower = f", or lower `relevance.floor` below {need.of[slot]:.2g}" if need.of.get(slot) else ""
+        weakness = "Others match the query far better." if "outclassed" in signals else "It matches the query weakly."
+        sentences.append(weakness if shares_words else "It shares no word with the query.")
+    lower = f", or lower `relevance.floor` below {need.of[slot]:.2g}" if need.of.get(slot, 0) >= 0.001 else ""
     sentences.append(f"To let it in, use more of its words in the query, or name it in the request's `pin`{lower}.")
     return " ".join(sentences)
 
