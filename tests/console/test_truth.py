@@ -28,6 +28,17 @@ def test_a_small_budget_is_not_called_restraint_and_any_candidate_can_be_asked_a
     expect(page.get_by_text("it was out of scope")).to_be_visible()
 
 
+def test_an_erasure_reaches_a_bundle_that_is_open(page, served, agent, space):
+    agent.put(space, id="db", source="memory", text=FACT)
+    agent.admit(space, QUERY, 200)
+    visit(page, served, "bundles", space=space)
+    expect(page.get_by_role("region", name="What the model saw")).to_contain_text(FACT)
+    agent.wait(space, [agent.erase(space, id="db")])
+    page.locator("summary", has_text="admitted").click()
+    expect(page.get_by_text("content was erased since")).to_be_visible()
+    assert FACT not in page.content()
+
+
 def test_a_request_that_fails_before_admission_is_told(page, served, agent, space):
     visit(page, served, "bundles", space=space)
     expect(page.get_by_text("live", exact=True)).to_be_visible()

@@ -55,11 +55,15 @@ export async function* follow(route, options) {
 
 /** Runs `work` now and then at intervals, until the signal aborts. It rests while the tab is hidden. */
 export async function repeat(signal, milliseconds, work) {
+  let tookBefore = 0;
   while (!signal.aborted) {
     const began = performance.now();
     await work();
-    // Slow work is repeated less often, so that an open console never keeps the gateway busy.
-    await pause(Math.max(milliseconds, Math.min(4 * (performance.now() - began), 10 * milliseconds)));
+    // Work that is slow twice in a row is repeated less often, so that an open console does not keep the gateway busy.
+    // Once alone may have been an outage.
+    const took = performance.now() - began;
+    await pause(Math.max(milliseconds, 4 * Math.min(took, tookBefore)));
+    tookBefore = took;
     await whenVisible();
   }
 }

@@ -11,6 +11,7 @@ import { pager, searchForm } from "./listing.js";
 import { scopeParameter } from "./scope.js";
 
 const MOST_UNRECORDED = 5;
+const MOST_LIVE_DELAY = 4000;
 
 export function bundles(parameters, context) {
   const { space, search, scope, task, since, until, cursor } = parameters;
@@ -24,7 +25,9 @@ export function bundles(parameters, context) {
   let chosen = null;
   // A bundle can arrive just before its ledger record, so each arrival is followed by two reads.
   let readsOwed = 1;
-  let [isListening, hasFailed, readingSince, lastRead] = [false, false, null, 0];
+  let [isListening, hasFailed, lastRead] = [false, false, 0];
+  // When the oldest bundle arrived that no read has been started for, and the same for the read under way.
+  let [unreadSince, readingSince] = [Infinity, Infinity];
 
   function open(wanted) {
     chosen = wanted;
@@ -73,7 +76,8 @@ export function bundles(parameters, context) {
     const isDue = performance.now() - lastRead > (isScoped(grant) ? 5000 : 30000);
     if (!readsOwed && !isDue) return;
     readsOwed = Math.max(readsOwed - 1, 0);
-    readingSince = lastRead = performance.now();
+    lastRead = performance.now();
+    [readingSince, unreadSince] = [Math.min(unreadSince, lastRead), Infinity];
     try {
       draw(await call("requests", { query: { ...filters, scope: scopeParameter(scope) }, signal }));
       hasFailed = false;
@@ -82,7 +86,7 @@ export function bundles(parameters, context) {
       if (error.code === "unavailable" || error.status >= 429) readsOwed = 1;
       fill(footer, failure(error));
     }
-    readingSince = null;
+    readingSince = Infinity;
     showState();
   }
 
@@ -99,14 +103,15 @@ export function bundles(parameters, context) {
   }
 
   function showState() {
-    const isSlow = readingSince !== null && performance.now() - readingSince > 3000;
-    const isLive = isListening && isHealthy() && !hasFailed && !isSlow;
-    const text = cursor ? "older page" : isLive ? "live" : "waiting";
-    if (state.textContent !== text) fill(state, badge(text, !cursor && (isLive ? "good" : "warn")));
+    const isBehind = performance.now() - Math.min(unreadSince, readingSince) > MOST_LIVE_DELAY;
+    const isConnected = isListening && isHealthy() && !hasFailed;
+    const text = cursor ? "older page" : !isConnected ? "waiting" : isBehind ? "catching up" : "live";
+    if (state.textContent !== text) fill(state, badge(text, !cursor && (text === "live" ? "good" : "warn")));
   }
 
   function hear(bundle) {
     readsOwed = 2;
+    unreadSince = Math.min(unreadSince, performance.now());
     if (bundle.position != null) return;
     const title = h("p.small", null, "Request ", name(bundle.request), " in ", name(bundle.space), " failed before admission, so it is not listed:");
     fill(unrecorded, h("div", null, title, failure(bundle.error)), [...unrecorded.children].slice(0, MOST_UNRECORDED - 1));

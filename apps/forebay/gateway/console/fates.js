@@ -9,17 +9,17 @@ const SIGNALS_SHOWN = 5;
 export const SHORT_OF_ROOM = ["over_budget", "source_cap"];
 
 export function fates(bundle, explained, { grant, signal, candidate, onAsk }) {
-  async function storyOf(id) {
+  // If content was erased or has aged out since the page was drawn, what the page holds must go too.
+  async function storyOf(id, redraw = () => {}) {
     const { space, request, answer, reproduction } = await explained;
     try {
       const explanation = await explain({ space, request, answer, candidate: id }, signal);
-      // Content was erased or has aged out since the page was drawn, so what the page holds must go too.
-      if (explanation.reproduction !== reproduction) go(...place());
+      if (explanation.reproduction !== reproduction) redraw();
       return story(explanation, grant);
     } catch (error) {
-      // That the request did not see the candidate is an answer, and no failure.
-      if (error.code === "not_found") return h("p", null, cause(`${titled(error.message)}.`));
-      throw error;
+      if (error.code !== "not_found") throw error;
+      redraw();
+      return h("p", null, cause(`${titled(error.message)}.`));
     }
   }
 
@@ -27,7 +27,7 @@ export function fates(bundle, explained, { grant, signal, candidate, onAsk }) {
   const row = ({ id, source: from, score }, fate, tokens) => {
     const body = h(".story.stack.tight");
     previews.set(id, h("span.one-line.soft.small"));
-    return h("details", { ontoggle: ({ target }) => target.open && load(body, () => storyOf(id)) },
+    return h("details", { ontoggle: ({ target }) => target.open && load(body, () => storyOf(id, () => go(...place()))) },
       h("summary", null,
         h("span", null, name(id)), source(from), h("span", null, fate),
         h("span.number", null, score.toFixed(2)), h("span.number", null, tokens), previews.get(id)),
