@@ -19,6 +19,7 @@ from forebay.agents.source import SourceRole
 from forebay.agents.supervision import Supervisor, TopicsChanged
 from forebay.agents.table import TableRole
 from forebay.core.answers import entry_of
+from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
@@ -27,6 +28,7 @@ from forebay.streams.ledger import Ledger
 from forebay.streams.mappers import load_mapper
 from forebay.streams.redis_checks import check_redis
 from forebay.streams.redis_tables import Tables
+from forebay.streams.restore_marker import is_being_restored
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
 from forebay.streams.topics import FOREIGN, SOURCES, foreign_topics, short_name
@@ -118,6 +120,10 @@ class Worker:
                     exit_stuck("a role did not stop")
 
     def _prepare(self, admin: Admin, tables: Tables) -> tuple[Ledger, dict[str, tuple[str, int]]]:
+        if is_being_restored(admin):
+            raise Unavailable(
+                ErrorCode.UNAVAILABLE, "a restore is under way; if it failed, run `forebay restore` again"
+            )
         topics = admin.create_missing()
         missing = [topic for topic in foreign_topics(self._settings) if topic not in topics]
         for topic in missing if "source" in self._names else ():

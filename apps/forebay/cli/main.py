@@ -41,6 +41,8 @@ COMMANDS: dict[str, dict[str, str]] = {
         "erase": "Destroy content.",
         "purge": "Remove erased content from every topic and Redis file now.",
         "export": "Write a space as events.",
+        "backup": "Copy the whole pipeline to a file.",
+        "restore": "Restore a backup into empty servers.",
         "rebuild": "Restore Redis from the ledger.",
         "reconsume": "Consume a source topic again.",
         "dead-letters": "List refused records, or send them again.",

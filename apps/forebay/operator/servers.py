@@ -8,7 +8,7 @@ from forebay.schemas.errors import SetupError
 from forebay.streams.broker import Admin, Sender
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Partition, Tables
-from forebay.streams.settings import load_settings
+from forebay.streams.settings import Settings, load_settings
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,14 @@ class Servers:
         return [self.tables.partition(number) for number in range(self.ledger.partitions)]
 
 
-@contextmanager
-def reach(address: str) -> Iterator[Servers]:
+def kafka_settings(address: str) -> Settings:
     if address.lower().startswith(("http://", "https://")):
         raise SetupError("this works on Kafka and Redis themselves; give their kafka:// address, not a gateway's")
-    settings = load_settings(address)
+    return load_settings(address)
+
+
+@contextmanager
+def reach(address: str) -> Iterator[Servers]:
+    settings = kafka_settings(address)
     with Admin(settings) as admin, Sender(settings) as sender, closing(Tables(settings)) as tables:
         yield Servers(admin, sender, Ledger(admin), tables)

@@ -1,0 +1,123 @@
+"""Copies a whole pipeline to a file. It only reads Kafka, so it needs neither Redis nor workers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+from time import monotonic, sleep
+
+from forebay.client.backend import Progress
+from forebay.core.audit.sweep import plan_sweep
+from forebay.operator.backup_file import Header, LedgerRecord, WaitingRecord, writing_backup
+from forebay.schemas.codec import encode
+from forebay.schemas.errors import InvalidRecord, SetupError
+from forebay.schemas.events import Erase
+from forebay.schemas.fields import from_micros
+from forebay.schemas.ledger import NO_SPACE, Entry, Markers
+from forebay.streams import clock
+from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, Record, read_range, read_topic
+from forebay.streams.ledger import Ledger
+from forebay.streams.outputs import default_event_id, timestamp_of
+from forebay.streams.restore_marker import is_being_restored
+from forebay.streams.topics import SOURCES
+from forebay.streams.unpacking import unpack
+
+_WORKER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a backup holds, and when it was taken."""
+
+    time: datetime
+    ledger_records: int
+    waiting_events: int
+    dead_letters: int
+
+    @classmethod
+    def of(cls, header: Header, topics: Counter[str]) -> "Contents":
+        return cls(header.time, topics["ledger"], sum(topics[name] for name in SOURCES), topics["dead-letter"])
+
+
+def back_up(admin: Admin, path: Path, report: Progress) -> Contents:
+    if is_being_restored(admin):
+        raise SetupError("a restore of this pipeline has not finished, so its ledger is incomplete")
+    ledger, time = Ledger(admin), from_micros(clock.now())
+    # In this order, an event that leaves its source topic meanwhile is in the ledger's part.
+    inboxes, announced = _unprocessed(admin), admin.committed("table")
+    spans = [ledger.span(number) for number in range(ledger.partitions)]
+    if any(start for start, _ in spans):
+        raise SetupError("records were deleted from the ledger, so a copy of it could not be restored whole")
+    header = Header(time=time, announced=tuple(announced.get(("ledger", n), 0) for n in range(ledger.partitions)))
+    topics: Counter[str] = Counter()
+    erased_spaces: set[bytes] = set()
+    with writing_backup(path, header) as write:
+        for number, (_, end) in enumerate(spans):
+            for record in _ledger_records(ledger, number, end, erased_spaces):
+                write(record)
+                topics["ledger"] += 1
+                report(topics["ledger"], None)
+        for waiting in chain(_waiting_events(admin, inboxes), _dead_letters(admin, erased_spaces)):
+            write(waiting)
+            topics[waiting.topic] += 1
+    return Contents.of(header, topics)
+
+
+def _unprocessed(admin: Admin) -> dict[Place, tuple[int, int]]:
+    """The offsets of the events that were accepted and are not in the ledger yet. Running workers get time first."""
+    places = admin.places(*SOURCES)
+    starts, ends = admin.offsets(places, EARLIEST), admin.offsets(places, LATEST)
+    give_up = monotonic() + (_WORKER_SECONDS if admin.members("source") else 0)
+    while True:
+        committed = admin.committed("source")
+        spans = {place: (max(committed.get(place, 0), starts[place]), ends[place]) for place in places}
+        if all(start >= end for start, end in spans.values()) or monotonic() >= give_up:
+            return spans
+        sleep(0.2)
+
+
+def _ledger_records(ledger: Ledger, number: int, end: int, erased_spaces: set[bytes]) -> Iterator[LedgerRecord]:
+    """The partition as the next sweep will leave it, so that the copy holds nothing that has been erased."""
+    omitted: set[int] = set()
+    markers: list[Entry] = []
+    for log in ledger.spaces(number, end, lambda: None):
+        bodies = (entry.body for _, entry in log.records if log.space != NO_SPACE)
+        if any(isinstance(body, Erase) or (isinstance(body, Markers) and body.erased) for body in bodies):
+            erased_spaces.add(log.space.encode())
+            sweep = plan_sweep(log.space, log.records, clock.now(), None)
+            omitted.update(sweep.tombstones)
+            markers += [*sweep.before, *sweep.after]
+
+    def saved(offset: int, record: Record) -> LedgerRecord:
+        return LedgerRecord(partition=number, offset=offset, key=record.key.decode(), value=record.value.decode())
+
+    for record in ledger.surviving(number, end, lambda: None):
+        if record.offset not in omitted:
+            yield saved(record.offset, record)
+    for offset, entry in enumerate(markers, end):
+        yield saved(offset, ledger.append(entry))
+
+
+def _waiting_events(admin: Admin, spans: dict[Place, tuple[int, int]]) -> Iterator[WaitingRecord]:
+    for place, (start, end) in spans.items():
+        for record in read_range(admin.settings, place, start, end):
+            [event] = unpack(admin.settings, record)
+            value = record.value or b""
+            if not isinstance(event, InvalidRecord):
+                # The defaults come from the record's place and timestamp, which a restore does not keep.
+                stamps = {"event_id": event.event_id or default_event_id(record)}
+                value = encode(event.model_copy(update=stamps | {"time": event.time or _time_of(record)}))
+            yield WaitingRecord.model_validate({"topic": place[0], "key": record.key, "value": value})
+
+
+def _time_of(record: Record) -> datetime:
+    return from_micros(timestamp_of(record))
+
+
+def _dead_letters(admin: Admin, erased_spaces: set[bytes]) -> Iterator[WaitingRecord]:
+    """A letter may quote erased content if its space has had an erasure, or if its space is unknown."""
+    for record in read_topic(admin, "dead-letter"):
+        if record.value and (not erased_spaces or (record.key and record.key not in erased_spaces)):
+            yield WaitingRecord(topic="dead-letter", key=record.key, value=record.value)
