@@ -11,10 +11,8 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, reaching, read_range
 from forebay.streams.sweeper import await_tables, rewrite_files, sweep_partition, unswept_spaces
-from forebay.streams.topics import ROLES, SOURCES, Outgoing, config_of, named
+from forebay.streams.topics import CLEARED, ROLES, SOURCES, Outgoing, config_of, named
 
-# The graduation and receipts topics hold no content.
-CLEARED = (*SOURCES, "requests", "bundles", "dead-letter")
 _CONSUMER_SECONDS, _COMPACTION_SECONDS = 15, 300
 _EAGER = {"segment.ms": "100", "max.compaction.lag.ms": "100", "min.cleanable.dirty.ratio": "0"}
 

@@ -5,10 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from kafka.admin import ConfigResource
 
-from forebay.operator.purging import CLEARED
 from forebay.streams.broker import Admin, reaching
 from forebay.streams.settings import Settings
-from forebay.streams.topics import config_of, named
+from forebay.streams.topics import CLEARED, config_of, named
 
 _TOPICS = (*CLEARED, "ledger")
 _A_CENTURY_MS = 100 * 365 * 86_400_000

@@ -9,6 +9,8 @@ SOURCES = ("memory", "tool", "retrieval", "state")
 # What each role consumes.
 ROLES = {"source": SOURCES, "table": ("ledger",), "admission": ("requests",), "graduation": ("due",)}
 ALL = (*SOURCES, "requests", "ledger", "due", "bundles", "receipts", "graduation", "dead-letter")
+# What a purge clears. The graduation and receipts topics hold no content.
+CLEARED = (*SOURCES, "requests", "bundles", "dead-letter")
 # Inside Forebay a topic goes by its name without the prefix. An operator's own topic has none, and starts with this.
 FOREIGN = "/"
 # Echoed from a request to its answer, so that a client knows its own without parsing everybody's.
