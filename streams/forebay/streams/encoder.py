@@ -1,4 +1,4 @@
-"""Loads an ONNX sentence encoder, and turns candidates and queries into the int8 vectors that the ledger keeps."""
+"""Loads a sentence encoder, and turns candidates and queries into the int8 vectors that the ledger keeps."""
 
 import os
 import threading
@@ -14,13 +14,20 @@ from numpy.typing import NDArray
 from forebay.core.relevance.parts import clipped, split_parts
 from forebay.core.relevance.passages import split_passages
 from forebay.core.relevance.readability import Readability
+from forebay.core.relevance.vectors import quantised
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import Embedding
 from forebay.streams.forking import abandon, after_fork, held_during_fork
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_MODEL_FILES = (
+    "onnx/model_quantized.onnx",
+    "model_quantized.onnx",
+    "onnx/model.onnx",
+    "model.onnx",
+    "model.safetensors",
+)
 _TOKENIZER_FILE = "tokenizer.json"
 _MAX_TOKENS = 192
 _MAX_PART_TOKENS = 64
@@ -45,12 +52,17 @@ class Encoder:
         word_pieces = settings["model"].get("type") == "WordPiece"
         self._readability = Readability(settings["model"]["vocab"]) if word_pieces else None
 
-        self._model_file = model_file
-        self._session = cache(partial(_open_session, model_file))
-        after_fork(self._leave_sessions)
-        self._inputs = [given.name for given in self._session(1).get_inputs()]
-        outputs = [output.name for output in self._session(1).get_outputs()]
-        self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
+        self._model_file, self._bert = model_file, None
+        if model_file.suffix == ".safetensors":
+            from forebay.streams.bert import Bert
+
+            self._bert = Bert(model_file, _find(name, ("config.json",)))
+        else:
+            self._session = cache(partial(_open_session, model_file))
+            after_fork(self._leave_sessions)
+            self._inputs = [given.name for given in self._session(1).get_inputs()]
+            outputs = [output.name for output in self._session(1).get_outputs()]
+            self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
         self._size = len(self._vector("size", _MAX_TOKENS))
 
     def embed_candidate(self, candidate: Candidate, threads: int = 1) -> Embedding:
@@ -78,13 +90,15 @@ class Encoder:
         tokens = list(self._tokenizer.encode(text).ids)
         if len(tokens) > max_tokens:
             tokens = tokens[: max_tokens // 2] + tokens[-max_tokens // 2 :]
+        if self._bert:
+            return np.asarray(self._bert.states(tokens).mean(axis=0))
         ids = np.array([tokens], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session(threads).run([self._output], {name: known[name] for name in self._inputs})[0][0]
         return np.asarray(states.mean(axis=0) if states.ndim == 2 else states)
 
     def _embedding(self, vectors: list[NDArray[np.floating[Any]]]) -> Embedding:
-        return Embedding(encoder=self.name, size=self._size, data=b"".join(map(_quantised, vectors)))
+        return Embedding(encoder=self.name, size=self._size, data=b"".join(quantised(v).tobytes() for v in vectors))
 
 
 def load_encoder(name_or_folder: str) -> Encoder | None:
@@ -99,7 +113,7 @@ def load_encoder(name_or_folder: str) -> Encoder | None:
 
 def supplied_embedding(vector: Sequence[float], encoder: str) -> Embedding:
     """A producer's own vector, as the ledger keeps it."""
-    return Embedding(encoder=encoder, size=len(vector), data=_quantised(np.asarray(vector, np.float64)))
+    return Embedding(encoder=encoder, size=len(vector), data=quantised(np.asarray(vector, np.float64)).tobytes())
 
 
 def _open_session(model_file: Path, threads: int) -> Any:
@@ -115,11 +129,6 @@ def _open_session(model_file: Path, threads: int) -> Any:
     return onnxruntime.InferenceSession(str(model_file), options, providers=["CPUExecutionProvider"])
 
 
-def _quantised(vector: NDArray[np.floating[Any]]) -> bytes:
-    # Only the direction counts, so the largest value may take the whole range.
-    return bytes(np.rint(vector / (np.abs(vector).max() or 1) * 127).astype(np.int8).tobytes())
-
-
 def _load(name: str) -> Encoder:
     try:
         return Encoder(name, _find(name, _MODEL_FILES), _find(name, (_TOKENIZER_FILE,)))
@@ -128,7 +137,8 @@ def _load(name: str) -> Encoder:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise SetupError(
             f"cannot load the encoder {name!r}: {cause.rstrip('.')}. Set FOREBAY_ENCODER to a Hugging Face model or a "
-            f"folder that has {_TOKENIZER_FILE} and model.onnx, or to `none` to match by words alone"
+            f"folder that has {_TOKENIZER_FILE} and model.onnx or model.safetensors, "
+            "or to `none` to match by words alone"
         ) from error
 
 
@@ -138,10 +148,10 @@ def _find(name: str, choices: tuple[str, ...]) -> Path:
     if folder.is_dir() or name.startswith(("/", ".", "~")):
         if found := [folder / choice for choice in choices if (folder / choice).is_file()]:
             return found[0]
-        raise FileNotFoundError(f"{folder / choices[-1]} does not exist")
+        raise FileNotFoundError(f"{folder / _plainest(choices)} does not exist")
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
     for choice in choices:
         if isinstance(cached := try_to_load_from_cache(name, choice), str):
@@ -150,7 +160,13 @@ def _find(name: str, choices: tuple[str, ...]) -> Path:
         try:
             return Path(hf_hub_download(name, choice))
         except LocalEntryNotFoundError as error:
-            raise FileNotFoundError("it is not cached, and the hub cannot be reached or refuses it") from error
+            # A mirror may refuse one file and serve the next.
+            if choice == choices[-1] or not isinstance(error.__cause__, HfHubHTTPError):
+                raise FileNotFoundError("it is not cached, and the hub cannot be reached or refuses it") from error
         except EntryNotFoundError:
             continue
-    raise FileNotFoundError(f"it has no {choices[-1]}")
+    raise FileNotFoundError(f"it has no {_plainest(choices)}")
+
+
+def _plainest(choices: tuple[str, ...]) -> str:
+    return min(choices, key=len)

@@ -19,6 +19,11 @@ def unpack(embedding: Embedding) -> NDArray[np.int8]:
     return np.frombuffer(embedding.data, np.int8, count * embedding.size).reshape(count, max(embedding.size, 0))
 
 
+def quantised(vector: NDArray[np.floating[Any]]) -> NDArray[np.int8]:
+    # Only the direction counts, so the largest value may take the whole range.
+    return np.asarray(np.rint(vector / (np.abs(vector).max() or 1) * 127), np.int8)
+
+
 class VectorBank:
     """The vectors of one encoder. Each has a place; place 0 stays zero, and stands for no vector."""
 
@@ -62,6 +67,11 @@ class VectorBank:
         lengths = np.sqrt((exact * exact).sum(axis=1, dtype=np.float64, keepdims=True))
         dots = exact @ self._vectors.take(places, axis=0).astype(self._exact_type).T
         return np.asarray(dots * self._inverse_norms[places] / np.maximum(lengths, 1))
+
+    def blend(self, places: NDArray[np.int32], weights: Floats | float) -> NDArray[np.int8]:
+        """The direction of the weighted mean. It is rounded like any stored vector, so that its cosines are exact."""
+        self._measure()
+        return quantised((self._vectors[places] * (weights * self._inverse_norms[places])[:, None]).sum(axis=0))
 
     def near(self, wanted: NDArray[np.int8], visible: Mask, tie_breaks: NDArray[np.int64], count: int) -> Slots:
         """The owners of the `count` visible vectors that share most signs with `wanted`. A slot may repeat."""
