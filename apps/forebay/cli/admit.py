@@ -10,8 +10,8 @@ from forebay.terminal.output import emit, one_line, say, show
 
 
 def command(
-    query: asking.Query,
     space: Space,
+    query: asking.Query = "",
     budget: asking.Budget = None,
     window: asking.Window = None,
     reserve: asking.Reserve = None,

@@ -104,7 +104,7 @@ class Client:
         self._receipts.forget(space, (id for id, outcome in outcomes.items() if outcome.status != "pending"))
         return outcomes
 
-    def admit(self, /, space: str, query: str, budget: int | None = None, **fields: Any) -> Bundle:
+    def admit(self, /, space: str, query: str = "", budget: int | None = None, **fields: Any) -> Bundle:
         """A bundle, which is empty if nothing was relevant. Any failure raises a ForebayError."""
         bundle = self.ask({"id": new_id(), "space": space, "query": query, "budget": budget, **fields})
         if bundle.error:
@@ -159,7 +159,7 @@ class Client:
 
         return answer_recall(self, space, arguments, {**fields, "budget": budget})
 
-    def watch(self, /, space: str, query: str, budget: int | None = None, **fields: Any) -> Subscription[Bundle]:
+    def watch(self, /, space: str, query: str = "", budget: int | None = None, **fields: Any) -> Subscription[Bundle]:
         """A first bundle, then another whenever its content would differ, until the subscription is closed."""
         watch = _checked({"id": new_id(), "space": space, "query": query, "budget": budget, **fields}, Watch, "watch")
         self._await(space, self._receipts.pending(space))

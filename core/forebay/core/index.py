@@ -173,7 +173,7 @@ class SpaceIndex:
         return size
 
 
-def _is_working_state(candidate: Candidate) -> bool:
+def is_working_state(candidate: Candidate) -> bool:
     return TASK in candidate.scope and candidate.source in ("state", "tool") and not is_tool(candidate)
 
 
@@ -189,7 +189,7 @@ def _flags(row: Row) -> int:
         | TOOL * is_tool(candidate)
         | OBSERVATION * (kind == "observation")
         | STANDING * (kind in _STANDING_KINDS)
-        | STATES_NEED * ((kind == "goal" or from_user) and _is_working_state(candidate))
+        | STATES_NEED * ((kind == "goal" or from_user) and is_working_state(candidate))
         | MESSAGE * (kind == "message")
         | WEIGHED * (candidate.importance is not None or candidate.confidence is not None)
         | TURN * (is_turn and _is_of_task(candidate))
@@ -200,7 +200,7 @@ def _flags(row: Row) -> int:
 
 def _is_of_task(candidate: Candidate) -> bool:
     is_observation = candidate.kind == "observation" and candidate.source != "memory" and TASK in candidate.scope
-    return is_observation or _is_working_state(candidate)
+    return is_observation or is_working_state(candidate)
 
 
 def _place(native: Native) -> int:

@@ -26,7 +26,7 @@ class Ask(Vectored):
     """What is wanted in a bundle: the part that a request and a watch share."""
 
     id: Name = Field(description="Comes back as the bundle's `request`.")
-    query: Text = Field(description="The present task. It is not part of the bundle.")
+    query: Text = Field("", description="The present need; by default the task's latest turn. Not part of the bundle.")
     budget: Tokens | None = Field(None, description="The ceiling, in tokens.")
     window: Tokens | None = Field(None, description="With `reserve`, in place of `budget`.")
     reserve: Tokens | None = Field(None, description="What to keep free of `window`.")
