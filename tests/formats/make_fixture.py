@@ -11,6 +11,8 @@ from tempfile import TemporaryDirectory
 from faults.checker import read_topic
 from faults.rig import Rig, own_servers
 from forebay.schemas.ledger import LEDGER_FORMAT
+from forebay.streams.settings import Settings
+from support.commands import forebay
 from support.servers import eventually
 
 SPACE = "harbour"
@@ -81,7 +83,12 @@ def record(rig):
     rig.staff(1)
     rig.send_raw("memory", [(SPACE.encode(), json.dumps({"type": "put", "space": SPACE, "event_id": "bad"}).encode())])
     play(rig.client)
-    await_kinds("rejected", "markers", "scrubbed")
+    rig.client.put("reembedded", id="buoy", source="memory", text="The buoy is red.")
+    rig.client.wait("reembedded")
+    forebay(
+        "reembed", "--url", rig.address, "--space", "reembedded", "--encoder", Settings.model_fields["encoder"].default
+    )
+    await_kinds("rejected", "markers", "scrubbed", "reembedded")
     eventually(lambda: not any(part.behind for part in rig.client.status().partitions), "the tables")
     rig.workers[0].stop()
 

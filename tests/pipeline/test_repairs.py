@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from huggingface_hub import hf_hub_download
 from redis import Redis
 
 from forebay.client import Refused, Unavailable, connect
 from forebay.streams.broker import Sender
+from forebay.streams.encoder import load_encoder
 from forebay.streams.topics import Outgoing
 from support.pipeline import WorkerProcess
 from support.servers import address_of, eventually, settings_for
@@ -105,6 +107,23 @@ def test_consuming_a_topic_again_changes_nothing(own, worker, live, space, foreb
     assert (after.text, after.position, [item.id for item in after.items]) == (before.text, before.position, ["later"])
     assert forebay(worker.address, "reconsume", "memory", "--from-time", "2100-01-01")[1][0]["read"] == 0
     assert "must be one of" in forebay(worker.address, "reconsume", "ledger", "--from-offset", 0)[2]
+
+
+def test_a_live_space_is_embedded_again_with_another_encoder(worker, live, space, forebay, tmp_path):
+    for name, file in {"model.onnx": "onnx/model_quantized.onnx", "tokenizer.json": "tokenizer.json"}.items():
+        (tmp_path / name).symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
+    live.put(space, id="diet", source="memory", text="The user is vegetarian")
+    query = "Book me a table for dinner"
+    vector = list(memoryview(load_encoder(str(tmp_path)).embed_query(query).data).cast("b"))
+
+    def admitted():
+        return [item.id for item in live.admit(space, query, 200, vector=vector, encoder=str(tmp_path)).items]
+
+    assert admitted() == []
+    for embedded in (1, 0):
+        status, (done,), _ = forebay(worker.address, "reembed", "--space", space, "--encoder", tmp_path)
+        assert (status, done["embedded"]) == (0, embedded)
+    assert admitted() == ["diet"]
 
 
 def test_a_dead_letter_is_corrected_and_sent_again(own, worker, live, space, forebay, tmp_path):

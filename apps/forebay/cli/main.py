@@ -44,6 +44,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "backup": "Copy the whole pipeline to a file.",
         "restore": "Restore a backup into empty servers.",
         "rebuild": "Restore Redis from the ledger.",
+        "reembed": "Embed stored candidates with a new encoder.",
         "reconsume": "Consume a source topic again.",
         "dead-letters": "List refused records, or send them again.",
     },

@@ -113,9 +113,17 @@ class Scrubbed(Model):
     upto: int
 
 
+class Reembedded(Model):
+    """New vectors, in the record's `embeddings`, for the version of a candidate that was put at `offset`."""
+
+    type: Literal["reembedded"] = "reembedded"
+    id: str
+    offset: int
+
+
 Body = (
     Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch
-    | Rejected | Verdict | Ended | Answer | StoredPolicy | Markers | Swept | Scrubbed
+    | Rejected | Verdict | Ended | Answer | StoredPolicy | Markers | Swept | Scrubbed | Reembedded
 )  # fmt: skip
 
 

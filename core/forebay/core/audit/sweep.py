@@ -10,6 +10,7 @@ import orjson
 from forebay.core.answers import entry_of
 from forebay.core.audit.ageing import Ageing
 from forebay.core.audit.erasure import Erasures
+from forebay.core.audit.reembedding import spent_vectors
 from forebay.core.audit.survey import Survey
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.records import FOREVER, Mark, read_receipt
@@ -64,10 +65,11 @@ def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | No
     if cutoff is not None:
         others |= ageing.others(puts | undone)
         bodies += _swept(survey, ageing, upto, cutoff)
+    vectors = spent_vectors(survey, puts | first | undone, cutoff)
     is_scrubbed = survey.store.get(NO_SPACE, UNSWEPT, space) is not None and erased_others.isdisjoint(kept_watches)
     return Sweep(
         [*(entry_of(space, f"sweep-{upto}", now, body) for body in bodies), *emptied.values()],
-        _in_safe_order(survey, [*sorted(first), *sorted(undone)], puts, others),
+        _in_safe_order(survey, [*vectors, *sorted(first), *sorted(undone)], puts, others),
         [entry_of(space, f"sweep-{upto}", now, Scrubbed(upto=upto))] if is_scrubbed else [],
     )
 

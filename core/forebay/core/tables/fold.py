@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from forebay.core.scopes import TASK, values
-from forebay.core.tables import puts, tasks, watches, withdrawal
+from forebay.core.tables import puts, tasks, vectors, watches, withdrawal
 from forebay.core.tables.records import FOREVER, Receipt, labels_of, pack, read_receipt
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import (
@@ -13,6 +13,7 @@ from forebay.core.tables.store import (
     HEADS,
     MARKS,
     RECEIPTS,
+    REVIEWS,
     ROWS,
     UNSWEPT,
     Draft,
@@ -25,7 +26,18 @@ from forebay.core.tables.store import (
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import EndTask, Erase, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.fields import micros
-from forebay.schemas.ledger import NO_SPACE, Answer, Ended, Entry, Markers, Rejected, Scrubbed, StoredPolicy, Swept
+from forebay.schemas.ledger import (
+    NO_SPACE,
+    Answer,
+    Ended,
+    Entry,
+    Markers,
+    Reembedded,
+    Rejected,
+    Scrubbed,
+    StoredPolicy,
+    Swept,
+)
 from forebay.schemas.outputs import Verdict
 
 Logged = tuple[int, Entry]
@@ -75,6 +87,9 @@ def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
             want(space, MARKS, body.id)
             want(space, ROWS, body.id)
             want(space, EARLIER, body.id)
+        elif isinstance(body, Reembedded):
+            for table in (ROWS, REVIEWS, EARLIER):
+                want(space, table, body.id)
         elif isinstance(body, Ended):
             want(space, RECEIPTS, body.receipt)
             want(space, ENDED, body.task)
@@ -89,6 +104,8 @@ def apply(draft: Draft, offset: int, entry: Entry) -> None:
             tasks.carry_out(space, verdict)
         case Answer() as answer:
             watches.note_sent(space, answer)
+        case Reembedded() as reembedded:
+            vectors.replace_vectors(space, reembedded, entry.embeddings.get(""))
         case Markers() as markers:
             withdrawal.restore(space, markers)
         case Swept() as swept:
