@@ -50,6 +50,27 @@ def test_a_reason_names_its_particulars(client, fields, others, told):
     assert told in client.why("s", "r", "x").stories[0].summary
 
 
+def test_a_task_step_is_explained_by_its_continuity(client):
+    def told(bundle, id):
+        return client.why("s", bundle.request, id).stories[0].summary
+
+    put(client, "db")
+    messages, bundles = [{"role": "user", "content": QUERY}], []
+    for number in range(12):
+        client.publish_messages("s", "t", messages)
+        bundles.append(client.admit("s", QUERY, 600, scope={"task": "t"}, format="openai-chat"))
+        messages += [
+            {"role": "assistant", "content": f"Table {number} is fine. " * 20},
+            {"role": "user", "content": "On."},
+        ]
+    reply = next(each.candidate.id for each in client.candidates("s", search="Table 0 is").items[::-1])
+    assert "it entered at step 1" in told(bundles[1], "db")
+    assert "a turn of the task's conversation" in told(bundles[1], reply)
+    assert "cleared to make room" in told(bundles[-1], reply)
+    recalled = client.admit("s", "Table 0", 2000, scope={"task": "t"}, recall={})
+    assert "this recall returned it" in told(recalled, recalled.items[0].id)
+
+
 def test_an_unseen_candidate_has_its_cause(client):
     put(client, "bos", scope={"user": "bo", "team": "red"})
     hold(client, "held")

@@ -8,7 +8,7 @@ from forebay.core.admission.admit import Admission, Question, decide, gate, inli
 from forebay.core.admission.view import View
 from forebay.core.audit.absence import absence, unseen
 from forebay.core.audit.past_requests import preview
-from forebay.core.audit.reasons import Miss, particulars
+from forebay.core.audit.reasons import Miss, grounds, particulars
 from forebay.core.audit.replay import Archive, Player
 from forebay.core.tokens import Counter
 from forebay.schemas.codes import ErrorCode, Reason
@@ -58,16 +58,12 @@ def explain(
 
 def _story(view: View, question: Question, admission: Admission, slot: int, in_full: bool) -> Story:
     id, need, bundle = view.ids[slot], admission.need, admission.bundle
-    assert need is not None
     item = next((item for item in bundle.items if item.id == id), None)
     reason = None if item or bundle.error else reason_for(view, admission.misses, slot)
-    score, floor = need.of.get(slot, 0.0), question.policy.relevance.floor
     lacks_room = reason in _ROOM_REASONS or bundle.error is not None
     budget_needed = _budget_needed(view, question, id) if in_full and lacks_room else None
     if item:
-        cause = "it is pinned, or a pin needs it" if item.pinned else f"its score is {score:.3f}"
-        company = ", and it came with its group or with what requires it" if score < floor and not item.pinned else ""
-        summary = f"Admitted in the {item.form} form: {cause}{company}."
+        summary = f"Admitted in the {item.form} form: {grounds(view, question, slot, item)}."
     elif reason is None:
         summary = f"Nothing was admitted: {bundle.error.message if bundle.error else ''}."
     else:
@@ -82,7 +78,7 @@ def _story(view: View, question: Question, admission: Admission, slot: int, in_f
         admitted=item is not None,
         form=item.form if item else None,
         reason=reason,
-        score=score,
+        score=need.of.get(slot, item.score if item else 0.0),
         signals={name: Signal(value=value, contribution=part) for name, (value, part) in signals.items()},
         adjustments=tuple(need.steps.get(slot, ())),
         outbid_by=_outbid_by(view, admission, slot) if reason in (*_ROOM_REASONS, Reason.REDUNDANT) else (),

@@ -24,6 +24,8 @@ def preview(text: str) -> str:
 def find_requests(archive: Archive, search: RequestSearch) -> Iterator[PastRequest]:
     for entry, answer in archive.answers():
         request = answer.request
+        if request.recall and request.recall.stored:
+            continue  # A step call asked what is stored already, and no model saw the answer.
         if (
             search.request in (None, request.id)
             and (search.task is None or search.task in values(request.scope, TASK))

@@ -1,4 +1,4 @@
-"""The particulars of why a visible candidate was left out, in plain words that say what to change."""
+"""The particulars of why a visible candidate entered or was left out, in plain words that say what to change."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,10 @@ from datetime import datetime
 from forebay.core.admission.admit import Admission, Question
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.view import View
-from forebay.core.row import authority_of, squashed
+from forebay.core.index import TURN
+from forebay.core.row import authority_of, is_tool, squashed
+from forebay.core.scopes import TASK
+from forebay.schemas.bundle import Item
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import MEANINGS, Reason
 from forebay.schemas.fields import from_micros
@@ -37,6 +40,26 @@ class Miss:
         return self.view.candidate(self.slot)
 
 
+def grounds(view: View, question: Question, slot: int, item: Item) -> str:
+    """Why an item entered, as the end of a sentence. In a task, most of a bundle does not enter on its score."""
+    request, earlier = question.request, question.previous.items if question.previous else ()
+    if request.recall is not None:
+        return "this recall returned it"
+    if item.pinned:
+        return "it is pinned, or a pin needs it"
+    if TASK in request.scope:
+        if step := next((shown.step for shown in earlier if shown.id == item.id), None):
+            return f"it entered at step {step}, and a task's bundle keeps what the model has seen"
+        if view.flags[slot] & TURN:
+            return "it is a turn of the task's conversation"
+        if is_tool(view.candidate(slot)):
+            return "it is one of the tools chosen for the task"
+    is_weak = item.score < question.policy.relevance.floor
+    return f"its score is {item.score:.3f}" + (
+        ", and it came with its group or with what requires it" if is_weak else ""
+    )
+
+
 def particulars(miss: Miss, reason: Reason) -> str:
     """It names only candidates that the request could see, and ids that those candidates name themselves."""
     told = _PARTICULARS[reason](miss) if reason in _PARTICULARS else None
@@ -48,6 +71,8 @@ def _revoked(miss: Miss) -> str:
     for parent in miss.candidate.derived_from:
         if (slot := view.find(parent)) is not None and view.fault(slot) is Reason.REVOKED:
             return f"It derives from {parent!r}, which was revoked."
+    if not view.index.row(miss.slot).revoked:
+        return "The task's transcript no longer has this turn."
     return "It was withdrawn. A new put with a later `time` brings it back."
 
 
@@ -70,8 +95,9 @@ def _conflict_lost(miss: Miss) -> str | None:
 
 
 def _irrelevant(miss: Miss) -> str:
+    if miss.question.request.recall is not None:
+        return "This page of the recall did not return it. Ask for its handle, for the next page, or with its words."
     need, slot, floor = miss.admission.need, miss.slot, miss.question.policy.relevance.floor
-    assert need is not None
     standing = f"Its score is {need.of[slot]:.3f}" if slot in need.of else "It was not shortlisted"
     sentences = [f"{standing}, and the floor is {floor:g}; no budget would let it in."]
     signals = need.relevance.signals(slot) if slot in need.relevance.slots else {}
@@ -135,6 +161,8 @@ def _source_cap(miss: Miss) -> str | None:
 
 
 def _over_budget(miss: Miss) -> str:
+    if TASK in miss.question.request.scope and miss.view.flags[miss.slot] & TURN:
+        return "This turn was cleared to make room for later ones. `forebay_recall` can give it back."
     bundle, tokens = miss.admission.bundle, miss.question.counter.count(miss.candidate.text)
     left = miss.question.request.ceiling - bundle.tokens - bundle.margin
     return f"Its full text has {tokens:,} tokens before its label, and no allowed form fitted in the {left:,} left."
