@@ -122,10 +122,14 @@ def test_nothing_is_sent_without_a_change_and_a_lost_passage_is_sent_again(local
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
 def test_saving_a_file_another_way_changes_nothing(local, folder, encoding, newline):
-    (folder / "hr.md").write_text(LEAVE + TRAVEL)
+    files = {"hr.md": LEAVE + TRAVEL, "café.html": "<html>\n<body>\n<h1>Café</h1>\n<p>Open at\nnine.</p>\n"}
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8")
     local.sync()
-    (folder / "hr.md").write_text(LEAVE + TRAVEL, encoding, newline=newline)
-    assert local.sync() == {"handbook/hr.md": ("unchanged", 0, 0)}
+    assert "# Café\n\nOpen at\nnine.\n" in local.passages()
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding, newline=newline)
+    assert local.sync() == {f"handbook/{name}": ("unchanged", 0, 0) for name in files}
 
 
 def test_a_long_text_sends_only_the_passages_that_differ(local, folder):

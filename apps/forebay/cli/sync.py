@@ -46,7 +46,7 @@ def command(
             say(one_line(f"{result.document}: {result.error}"))
         elif result.status != "unchanged":
             show(f"{result.status:<8}{one_line(result.document)}: {result.sent:,} sent, {result.withdrawn:,} withdrawn")
-    counts = Counter(result.status for result in results)
+    counts = Counter[str](result.status for result in results)
     summary = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status]) or "none found"
     others = f"; {counted(listing.other_files, 'file')} of other types left out" if listing.other_files else ""
     say(f"Documents: {summary}{others}.{' Nothing was sent.' if dry_run else ''}")

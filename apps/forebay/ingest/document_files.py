@@ -74,21 +74,26 @@ def read_passages(path: Path) -> list[Passage]:
 
 
 def _text_passages(path: Path) -> list[Passage]:
-    return split_passages(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+    return split_passages(_with_newlines(read_text(path)))
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _html_passages(path: Path) -> list[Passage]:
-    from bs4 import BeautifulSoup
+    from bs4 import BeautifulSoup, UnicodeDammit
     from markdownify import MarkdownConverter
 
+    markup = UnicodeDammit(path.read_bytes(), is_html=True, user_encodings=["utf-8"]).unicode_markup
     try:
-        page = BeautifulSoup(path.read_bytes(), "html.parser")
+        page = BeautifulSoup(_with_newlines(markup or ""), "html.parser")
         for element in page.select("title, script, style, template, noscript, nav, svg, [hidden]"):
             element.extract()
         for image in page.select("img"):
             image.replace_with(str(image.get("alt") or ""))
         converter = MarkdownConverter(heading_style="ATX", escape_underscores=False, escape_asterisks=False)
-        return split_passages(converter.convert_soup(page).replace("\r\n", "\n"))
+        return split_passages(converter.convert_soup(page))
     except RecursionError:
         raise InvalidRecord("its elements are nested too deeply") from None
 
