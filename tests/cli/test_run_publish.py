@@ -86,3 +86,21 @@ def test_an_export_is_published_whole_into_another_space(live, space):
     ]
     assert [event["type"] for event in again] == ["put", "put", "put", "revoke", "end_task"]
     assert forebay("export", "--space", f"{space}-missing").status == 1
+
+
+@pytest.mark.parametrize("event_id", [None, "the producer's own"])
+def test_publishing_what_was_erased_says_so_and_fails(live, space, event_id):
+    first = lines(put(space, "db", "We chose PostgreSQL.", event_id=event_id))
+    assert forebay("publish", "-", stdin=first).status == 0
+    again = first if event_id else forebay("export", "--space", space).out
+    assert forebay("publish", "-", stdin=again).status == 0
+    live.wait(space, [live.erase(space, all=True)])
+    result = forebay("publish", "-", stdin=again)
+    assert (result.status, result.out) == (1, "Sent 1 event; 1 put had no effect.\n")
+    assert "line 1: warning: erased" in result.err
+
+
+def test_run_warns_of_a_write_with_no_effect_but_not_of_one_that_a_later_line_erases(run, space):
+    puts = [put(space, "db", f"Version {version}.", version=version) for version in (2, 1)]
+    result = run(*puts, {"type": "erase", "space": space, "id": "db"})
+    assert (result.status, result.err.count("warning"), "line 2: warning: outdated" in result.err) == (0, 1, True)

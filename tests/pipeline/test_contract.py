@@ -148,6 +148,42 @@ def test_the_write_gate_holds_a_tools_instruction_and_hands_graduates_on(client,
     assert [verdict.decision for verdict in client.history(space, "db").verdicts] == ["graduated"]
 
 
+def test_tasks_that_end_in_a_row_are_all_judged(client, space):
+    ends = []
+    for task in map(str, range(150)):
+        client.put(space, id=task, source="state", text=f"Note {task}.", scope={"task": task}, retain=True)
+        ends.append(client.end_task(space, task))
+    outcomes = client.wait(space, ends, timeout=WAIT).values()
+    assert {(outcome.status, outcome.count, outcome.warning) for outcome in outcomes} == {("applied", 1, None)}
+    assert client.funnel(space)[0].sources["memory"].remembered == 150
+    assert not list(client.dead_letters(space))
+
+
+def test_a_write_with_no_effect_is_a_warning_on_the_next_bundle_and_no_error(client, space):
+    client.put(space, id="db", source="memory", text=STORE, version=2)
+    client.wait(space, [client.end_task(space, "t")])
+    client.put(space, id="db", source="memory", text="The event store runs on SQLite.")
+    client.put(space, id="late", source="state", text="Too late.", scope={"task": "t"})
+    client.revoke(space, "other")  # It waits for the puts, and must not swallow their warnings.
+    bundle = client.admit(space, QUESTION, 200)
+    assert (ids(bundle), [told.partition(":")[0] for told in bundle.warnings]) == (["db"], ["outdated", "task_ended"])
+    assert client.admit(space, QUESTION, 200).warnings == ()
+    assert {each.result for each in client.replay(space)} == {"identical"}
+
+
+def test_past_bundles_lose_their_content_when_an_erasure_is_applied(client, space):
+    client.put(space, id="db", source="memory", text=STORE)
+    client.put(space, id="cache", source="memory", text="The cache is Redis.")
+    with client.bundles(space) as bundles:
+        for _ in range(2):
+            client.admit(space, QUESTION, 200)
+        assert STORE in bundles.get(WAIT).text
+        client.wait(space, [client.erase(space, id="db")])
+        unread = bundles.get(WAIT)
+        assert "db" in ids(unread) and "PostgreSQL" not in unread.model_dump_json()
+        assert client.admit(space, "", 200, pin=["cache"]) == bundles.get(WAIT)
+
+
 def test_the_past_can_be_replayed_explained_counted_and_exported(client, space, tmp_path):
     client.put(space, id="db", source="memory", text=STORE)
     client.admit(space, QUESTION, 200, id="roomy")

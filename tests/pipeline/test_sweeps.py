@@ -3,14 +3,20 @@
 import base64
 import json
 import shutil
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from redis import Redis
 
-from forebay.client import connect
+from forebay.client import Unavailable, connect
 from forebay.stack import RedisServer
 from forebay.streams.broker import Sender
+from forebay.streams.redis_tables import Tables
+from forebay.streams.settings import Settings
+from forebay.streams.sweeper import rewrite_files
 from forebay.streams.topics import Outgoing
+from support.gateway import serving
 from support.pipeline import WorkerProcess
 from support.servers import address_of, eventually, settings_for
 
@@ -18,9 +24,9 @@ MARKER = "zebraquartz-7731"
 VECTOR = [0.31, -0.77, 0.12, 0.55, -0.29, 0.91, -0.64, 0.08] * 4
 
 
-def contents(redis):
+def contents(redis, pattern="*"):
     readers = {b"hash": redis.hgetall, b"zset": lambda key: redis.zrange(key, 0, -1), b"none": lambda _: None}
-    return b"".join(key + repr(readers[redis.type(key)](key)).encode() for key in redis.scan_iter())
+    return b"".join(key + repr(readers[redis.type(key)](key)).encode() for key in redis.scan_iter(pattern))
 
 
 def contents_of_files(server, scratch):
@@ -52,8 +58,24 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         client.put("acme", id="digest", source="memory", text=f"Digest: {text}", derived_from=["code"])
         client.put("acme", id="held", source="tool", text=text, scope=ana | {"task": "t"}, retain=True)
         client.put("acme", id="kept", source="memory", text="The door is green.")
-        client.end_task("acme", "t")
+        client.end_task("acme", "t", meta=(meta := {"note": MARKER}))
+        client.revoke("acme", "unknown", meta=meta)
+        # The child derives from a version that the erasure below takes, of a parent that was erased before.
+        client.erase("family", id="parent", meta=meta)
+        client.put("family", id="parent", source="memory", text=text, scope=ana)
+        client.put("family", id="child", source="memory", text="A child.", derived_from=["parent"])
+        client.put("family", id="parent", source="memory", text="A parent.", expected_version=1)
+        client.erase("family", scope=ana)
+        # Tasks that end in a row, whose notes become memory.
+        for task in map(str, range(100)):
+            client.put(
+                "acme", id=task, source="state", text=f"{MARKER} {task}", scope=ana | {"task": task}, retain=True
+            )
+            client.end_task("acme", task, meta=meta)
+        watch = {"type": "watch", "space": "acme", "query": MARKER, "budget": 50, "scope": ana}
+        client.publish_many([watch | {"id": "lapsing", "lease_seconds": 1}, watch | {"id": "standing"}])
         assert MARKER in client.admit("acme", f"Is the door code {MARKER}?", 900, scope=ana, id="before").text
+        client.feedback("acme", "before", meta=meta)
         client.admit("other", "Is the door green?", 100, id="elsewhere")
         with Sender(own) as sender:
             bad = [secret | {"event_id": "e2", "scpoe": 1}, {"type": "put", "space": "other", "event_id": "e3"}]
@@ -71,16 +93,30 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         vector = stored["embeddings"][""]["data"].encode()
         assert base64.urlsafe_b64decode(vector) in redis.hget(redis.keys("*acme:rows")[0], "code")
         holders, found = places("before")
-        assert holders == {"memory", "tool", "requests", "bundles", "dead-letter", "ledger", "keys", "files"}
+        assert holders == {"memory", "tool", "state", "requests", "bundles", "dead-letter", "ledger", "keys", "files"}
         assert MARKER.encode() in found["files"].partition(b"loaded:")[2]
 
-        receipt = client.erase("acme", scope=ana)
-        assert client.wait("acme")[receipt].count == 3
-        assert MARKER.encode() not in contents(redis)
+        status, (erased,), stderr = forebay(worker.address, "erase", "--space", "acme", "--scope", "user=ana")
+        assert (status, erased["count"], erased["remains"]["is_from_broker"]) == (0, 103, True)
+        hours = (datetime.fromisoformat(erased["remains"]["topics_until"]) - datetime.now(UTC)) / timedelta(hours=1)
+        assert round(hours) == 25 and "Kafka still holds copies" in stderr
+        holding = [key.partition(b"}:")[2] for key in redis.scan_iter() if MARKER.encode() in contents(redis, key)]
+        assert holding == [b"0::rows"], "only the watches are left"
+        assert "bundles" in places("erased")[0]
+        # Each of these readers is new, as after a restart. The last was given no Redis.
+        with serving(worker.address) as gateway:
+            for address in (gateway.url, worker.address, worker.address.partition("?")[0]):
+                with connect(address) as reader, reader.bundles("acme", from_start=True) as bundles:
+                    past = next(bundle for bundle in bundles if bundle.request == "before")
+                    assert past.items and past.warnings[0].startswith("withheld") and not past.text
+                    assert [(letter.withheld, letter.text) for letter in reader.dead_letters("acme")] == [(True, None)]
         assert client.reviews("acme") == []
         client.publish(secret)  # A redelivery.
         assert [item.id for item in client.admit("acme", "What of the door?", 900, scope=ana).items] == ["kept"]
 
+        status, (purged,), stderr = forebay(worker.address, "purge", "--yes")
+        assert (status, purged["unswept"], "standing watch" in stderr) == (1, 1, True)
+        client.wait("acme", [client.publish({"type": "unwatch", "space": "acme", "id": "standing"})])
         status, (purged,), stderr = forebay(worker.address, "purge", "--yes")
         assert (status, purged["unprocessed"], "Replay loses" in stderr) == (0, 0, True)
         assert places("after")[0] == set()
@@ -88,7 +124,8 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
 
         assert forebay(worker.address, "rebuild")[0] == 0
         assert MARKER.encode() not in contents(redis)
-        results = {each.request: each.result for each in client.replay()}
+        assert client.admit("family", "", 100, pin=["child", "parent"]).items
+        results = {each.request: each.result for each in client.replay() if each.request not in ("lapsing", "standing")}
         assert (results.pop("before"), set(results.values())) == ("erased", {"identical"})
 
         assert worker.stop() == 0
@@ -96,6 +133,23 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         status, (purged,), _ = forebay(worker.address, "purge", "--yes")
         assert (status, purged["unprocessed"], len(everything_in(own, "memory")["memory"])) == (1, 1, 1)
     assert MARKER not in worker.log.read_text()
+
+
+@pytest.mark.parametrize(("appends", "file"), [("yes", "append-only file"), ("no", "snapshot")])
+def test_a_rewrite_that_redis_accepts_and_then_fails_is_an_error(tmp_path, appends, file):
+    with RedisServer(tmp_path / "redis", extra=["--appendonly", appends]) as server:
+        tables = Tables(Settings(redis_url=f"redis://{server.address}"))
+        with closing(tables):
+            tables.redis.save()
+            rewrite_files(tables, lambda: None)
+            # Redis writes a temporary file, and cannot rename it over a folder.
+            target = server.directory / "dump.rdb"
+            for base in server.directory.rglob("*.base.rdb"):
+                target = base.with_name(f"appendonly.aof.{int(base.name.split('.')[2]) + 1}.base.rdb")
+            target.unlink(missing_ok=True)
+            target.mkdir()
+            with pytest.raises(Unavailable, match=f"failed to rewrite its {file}"):
+                rewrite_files(tables, lambda: None)
 
 
 def test_redis_and_the_ledger_level_off_under_a_flow_of_tasks(kafka_server, private_redis, tmp_path, everything_in):
