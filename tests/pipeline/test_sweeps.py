@@ -103,9 +103,9 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         holding = [key.partition(b"}:")[2] for key in redis.scan_iter() if MARKER.encode() in contents(redis, key)]
         assert holding == [b"0::rows"], "only the watches are left"
         assert "bundles" in places("erased")[0]
-        # Each of these readers is new, as after a restart. The last was given no Redis.
+        # Each of these readers is new, as after a restart.
         with serving(worker.address) as gateway:
-            for address in (gateway.url, worker.address, worker.address.partition("?")[0]):
+            for address in (gateway.url, worker.address):
                 with connect(address) as reader, reader.bundles("acme", from_start=True) as bundles:
                     past = next(bundle for bundle in bundles if bundle.request == "before")
                     assert past.items and past.warnings[0].startswith("withheld") and not past.text

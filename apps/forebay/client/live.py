@@ -2,13 +2,14 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
+from cachetools.func import ttl_cache
 from pydantic import BaseModel, ValidationError
 
 from forebay.client.auditor import Auditor
@@ -17,13 +18,15 @@ from forebay.client.replies import Line
 from forebay.client.stamps import new_id
 from forebay.client.subscription import Subscription
 from forebay.client.watching import keep_watch
+from forebay.core.withholding import screened_bundle, screened_letter
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Unavailable
 from forebay.schemas.events import Event, Put, Watch
+from forebay.schemas.fields import EPOCH
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_RECORD_BYTES
-from forebay.schemas.outputs import Confirmation, DeadLetter, Outcome, Verdict
+from forebay.schemas.outputs import Confirmation, DeadLetter, LatestErasure, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Confirm, Request
 from forebay.streams.broker import EARLIEST, LATEST, Reader, Record, reaching, read_topic
@@ -47,6 +50,8 @@ _WATCH_BUNDLES_KEPT = 1000
 _KAFKA_PATIENCE_SECONDS = CONNECT_SECONDS - 1
 _WORKER_PATIENCE_SECONDS = 15
 _PROBE_SECONDS = 10
+# How long a client with no Redis trusts the workers' word on a space's erasures.
+_ERASURE_SECONDS = 0.1
 
 
 class LiveBackend(Auditor):
@@ -85,7 +90,7 @@ class LiveBackend(Auditor):
         return _read(Bundle, self._call(request))
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
-        line, arrived = self._line(), threading.Event()
+        line, arrived, erasure = self._line(), threading.Event(), self._erasures()
         # A watcher that falls behind loses the oldest: each bundle is whole, and its sequence shows the gap.
         values: deque[bytes] = deque(maxlen=_WATCH_BUNDLES_KEPT)
 
@@ -94,21 +99,31 @@ class LiveBackend(Auditor):
             arrived.set()
 
         def poll(timeout: float) -> list[Bundle]:
-            arrived.wait(timeout)
+            arrived.wait(0 if values else timeout)
             arrived.clear()
-            return [_read(Bundle, values.popleft()) for _ in range(len(values))]
+            if not values:
+                return []
+            # An erasure that changes the bundle brings a new one, so only a bundle with a successor is in doubt.
+            bundle = _read(Bundle, values[0])
+            bundle = screened_bundle(bundle, erasure(watch.space)) if len(values) > 1 else bundle
+            values.popleft()
+            return [bundle]
 
         bundles = Subscription(poll, line.listen(watch_correlation(watch.space, watch.id), hear))
         return keep_watch(self, watch.model_copy(update={"reply_partition": line.partition}), bundles)
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
-        return self._subscribe("bundles", Bundle, space, from_start)
+        erasure = self._erasures()
+        bundles = self._subscribe("bundles", Bundle, space, from_start)
+        return bundles.select(lambda bundle: screened_bundle(bundle, erasure(bundle.space)) if bundle.items else bundle)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._subscribe("graduation", Verdict, space, from_start)
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        return (_read(DeadLetter, r.value) for r in read_topic(self._line().admin, "dead-letter") if _is_of(r, space))
+        erasure, records = self._erasures(), read_topic(self._line().admin, "dead-letter")
+        letters = (_read(DeadLetter, record.value) for record in records if _is_of(record, space))
+        return (screened_letter(letter, erasure(letter.space)) if letter.space else letter for letter in letters)
 
     def reviews(self, space: str | None) -> list[Remembered]:
         return self._tables.reviews(space)
@@ -194,6 +209,16 @@ class LiveBackend(Auditor):
             delivery = line.sender.start(Outgoing("requests", record.space.encode(), value, None, headers))
             delivery.get(max(end - monotonic(), 0.001))
         return answers
+
+    def _erasures(self) -> Callable[[str], LatestErasure]:
+        """Gives a space's latest erasure. A client that was given no Redis asks the workers, which is slower."""
+        if "redis_url" in self._settings.model_fields_set:
+            return lambda space: self._tables.erasure(space)
+        return ttl_cache(ttl=_ERASURE_SECONDS)(self._ask_for_erasure)
+
+    def _ask_for_erasure(self, space: str) -> LatestErasure:
+        answer = self._call(Confirm(space=space, after=(), with_erasure=True))
+        return _read(Confirmation, answer).erasure or LatestErasure(position=0, time=EPOCH)
 
     def _probe_kafka(self) -> None:
         self._connect().admin.places("requests")

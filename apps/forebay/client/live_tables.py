@@ -7,18 +7,19 @@ from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import without_erased
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.space import SpaceReader
+from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
-from forebay.schemas.outputs import Verdict
+from forebay.schemas.outputs import LatestErasure, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.streams.broker import Admin
 from forebay.streams.counters import Counters
 from forebay.streams.ledger import Ledger, SpaceLog, tag_of
 from forebay.streams.ledger_index import indexed_records
-from forebay.streams.redis_stores import RedisStore, not_ready
+from forebay.streams.redis_stores import RedisStore, latest_erasure, not_ready
 from forebay.streams.redis_tables import Tables
 from forebay.streams.status import pipeline_status
 
-_VERDICT_SECONDS = 30
+_WAIT_SECONDS = 30
 
 
 class LiveTables:
@@ -54,7 +55,7 @@ class LiveTables:
     def graduate(self, verdict: Verdict) -> Remembered | None:
         """A verdict is published just before the tables have it."""
         partition = self._tables.partition(self._ledger.partition_of(verdict.space))
-        give_up = monotonic() + _VERDICT_SECONDS
+        give_up = monotonic() + _WAIT_SECONDS
         while monotonic() < give_up:
             store = RedisStore(partition)
             head = SpaceReader(store, verdict.space).head(verdict.id)
@@ -63,6 +64,18 @@ class LiveTables:
                 return graduate_of(RedisStore(partition), verdict)
             sleep(0.01)
         raise not_ready()
+
+    def erasure(self, space: str) -> LatestErasure:
+        """It waits through a restart or a rebuild of Redis, so that a subscriber need not."""
+        partition = self._tables.partition(self._ledger.partition_of(space))
+        give_up = monotonic() + _WAIT_SECONDS
+        while True:
+            try:
+                return latest_erasure(partition, space)
+            except Unavailable:
+                if monotonic() > give_up:
+                    raise
+                sleep(0.2)
 
     def status(self) -> PipelineStatus:
         return pipeline_status(self._ledger, self._tables)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -21,16 +22,18 @@ from forebay.core.continuity.reader import reader_of
 from forebay.core.letters import letter_for
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.records import outcome_of
+from forebay.core.tables.space import SpaceReader
 from forebay.core.tables.store import DUE, RECEIPTS, ROWS, Draft
 from forebay.core.tables.watches import read_watch
 from forebay.core.tokens import Counter
 from forebay.core.waiting import verdict_on_receipts
 from forebay.core.watching import Watcher
+from forebay.core.withholding import screened_bundle, screened_letter
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Watch
 from forebay.schemas.ledger import NO_SPACE, Entry, Rejected
-from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
+from forebay.schemas.outputs import DeadLetter, LatestErasure, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
@@ -89,7 +92,9 @@ class LocalBackend(Auditor):
         return subscription
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
-        return self._bundles.subscribe(space, from_start, self._tick)
+        # A subscription reads ahead, so each bundle is checked again when it is given out.
+        bundles = self._bundles.subscribe(space, from_start, self._tick)
+        return bundles.select(lambda bundle: screened_bundle(bundle, self._erasure(bundle.space)))
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._verdicts.subscribe(space, from_start, self._tick)
@@ -125,6 +130,10 @@ class LocalBackend(Auditor):
         with self._turn:
             return graduate_of(self.ledger.store, verdict)
 
+    def _erasure(self, space: str) -> LatestErasure:
+        with self._turn:
+            return SpaceReader(self.ledger.store, space).latest_erasure().report
+
     def _prepare(self, event: Event) -> Entry:
         now, event_id = clock.now(), event.event_id or ""
         try:
@@ -143,8 +152,8 @@ class LocalBackend(Auditor):
         for space in draft.erased_spaces:
             for answered in [key for key in self._first_answers if key[0] == space]:
                 del self._first_answers[answered]
-            self._bundles.forget(space)
-            self._letters.forget(space)
+            self._bundles.rewrite(space, partial(screened_bundle, erasure=self._erasure(space)))
+            self._letters.rewrite(space, partial(screened_letter, erasure=self._erasure(space)))
         for _, verdict in draft.verdicts:
             self._verdicts.add(verdict.space, verdict)
         for refusal in draft.refusals:

@@ -18,7 +18,7 @@ _TICK_SECONDS = 0.05
 
 class Outputs(Generic[T]):
     def __init__(self) -> None:
-        self._kept: deque[tuple[str | None, T | None]] = deque(maxlen=_KEPT)
+        self._kept: deque[tuple[str | None, T]] = deque(maxlen=_KEPT)
         self._count = 0
         self._arrival = held_during_fork(threading.Condition())
 
@@ -28,14 +28,14 @@ class Outputs(Generic[T]):
             self._count += 1
             self._arrival.notify_all()
 
-    def forget(self, space: str) -> None:
+    def rewrite(self, space: str, change: Callable[[T], T]) -> None:
         with self._arrival:
-            self._kept = deque(((s, None if s == space else output) for s, output in self._kept), maxlen=_KEPT)
+            self._kept = deque(((of, change(old) if of == space else old) for of, old in self._kept), maxlen=_KEPT)
 
     def kept(self, space: str | None, first: int = 0) -> list[T]:
         with self._arrival:
             rest = islice(self._kept, max(first - (self._count - len(self._kept)), 0), None)
-            return [output for of, output in rest if output is not None and space in (None, of)]
+            return [output for of, output in rest if space in (None, of)]
 
     def subscribe(self, space: str | None, from_start: bool, tick: Callable[[], None]) -> Subscription[T]:
         """There are no background threads, so a reader's wait is what drives `tick`."""
