@@ -29,6 +29,16 @@ def test_over_kafka(space, live_address):
     prefork(space, live_address)
 
 
+@pytest.mark.parametrize("change", [{"space": "other"}, {"request": "other"}])
+def test_another_requests_bundle_is_refused(change, monkeypatch):
+    with serving() as served, served.client() as client:
+        ask = served.backend.ask
+        monkeypatch.setattr(served.backend, "ask", lambda request: ask(request).model_copy(update=change))
+        with pytest.raises(Unavailable, match="another request") as raised:
+            client.admit("mine", "heron", 100)
+        assert "other'" not in raised.value.message
+
+
 def test_a_retry_with_its_event_id_still_gets_the_first_answer():
     with connect(encoder="none") as client:
         assert client.admit("s", "heron", 100, event_id="once") == client.admit("s", "heron", 100, event_id="once")

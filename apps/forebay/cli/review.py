@@ -45,7 +45,9 @@ def command(
             say(_describe(item))
             ask_first(f"{action.title()} this?", yes)
         judged = item.verdict
-        receipt = client.review(judged.space, judged.id, action, verdict=judged.verdict_id)
+        receipt = client.review(
+            judged.space, judged.id, "approve" if action is Action.APPROVE else "reject", verdict=judged.verdict_id
+        )
         applied(client, judged.space, receipt)
     decision = "graduated" if action is Action.APPROVE else "discarded"
     if as_json:

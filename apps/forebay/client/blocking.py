@@ -4,9 +4,23 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from forebay.client.backend import Backend, Selection
+from forebay.client.fields import (
+    AdmitFields,
+    Data,
+    Decision,
+    EndTaskFields,
+    EraseFields,
+    FeedbackFields,
+    MessageOptions,
+    PutFields,
+    RecallFields,
+    ReviewFields,
+    RevokeFields,
+    WatchFields,
+)
 from forebay.client.published import Published
 from forebay.client.receipts import ORDERED, Receipts
 from forebay.client.searches import checked_search
@@ -35,7 +49,6 @@ from forebay.schemas.request import Confirm, Record, Request
 from forebay.schemas.step import Step
 
 R = TypeVar("R", bound=Record)
-Data = Mapping[str, Any]
 _TIMEOUT = DEFAULT_DEADLINE_MS / 1000
 _BATCH = 500
 
@@ -65,31 +78,33 @@ class Client:
         self._send(batch)
         return [event.event_id or "" for event in ready]
 
-    def put(self, /, space: str, **fields: Any) -> str:
+    def put(self, /, space: str, **fields: Unpack[PutFields]) -> str:
         """Add or replace a candidate. It needs `id`, `source` and `text`."""
         return self.publish({"type": "put", "space": space, **fields})
 
-    def publish_messages(self, /, space: str, task: str | None, data: Any, **options: Any) -> list[str]:
+    def publish_messages(
+        self, /, space: str, task: str | None, data: Any, **options: Unpack[MessageOptions]
+    ) -> list[str]:
         """Publish a transcript, tool list or tool result in its provider's own format. Options are `to_events`'s."""
         from forebay.client.publishing import publish_messages
 
         return publish_messages(self, space, task, data, **options)
 
-    def revoke(self, /, space: str, id: str, **fields: Any) -> str:
+    def revoke(self, /, space: str, id: str, **fields: Unpack[RevokeFields]) -> str:
         return self.publish({"type": "revoke", "space": space, "id": id, **fields})
 
-    def erase(self, /, space: str, **fields: Any) -> str:
+    def erase(self, /, space: str, **fields: Unpack[EraseFields]) -> str:
         """Destroy content. It needs one of `id`, `scope` and `all=True`."""
         return self.publish({"type": "erase", "space": space, **fields})
 
-    def end_task(self, /, space: str, task: str, **fields: Any) -> str:
+    def end_task(self, /, space: str, task: str, **fields: Unpack[EndTaskFields]) -> str:
         """The receipt resolves after the task's verdicts."""
         return self.publish({"type": "end_task", "space": space, "task": task, **fields})
 
-    def feedback(self, /, space: str, request: str, **fields: Any) -> str:
+    def feedback(self, /, space: str, request: str, **fields: Unpack[FeedbackFields]) -> str:
         return self.publish({"type": "feedback", "space": space, "request": request, **fields})
 
-    def review(self, /, space: str, id: str, decision: str, **fields: Any) -> str:
+    def review(self, /, space: str, id: str, decision: Decision, **fields: Unpack[ReviewFields]) -> str:
         """`approve` or `reject` a held item."""
         return self.publish({"type": "review", "space": space, "id": id, "decision": decision, **fields})
 
@@ -104,7 +119,7 @@ class Client:
         self._receipts.forget(space, (id for id, outcome in outcomes.items() if outcome.status != "pending"))
         return outcomes
 
-    def admit(self, /, space: str, query: str = "", budget: int | None = None, **fields: Any) -> Bundle:
+    def admit(self, /, space: str, query: str = "", budget: int | None = None, **fields: Unpack[AdmitFields]) -> Bundle:
         """A bundle, which is empty if nothing was relevant. Any failure raises a ForebayError."""
         bundle = self.ask({"id": new_id(), "space": space, "query": query, "budget": budget, **fields})
         if bundle.error:
@@ -116,6 +131,7 @@ class Client:
         checked = _checked(request, Request, "request")
         own = self._receipts.pending(checked.space)
         bundle = self._backend.ask(stamped(checked, after=_joined(checked.after, own)))
+        _check_is_reply(bundle, checked)
         if bundle.position is not None:
             self._receipts.forget(checked.space, own)
         elif bundle.error and bundle.error.code is ErrorCode.DEPENDENCY_REJECTED:
@@ -153,13 +169,15 @@ class Client:
         options = StepOptions(budget, format, scope or {}, query, pin_tools, pin_messages, catalogue, fields)
         return take_step(self, space, conversation, request, options)
 
-    def recall(self, /, space: str, arguments: str | Data, budget: int = 2000, **fields: Any) -> str:
+    def recall(self, /, space: str, arguments: str | Data, budget: int = 2000, **fields: Unpack[RecallFields]) -> str:
         """Answer the model's call of `forebay_recall`. Pass a step's `recall`, or your request's scope and format."""
         from forebay.client.stepping import answer_recall
 
         return answer_recall(self, space, arguments, {**fields, "budget": budget})
 
-    def watch(self, /, space: str, query: str = "", budget: int | None = None, **fields: Any) -> Subscription[Bundle]:
+    def watch(
+        self, /, space: str, query: str = "", budget: int | None = None, **fields: Unpack[WatchFields]
+    ) -> Subscription[Bundle]:
         """A first bundle, then another whenever its content would differ, until the subscription is closed."""
         watch = _checked({"id": new_id(), "space": space, "query": query, "budget": budget, **fields}, Watch, "watch")
         self._await(space, self._receipts.pending(space))
@@ -301,6 +319,12 @@ class Client:
         if space is not None:
             self._await(space, self._receipts.pending(space))
         return self._backend
+
+
+def _check_is_reply(bundle: Bundle, request: Request) -> None:
+    """A request that repeats an `event_id` gets the first answer, which may carry the first request's id."""
+    if bundle.space != request.space or (bundle.request != request.id and request.event_id is None):
+        raise Unavailable(ErrorCode.UNAVAILABLE, "the reply was the bundle of another request, so it was discarded")
 
 
 def _checked_event(event: Event | Data) -> Event:

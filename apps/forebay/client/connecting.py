@@ -1,14 +1,15 @@
 """From an address to a client."""
 
-from typing import Any
+from typing import Unpack
 
 from forebay.client.asynchronous import AsyncClient
 from forebay.client.backend import Backend
 from forebay.client.blocking import Client
+from forebay.client.fields import SettingOptions
 from forebay.streams.settings import load_settings
 
 
-def connect(address: str | None = None, *, token: str | None = None, **settings: Any) -> Client:
+def connect(address: str | None = None, *, token: str | None = None, **settings: Unpack[SettingOptions]) -> Client:
     """With no address, all runs in this process. Otherwise give `kafka://…`, or a gateway's `http://…` and token.
 
     Keywords are settings, and come before the address and the environment. No server is reached until it is needed.
@@ -16,11 +17,15 @@ def connect(address: str | None = None, *, token: str | None = None, **settings:
     return Client(open_backend(address, token=token, **settings))
 
 
-def connect_async(address: str | None = None, *, token: str | None = None, **settings: Any) -> AsyncClient:
+def connect_async(
+    address: str | None = None, *, token: str | None = None, **settings: Unpack[SettingOptions]
+) -> AsyncClient:
     return AsyncClient(connect(address, token=token, **settings))
 
 
-def open_backend(address: str | None = None, *, token: str | None = None, **settings: Any) -> Backend:
+def open_backend(
+    address: str | None = None, *, token: str | None = None, **settings: Unpack[SettingOptions]
+) -> Backend:
     if address is None:
         from forebay.client.local import LocalBackend
 

@@ -6,6 +6,7 @@ from typing import Any
 from forebay.client import Bundle, Client
 from forebay.demo.screen import Screen
 from forebay.schemas.bundle import Item
+from forebay.schemas.fields import ExactSource
 
 TASK = "orders-migration"
 
@@ -33,7 +34,7 @@ class Stage:
     space: str
     bundles: list[Bundle] = field(default_factory=list)
 
-    def put(self, agent: str, id: str, text: str, source: str = "state", **fields: Any) -> None:
+    def put(self, agent: str, id: str, text: str, source: ExactSource = "state", **fields: Any) -> None:
         """An agent adds to the task's working state."""
         self.client.put(self.space, id=id, source=source, text=text, producer=agent, scope={"task": TASK}, **fields)
 
