@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from google.protobuf.json_format import MessageToDict, ParseDict
@@ -20,6 +21,8 @@ from forebay.client import connect
 from forebay.ingest.otel_genai import GenAIMapper
 from forebay.schemas.errors import InvalidRecord
 from forebay.streams.mappers import SourceRecord
+from forebay.streams.settings import load_settings
+from forebay.streams.unpacking import unpack
 from support.provider_rules import check_request, said
 
 ASKED = [{"role": "user", "parts": [{"type": "text", "content": "Hej"}]}]
@@ -65,6 +68,12 @@ def test_an_agents_spans_become_its_conversation(spans, delivery):
 def test_json_gives_what_protobuf_gives(spans):
     request = encode_spans(spans)
     assert mapped(MessageToDict(request)) == mapped(request.SerializeToString()) != []
+
+
+def test_a_worker_finds_the_mapper_by_its_name(spans):
+    value = encode_spans(spans).SerializeToString()
+    record = SimpleNamespace(topic="otlp", partition=0, offset=0, timestamp=1, key=None, value=value, headers=[])
+    assert unpack(load_settings(topics="otlp=otel-genai:acme"), record) == mapped(value) != []
 
 
 def test_an_erasure_holds_against_a_span_that_arrives_after_it(spans):
