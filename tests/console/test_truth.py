@@ -28,6 +28,30 @@ def test_a_small_budget_is_not_called_restraint_and_any_candidate_can_be_asked_a
     expect(page.get_by_text("it was out of scope")).to_be_visible()
 
 
+def test_an_older_bundle_of_a_watch_keeps_its_own_reasons(page, served, agent, space):
+    agent.put(space, id="db", source="memory", text=FACT)
+    with agent.watch(space, QUERY, 200) as watch:
+        assert watch.get(30).items
+        agent.revoke(space, "db")
+        assert watch.get(30).watch.left == ("db",)
+    visit(page, served, "bundles", space=space)
+    expect(page.locator("summary", has_text="revoked")).to_be_visible()
+    rows(page).filter(has_text="watch 1").click()
+    page.locator("summary", has_text="admitted").click()
+    expect(page.get_by_text("Admitted in the full form")).to_be_visible()
+
+
+def test_a_tool_is_charged_to_the_tools(page, served, agent, space):
+    agent.put(space, id="db", source="memory", text=FACT)
+    before = agent.admit(space, QUERY, 4000, format="anthropic", pin=["db"])
+    tool = {"name": "sql", "description": "Runs a query on the event store. " * 70, "input_schema": {"type": "object"}}
+    agent.publish_messages(space, None, [tool])
+    (stored,) = agent.candidates(space, source="tool").items
+    after = agent.admit(space, QUERY, 4000, format="anthropic", pin=["db", stored.candidate.id])
+    visit(page, served, "bundles", space=space)
+    expect(page.get_by_role("article").locator(".legend")).to_contain_text(f"tools {after.tokens - before.tokens:,}")
+
+
 def test_an_erasure_reaches_a_bundle_that_is_open(page, served, agent, space):
     agent.put(space, id="db", source="memory", text=FACT)
     agent.admit(space, QUERY, 200)
