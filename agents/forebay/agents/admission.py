@@ -20,12 +20,13 @@ from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import decode, encode_output
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused, SetupError, Unavailable
-from forebay.schemas.outputs import Confirmation
+from forebay.schemas.outputs import Confirmation, LatestErasure
 from forebay.schemas.request import Confirm, Request
 from forebay.streams.broker import Record
 from forebay.streams.following import Follower, Held
 from forebay.streams.index_cache import IndexCache
 from forebay.streams.outputs import default_event_id, echoed, refuse, timestamp_of
+from forebay.streams.redis_stores import latest_erasure
 from forebay.streams.redis_tables import Partition
 from forebay.streams.topics import Outgoing
 from forebay.streams.tracing import traced
@@ -95,7 +96,11 @@ class AdmissionRole(Role):
         try:
             if isinstance(request, Confirm):
                 await self._until(job, lambda: self.in_thread(self._answerer.confirm, job))
-                return await self.send([_confirmation(record, job)])
+                erasure = None
+                if request.with_erasure:
+                    partition = self.follower.partition_of(request.space)
+                    erasure = await self._until(job, lambda: self.in_thread(latest_erasure, partition, request.space))
+                return await self.send([_confirmation(record, job, erasure)])
             with traced("forebay.admit", echoed(record)):
                 reply = await self._answer(job, request)
             metrics.REQUEST_SECONDS.observe(monotonic() - started)
@@ -191,7 +196,7 @@ def _decode(record: Record) -> Request | Confirm:
     return request if request.event_id else request.model_copy(update={"event_id": default_event_id(record)})
 
 
-def _confirmation(record: Record, job: Job) -> Outgoing:
+def _confirmation(record: Record, job: Job, erasure: LatestErasure | None = None) -> Outgoing:
     confirm = job.request
-    value = encode_output(Confirmation(space=confirm.space, outcomes=job.outcomes))
+    value = encode_output(Confirmation(space=confirm.space, outcomes=job.outcomes, erasure=erasure))
     return Outgoing("receipts", confirm.space.encode(), value, confirm.reply_partition, echoed(record))

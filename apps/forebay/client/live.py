@@ -24,7 +24,6 @@ from forebay.schemas.codec import encode
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Unavailable
 from forebay.schemas.events import Event, Put, Watch
-from forebay.schemas.fields import EPOCH
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_RECORD_BYTES
 from forebay.schemas.outputs import Confirmation, DeadLetter, LatestErasure, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
@@ -218,7 +217,9 @@ class LiveBackend(Auditor):
 
     def _ask_for_erasure(self, space: str) -> LatestErasure:
         answer = self._call(Confirm(space=space, after=(), with_erasure=True))
-        return _read(Confirmation, answer).erasure or LatestErasure(position=0, time=EPOCH)
+        if (erasure := _read(Confirmation, answer).erasure) is None:
+            raise Unavailable(ErrorCode.TABLES_NOT_READY, "the tables cannot tell now what has been erased")
+        return erasure
 
     def _probe_kafka(self) -> None:
         self._connect().admin.places("requests")
