@@ -6,6 +6,7 @@ import pytest
 
 from forebay.core.audit.export import export
 from forebay.core.audit.survey import Survey
+from forebay.core.tables.stand_ins import with_stand_ins
 from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, REVIEWS, ROWS, UNSWEPT
 from forebay.schemas.codec import to_data
 from forebay.schemas.events import Put
@@ -129,6 +130,22 @@ def test_no_events_meta_outlives_an_erasure(target):
     world.send("erase", **target, **meta)
     world.sweep()
     assert b"MARKER" not in everything_kept(world)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_the_meta_that_format_1_kept_goes_and_its_events_still_count(seed, monkeypatch):
+    def prepare_with_meta(world, type, prepare=World.prepare, **fields):
+        entry = prepare(world, type, **fields)
+        meta = {} if type == "put" else {"note": "MARKER"}
+        return entry.model_copy(update={"body": entry.body.model_copy(update={"meta": meta})})
+
+    monkeypatch.setattr(World, "prepare", prepare_with_meta)
+    for world in live_through(seed):
+        assert meaning(folded(with_stand_ins(world.records))) == meaning(world.store)
+    world.send("erase", id="a")
+    world.sweep()
+    assert b"MARKER" not in everything_kept(world)
+    assert meaning(folded(world.archive.records)) == meaning(world.store)
 
 
 @pytest.mark.parametrize("ending", ["lapsed before", "lapsed after", "renewed", "unwatched"])

@@ -10,8 +10,12 @@ import pytest
 from redis import Redis
 
 from forebay.client import Unavailable, connect
+from forebay.core.answers import entry_of
+from forebay.schemas.events import Erase
 from forebay.stack import RedisServer
-from forebay.streams.broker import Sender
+from forebay.streams import clock
+from forebay.streams.broker import Admin, Sender
+from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
 from forebay.streams.sweeper import rewrite_files
@@ -77,7 +81,9 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         assert MARKER in client.admit("acme", f"Is the door code {MARKER}?", 900, scope=ana, id="before").text
         client.feedback("acme", "before", meta=meta)
         client.admit("other", "Is the door green?", 100, id="elsewhere")
-        with Sender(own) as sender:
+        with Sender(own) as sender, Admin(own) as admin:
+            old = Erase(space="family", scope={"user": "bo"}, meta=meta)  # As format 1 stored it.
+            sender.send([Ledger(admin).append(entry_of("family", "old", clock.now(), old))])
             bad = [secret | {"event_id": "e2", "scpoe": 1}, {"type": "put", "space": "other", "event_id": "e3"}]
             sender.send(Outgoing("memory", None, json.dumps(record).encode()) for record in bad)
         eventually(lambda: len(list(client.dead_letters())) == 2, "the dead letters")
@@ -103,9 +109,9 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         holding = [key.partition(b"}:")[2] for key in redis.scan_iter() if MARKER.encode() in contents(redis, key)]
         assert holding == [b"0::rows"], "only the watches are left"
         assert "bundles" in places("erased")[0]
-        # Each of these readers is new, as after a restart.
+        # Each of these readers is new, as after a restart. The last was given no Redis.
         with serving(worker.address) as gateway:
-            for address in (gateway.url, worker.address):
+            for address in (gateway.url, worker.address, worker.address.partition("?")[0]):
                 with connect(address) as reader, reader.bundles("acme", from_start=True) as bundles:
                     past = next(bundle for bundle in bundles if bundle.request == "before")
                     assert past.items and past.warnings[0].startswith("withheld") and not past.text
@@ -125,6 +131,8 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         assert forebay(worker.address, "rebuild")[0] == 0
         assert MARKER.encode() not in contents(redis)
         assert client.admit("family", "", 100, pin=["child", "parent"]).items
+        late = client.put("family", id="bo", source="memory", text="Late.", scope={"user": "bo"}, time="2020-01-01")
+        assert client.wait("family")[late].warning.code == "erased"
         results = {each.request: each.result for each in client.replay() if each.request not in ("lapsing", "standing")}
         assert (results.pop("before"), set(results.values())) == ("erased", {"identical"})
 

@@ -90,6 +90,9 @@ class Markers(Model):
     erased: dict[str, Taken] = Field(default_factory=dict)
     events: tuple[str, ...] = Field((), description="Receipts of erased puts, which must never apply again.")
     erased_events: tuple[str, ...] = Field((), description="Those of `events` whose content was erased.")
+    stand_ins: dict[int, str] = Field(
+        default_factory=dict, description="By offset: the encoded record to fold there, once the original is gone."
+    )
     spared: dict[Literal["revoked", "erased", "conflict"], dict[int, int]] = Field(
         default_factory=dict,
         description="By a put's offset: before which offset no parent revoked or erased it, and no version conflicted.",

@@ -7,6 +7,7 @@ from time import monotonic
 
 from forebay.core.letters import letter_for
 from forebay.core.tables.fold import fold, likely_reads, spared_in
+from forebay.core.tables.stand_ins import stand_ins_in, with_stand_ins
 from forebay.core.tables.store import DUE, TABLES_FORMAT, Draft
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import NO_SPACE, Entry
@@ -48,6 +49,7 @@ class TableWriter:
         self._checked: float | None = None
         self._is_rebuilding = False
         self._sparing: list[Entry] = []
+        self._stand_ins: dict[int, Entry] = {}
 
     def advance(self, records: list[Record]) -> None:
         """Apply consecutive ledger records, after whatever is missing before them. With none, only check."""
@@ -84,10 +86,10 @@ class TableWriter:
             self._wipe()
             # Read again: what was applied before the new epoch began must be in it.
             end = self._ledger.span(self._partition.number)[1]
-            survivors = self._ledger.surviving(self._partition.number, end, self._beat, preview=self._note_spared)
+            survivors = self._ledger.surviving(self._partition.number, end, self._beat, preview=self._look_ahead)
             self._apply_all(survivors, self._announced())
         finally:
-            self._is_rebuilding, self._sparing = False, []
+            self._is_rebuilding, self._sparing, self._stand_ins = False, [], {}
         built = replace(self._state, cursor=end, is_built=True)
         self.state = self._partition.write(self._state, built, index_commands(self._partition, [], end), vouch=True)
         self._highest, self._indexed, self.rebuilds = end, end, self.rebuilds + 1
@@ -168,6 +170,8 @@ class TableWriter:
 
     def _apply(self, records: list[Record], announce_from: int) -> None:
         state, logged = self._state, self._ledger.to_fold(records)
+        if due := [offset for offset in self._stand_ins if offset <= records[-1].offset]:
+            logged = list(with_stand_ins(logged, {offset: self._stand_ins.pop(offset) for offset in due}))
         store = RedisStore(self._partition, state)
         if logged:
             store.prefetch(likely_reads(logged))
@@ -189,10 +193,12 @@ class TableWriter:
         if not self._is_rebuilding and any(draft.writes.get((NO_SPACE, DUE), {}).values()):
             self._emit([Outgoing("due", b"%d" % self._partition.number, b"{}", self._partition.number)])
 
-    def _note_spared(self, record: Record) -> None:
-        """A rebuild must know what later sweeps recorded about a put before it folds that put."""
-        if record.value and b'"spared":' in record.value:
-            self._sparing += (entry for _, entry in self._ledger.to_fold([record]))
+    def _look_ahead(self, record: Record) -> None:
+        """A rebuild must know what later sweeps recorded about a record before it comes to that record."""
+        if record.value and (b'"spared":' in record.value or b'"stand_ins":' in record.value):
+            entries = [entry for _, entry in self._ledger.to_fold([record])]
+            self._sparing += entries
+            self._stand_ins |= stand_ins_in(entries)
 
     def _announced(self) -> int:
         """The table agents commit an offset only after its outputs are sent."""

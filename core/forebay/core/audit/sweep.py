@@ -14,6 +14,7 @@ from forebay.core.audit.reembedding import spent_vectors
 from forebay.core.audit.survey import Survey
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.records import FOREVER, Mark, read_receipt
+from forebay.core.tables.stand_ins import stand_in_for, with_stand_ins
 from forebay.core.tables.store import RECEIPTS, UNSWEPT
 from forebay.core.tables.withdrawal import HOWS
 from forebay.schemas.events import EndTask, Erase, Put, Revoke
@@ -40,6 +41,23 @@ def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | No
     """Erased content always goes; with a `cutoff`, so does what was over before then."""
     if not records:
         return Sweep([], [], [])
+    whole = with_stand_ins(records)
+    sweep = _plan(space, whole, now, cutoff)
+    going, copies = set(sweep.tombstones), {}
+    if any(isinstance(entry.body, Erase) for _, entry in whole):
+        copies = {at: copy for at, entry in records if at not in going and (copy := stand_in_for(at, entry))}
+    # A record that has a stand-in goes with the records that carry it.
+    carriers: dict[int, list[int]] = {}
+    for offset, entry in records:
+        for original in entry.body.stand_ins if isinstance(entry.body, Markers) else ():
+            carriers.setdefault(original, []).append(offset)
+    present = {offset for offset, _ in records}
+    tombstones = [at for offset in sweep.tombstones for at in (*carriers.get(offset, ()), offset) if at in present]
+    before = [entry_of(space, f"stand-in-{offset}", now, copy) for offset, copy in copies.items()]
+    return Sweep([*sweep.before, *before], [*tombstones, *copies], sweep.after)
+
+
+def _plan(space: str, records: Sequence[Logged], now: int, cutoff: int | None) -> Sweep:
     survey, upto = Survey(space, records), records[-1][0] + 1
     erasures, ageing = Erasures(survey), Ageing(survey, _NO_CUTOFF if cutoff is None else cutoff)
     erased, emptied = erasures.puts(), erasures.answers()
@@ -76,11 +94,13 @@ def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | No
 
 def without_erased(space: str, records: Sequence[Logged]) -> Sequence[Logged]:
     """The records as they will stand after the next sweep, so that no tool shows erased content meanwhile."""
-    if not any(isinstance(entry.body, Erase) for _, entry in records):
-        return records
+    whole = with_stand_ins(records)
+    if not any(isinstance(entry.body, Erase) for _, entry in whole):
+        return whole
     sweep = plan_sweep(space, records, records[-1][1].appended, None)
     gone = set(sweep.tombstones)
-    return [*(record for record in records if record[0] not in gone), *enumerate(sweep.before, records[-1][0] + 1)]
+    kept = [record for record in records if record[0] not in gone]
+    return with_stand_ins([*kept, *enumerate(sweep.before, records[-1][0] + 1)])
 
 
 def _in_safe_order(survey: Survey, first: list[int], puts: set[int], others: set[int]) -> list[int]:
