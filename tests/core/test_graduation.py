@@ -52,6 +52,9 @@ def ruled(world):
         ({"derived_from": ["known"]}, "", "graduated retained"),
         ({"source": "tool"}, "hold_outside = false", "graduated retained"),
         ({}, "hold_unscoped = true", "held widens_scope"),
+        ({"source": "tool"}, "unattended = true", "discarded from_outside"),
+        ({"kind": "instruction"}, "unattended = true", "discarded steers_tasks"),
+        ({}, "unattended = true", "graduated retained"),
     ],
 )
 def test_each_rule_of_the_gate(fields, rules, expected):

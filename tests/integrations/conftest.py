@@ -1,5 +1,7 @@
 import os
 import socket
+from contextlib import ExitStack
+from importlib import import_module
 
 import pytest
 
@@ -14,6 +16,23 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
     PYDANTIC_AI_NO_BANNER="1",
 )
+
+
+@pytest.fixture(params=["OpenAIAgents", "LangChain", "PydanticAI"])
+def framework(request):
+    return getattr(import_module("support.frameworks"), request.param)
+
+
+@pytest.fixture
+def with_policy(tmp_path):
+    """Makes an in-process client whose default policy is this TOML."""
+    with ExitStack() as clients:
+
+        def make(text):
+            (tmp_path / "policy.toml").write_text(text)
+            return clients.enter_context(connect(encoder="none", policies=[tmp_path / "policy.toml"]))
+
+        yield make
 
 
 @pytest.fixture

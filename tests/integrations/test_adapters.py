@@ -9,7 +9,7 @@ import tiktoken
 from forebay.client import Client, InvalidRecord, Refused, SetupError, Unavailable, connect
 from forebay.client.connecting import open_backend
 from forebay.integrations import remember
-from support.frameworks import FRAMEWORKS, INSTRUCTIONS, LangChain, OpenAIAgents, PydanticAI
+from support.frameworks import INSTRUCTIONS, LangChain, OpenAIAgents, PydanticAI
 
 QUESTION = "Which database does the event store run on?"
 FACT = "The event store runs on the database PostgreSQL."
@@ -18,11 +18,6 @@ HISTORY = [
     for number in range(20)
     for role in ("user", "assistant")
 ]
-
-
-@pytest.fixture(params=FRAMEWORKS)
-def framework(request):
-    return request.param
 
 
 def read_log(name: str) -> str:

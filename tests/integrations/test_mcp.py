@@ -120,3 +120,36 @@ def test_stdout_is_all_protocol_and_hanging_up_ends_the_task(live_address, space
 def test_a_bad_scope_is_a_clear_error(tmp_path):
     done = subprocess.run([*COMMAND, "--space", "s", "--scope", "ana"], capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "") and "LABEL=VALUE" in done.stderr
+
+
+@pytest.fixture
+def with_memory(local):
+    server = create_server(Desk(local, "s", {"user": "ana"}, 300), allow_memory=True)
+    return lambda tool, **arguments: asyncio.run(call_once(server, tool, arguments))
+
+
+def test_a_subject_is_replaced_and_forgotten(with_memory):
+    call, query = with_memory, "How does Ana want to be contacted?"
+    call("remember", text="Ana wants to be contacted by email.", subject="contact")
+    assert call("remember", text="Ana wants to be contacted by SMS.", subject="Contact")["answer"] == "Saved."
+    text = call("admit", query=query)["text"]
+    assert "SMS" in text and "email" not in text
+    assert call("forget", subject="contact")["answer"].startswith("Forgotten")
+    assert call("admit", query=query)["text"] == ""
+    assert call("forget", subject="contact")["answer"].startswith("Nothing was forgotten")
+
+
+def test_a_retained_note_is_forgotten_by_its_text_and_the_operators_memory_is_not(with_memory, call, local):
+    local.put("s", id="db", source="memory", text="The queue runs on Kafka.", scope={"user": "ana"})
+    call("publish", text=FACT, retain=True)
+    call("end_task")
+    assert "Unknown tool" in call("forget", subject=FACT)
+    assert with_memory("forget", subject=FACT)["answer"].startswith("Forgotten")
+    assert with_memory("forget", subject="The queue runs on Kafka.")["answer"].startswith("Nothing")
+    assert [each.candidate.id for each in local.candidates("s", state="current").items] == ["db"]
+
+
+def test_an_answer_does_not_repeat_the_one_before(call, local):
+    local.put("s", id="db", source="memory", text=FACT)
+    assert FACT in call("admit", **QUERY)["text"]
+    assert call("admit", query="Translate good morning into Finnish.")["text"] == ""

@@ -1,6 +1,7 @@
 """The three frameworks behind one face, each with a scripted model that records what it really received.
 
-A reply is a text, a (tool, arguments) pair or an exception. What was received is a list of (role, text, call id).
+A reply is a text, a (tool, arguments) pair, a list of such pairs, an exception, or a function of what was received
+that gives one of these. What was received is a list of (role, text, call id).
 """
 
 import asyncio
@@ -39,6 +40,10 @@ class Received(NamedTuple):
         texts = (text for said, text, _ in self.turns if said == role and not text.startswith("<forebay-context>"))
         return [text.partition("\n\n<forebay-context>")[0] for text in texts]
 
+    @property
+    def last_result(self):
+        return self.said_by("result")[-1]
+
     def ids(self, role):
         return [id for said, _, id in self.turns if said == role]
 
@@ -48,14 +53,17 @@ class Framework:
 
     def __init__(self, client, space, replies, tools=(), **options):
         self.received, self._replies, self._calls = [], iter(replies), count(1)
-        self.adapter = self.ADAPTER(client, space, **{"budget": 600, **options})
+        self.steps = []
+        self.adapter = self.ADAPTER(client, space, **{"budget": 600, "on_step": self.steps.append, **options})
         self.agent = self._agent(list(tools))
 
     def _reply(self, turns, tools, raw):
         self.received.append(Received(turns, tools, raw))
         if isinstance(reply := next(self._replies), BaseException):
             raise reply
-        return reply if isinstance(reply, str) else (*reply, f"call_{next(self._calls)}")
+        reply = reply(self.received[-1]) if callable(reply) else reply
+        calls = reply if isinstance(reply, list) else [reply]
+        return reply if isinstance(reply, str) else [(*call, f"call_{next(self._calls)}") for call in calls]
 
 
 class OpenAIAgents(Framework):
@@ -64,7 +72,7 @@ class OpenAIAgents(Framework):
     def run(self, question, history=(), scope=None):
         def in_own_loop():
             try:
-                return self.adapter.run_sync(self.agent, self._input(question, history), scope=scope)
+                return self.adapter.run_sync(self.agent, self._input(question, history), scope=scope, max_turns=60)
             finally:
                 asyncio.get_event_loop().close()
                 asyncio.set_event_loop(None)
@@ -72,10 +80,10 @@ class OpenAIAgents(Framework):
         return self._kept(in_own_loop())
 
     async def run_async(self, question, history=(), scope=None):
-        return self._kept(await self.adapter.run(self.agent, self._input(question, history), scope=scope))
+        return self._kept(await self.adapter.run(self.agent, self._input(question, history), scope=scope, max_turns=60))
 
     def _agent(self, tools):
-        model = ScriptedModel([ModelStep.respond(self._respond) for _ in range(20)])
+        model = ScriptedModel([ModelStep.respond(self._respond) for _ in range(60)])
         return agents.Agent("a", instructions=INSTRUCTIONS, model=model, tools=list(map(agents.function_tool, tools)))
 
     def _respond(self, call):
@@ -83,7 +91,7 @@ class OpenAIAgents(Framework):
         reply = self._reply(turns, [tool.name for tool in call.tools], call.input)
         if isinstance(reply, str):
             return [assistant_message(reply, item_id=f"msg_{len(self.received)}")]
-        return [function_call(reply[0], reply[1], call_id=reply[2])]
+        return [function_call(name, arguments, call_id=id) for name, arguments, id in reply]
 
     def _turn(self, item):
         if item.get("type") == "function_call":
@@ -119,7 +127,7 @@ class LangChain(Framework):
             _llm_type = "scripted"
 
             def bind_tools(self, tools, **_):
-                return self.bind(tools=[tool.name for tool in tools])
+                return self.bind(tools=[getattr(tool, "name", None) for tool in tools])
 
             def _generate(self, messages, stop=None, run_manager=None, tools=()):
                 return ChatResult(generations=[ChatGeneration(message=respond(messages, list(tools)))])
@@ -131,7 +139,7 @@ class LangChain(Framework):
         reply = self._reply([turn for message in messages for turn in self._turns(message)], tools, messages)
         if isinstance(reply, str):
             return AIMessage(reply)
-        return AIMessage("", tool_calls=[dict(zip(("name", "args", "id"), reply, strict=True))])
+        return AIMessage("", tool_calls=[{"name": name, "args": args, "id": id} for name, args, id in reply])
 
     def _turns(self, message):
         role = {"human": "user", "ai": "assistant", "tool": "result"}.get(message.type, message.type)
@@ -158,7 +166,9 @@ class PydanticAI(Framework):
     def _respond(self, messages, info):
         turns = [("system", info.instructions, None), *self._turns(messages)]
         reply = self._reply(turns, [tool.name for tool in info.function_tools], messages)
-        return ai.ModelResponse([ai.TextPart(reply) if isinstance(reply, str) else ai.ToolCallPart(*reply)])
+        return ai.ModelResponse(
+            [ai.TextPart(reply)] if isinstance(reply, str) else [ai.ToolCallPart(*c) for c in reply]
+        )
 
     async def _stream(self, messages, info):
         yield self._respond(messages, info).text
@@ -179,6 +189,3 @@ class PydanticAI(Framework):
 
     def _kept(self, result):
         return [text for _, text, _ in self._turns(result.all_messages())]
-
-
-FRAMEWORKS = [OpenAIAgents, LangChain, PydanticAI]

@@ -1,5 +1,5 @@
 """Adapters for agent frameworks, MCP and Mem0. Each adapter's module needs the extra of its own name."""
 
-from forebay.integrations.run import remember
+from forebay.integrations.run import current_run, forget, remember
 
-__all__ = ["remember"]
+__all__ = ["current_run", "forget", "remember"]

@@ -14,7 +14,8 @@ from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.core.scopes import Labels
 from forebay.integrations.adapter import Adapter
 from forebay.integrations.langchain_messages import as_turn, messages_of
-from forebay.integrations.run import AgentRun, ModelCall, current_run
+from forebay.integrations.model_call import ModelCall
+from forebay.integrations.run import AgentRun, current_run
 
 
 @tool(RECALL.name, description=RECALL.description)
@@ -41,13 +42,13 @@ class ForebayMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
         """What to send to a model in place of these messages."""
         given = convert_to_messages(messages)
         with self._present_run() as run:
-            step = run.step(ModelCall({"messages": list(map(as_turn, given))}))
+            step = run.step(_model_call(given))
         return messages_of(step, given) if step else given
 
     async def aadmit(self, messages: Sequence[MessageLikeRepresentation]) -> list[BaseMessage]:
         given = convert_to_messages(messages)
         async with self._present_run() as run:
-            step = await run.step_async(ModelCall({"messages": list(map(as_turn, given))}))
+            step = await run.step_async(_model_call(given))
         return messages_of(step, given) if step else given
 
     def wrap_model_call(
@@ -71,18 +72,21 @@ class ForebayMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
     def _call(self, request: ModelRequest[Any]) -> ModelCall:
         choice = "required" if request.tool_choice in ("any", True) else request.tool_choice
         body = {
-            "messages": list(map(as_turn, _messages(request))),
             "tools": [_described(each) for each in _own_tools(request)],
             "tool_choice": {"name": choice} if isinstance(choice, str) and choice != "required" else choice,
             "response_format": _schemas(request.response_format),
         }
         # A recall is answered in the run that made the step, so that run must outlast this one call.
-        return ModelCall(
-            body, can_recall=current_run(self) is not None and any(each is _recall for each in request.tools)
-        )
+        can_recall = current_run(self) is not None and any(each is _recall for each in request.tools)
+        return _model_call(_messages(request), can_recall, **body)
 
     def _present_run(self) -> "AgentRun | nullcontext[AgentRun]":
         return nullcontext(run) if (run := current_run(self)) else self._run()
+
+
+def _model_call(messages: list[BaseMessage], can_recall: bool = False, **body: Any) -> ModelCall:
+    summaries = [at for at, each in enumerate(messages) if each.additional_kwargs.get("lc_source") == "summarization"]
+    return ModelCall({"messages": list(map(as_turn, messages)), **body}, can_recall=can_recall, summaries=summaries)
 
 
 def _messages(request: ModelRequest[Any]) -> list[BaseMessage]:

@@ -12,12 +12,12 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from forebay.client import Client, ForebayError, SetupError, Unavailable
+from forebay.client import Client, ForebayError, SetupError
 from forebay.client.stamps import new_id
 from forebay.core.scopes import TASK, Labels, values, without_task
+from forebay.integrations.notes import Notebook, confirmed, with_subject
 from forebay.schemas.codec import check
 from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import error_for
 
 # No `observation`, whose newest is pinned, and no `instruction` or `constraint`, which are the operator's to give.
 NoteKind = Literal["semantic", "episodic", "procedural", "goal", "plan", "progress", "decision"]
@@ -36,6 +36,7 @@ class Desk:
         check({"type": "request", "space": space, "id": "check", "query": "", "budget": budget, "scope": scope})
         self._client, self._space, self._budget = client, space, budget
         self._labels = without_task(scope)
+        self._notebook = Notebook(client, space, scope)
         self._shared_tasks = values(scope, TASK)
         self._task = f"mcp-{new_id()}"
         self._has_notes = False
@@ -56,10 +57,20 @@ class Desk:
             id, scope = f"{self._task}/{name or new_id()}", {**self._labels, TASK: self._task}
             return self._put(id=id, source="state", kind=kind, text=text, retain=retain, scope=scope)
 
-    def remember(self, text: NoteText) -> dict[str, Any]:
+    def remember(
+        self,
+        text: NoteText,
+        subject: Annotated[str, Field(description="What it is about. It replaces the earlier note on that.")] = "",
+    ) -> dict[str, Any]:
         """Store a fact as lasting memory, at once."""
         with _for_the_model():
-            return self._put(id=f"mcp-{new_id()}", source="memory", kind="semantic", text=text, scope=self._labels)
+            note = self._notebook.draft(with_subject(text, subject), subject, "direct")
+            return {"id": note["id"], "answer": self._notebook.store({**note, "provenance": {"system": "mcp"}})}
+
+    def forget(self, subject: Annotated[str, Field(description="A note's subject, or its text.")]) -> dict[str, Any]:
+        """Withdraw a note that is wrong or no longer wanted."""
+        with _for_the_model():
+            return {"answer": self._notebook.forget(subject)}
 
     def admit(
         self,
@@ -69,8 +80,10 @@ class Desk:
         """Get the memory, documents and notes that bear on a query. Often the answer is none."""
         tasks = [self._task, *self._shared_tasks]
         ceiling = self._budget if budget is None else min(budget, self._budget)
+        # The host keeps each answer in its own history, so an answer must not repeat the one before it.
         with _for_the_model():
-            bundle = self._client.admit(self._space, query, ceiling, scope={**self._labels, TASK: tasks})
+            scope = {**self._labels, TASK: tasks}
+            bundle = self._client.admit(self._space, query, ceiling, scope=scope, continuity="off")
         self._requests.append(bundle.request)
         return {"request": bundle.request, "text": bundle.text, "tokens": bundle.tokens, "budget": ceiling}
 
@@ -105,12 +118,7 @@ class Desk:
         return {"id": fields["id"]}
 
     def _confirm(self, receipt: str) -> int:
-        outcome = self._client.wait(self._space, [receipt])[receipt]
-        if outcome.error:
-            raise error_for(outcome.error)
-        if outcome.status == "pending":
-            raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "it was sent, but is not applied yet; do not send it again")
-        return outcome.count or 0
+        return confirmed(self._client, self._space, receipt).count or 0
 
 
 def create_server(desk: Desk, allow_memory: bool) -> MCPServer[Any]:
@@ -118,7 +126,8 @@ def create_server(desk: Desk, allow_memory: bool) -> MCPServer[Any]:
         "forebay", instructions=_INSTRUCTIONS, version=version("forebay"), log_level="WARNING"
     )
     readers: list[Callable[..., Any]] = [desk.admit, desk.explain]
-    writers: list[Callable[..., Any]] = [desk.publish, desk.end_task, *([desk.remember] if allow_memory else [])]
+    memory: list[Callable[..., Any]] = [desk.remember, desk.forget]
+    writers: list[Callable[..., Any]] = [desk.publish, desk.end_task, *(memory if allow_memory else [])]
     for tool in [*readers, *writers]:
         server.add_tool(tool, annotations=ToolAnnotations(read_only_hint=tool in readers, open_world_hint=False))
     return server

@@ -33,7 +33,8 @@ from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.core.messages import Json
 from forebay.core.scopes import Labels
 from forebay.integrations.adapter import Adapter
-from forebay.integrations.run import AgentRun, ModelCall, current_run
+from forebay.integrations.model_call import ModelCall
+from forebay.integrations.run import AgentRun, current_run
 
 R = TypeVar("R", RunResult, RunResultStreaming)
 _KEPT_BY_THE_PROVIDER = ("previous_response_id", "auto_previous_response_id", "conversation_id")
@@ -172,8 +173,10 @@ class _InputFilter:
             _users[id(agent)] += 1
             agent.get_all_tools = partial(_tools_of, agent)  # type: ignore[method-assign]
         for other in agent.handoffs:
-            if isinstance(other, Agent):
-                self._follow(other)
+            # `handoff()` keeps its agent only in this private field.
+            target = other._agent_ref() if isinstance(other, Handoff) and other._agent_ref else other
+            if isinstance(target, Agent):
+                self._follow(target)
 
 
 def _tools_and_schema(agent: Agent[Any], tools: list[Tool]) -> Json:

@@ -7,12 +7,14 @@ from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool, ToolD
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
 from pydantic_ai.messages import InstructionPart, ModelResponse
 from pydantic_ai.models import ModelRequestContext
+from pydantic_core import to_jsonable_python
 
 from forebay.client import Step
 from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.integrations.adapter import Adapter
+from forebay.integrations.model_call import ModelCall
 from forebay.integrations.pydantic_messages import History, reply_as_turn
-from forebay.integrations.run import AgentRun, ModelCall
+from forebay.integrations.run import AgentRun
 
 
 class ForebayCapability(Adapter, AbstractCapability[Any]):
@@ -63,31 +65,21 @@ class _RunCapability(AbstractCapability[Any]):
         forced = getattr(chosen, "function_tools", chosen)
         # The framework's own tools, such as its tool search, have a kind.
         needed = [tool.name for tool in tools if tool.tool_kind or tool in parameters.output_tools]
-        schema = (
-            parameters.output_object.json_schema
-            if parameters.output_mode == "native" and parameters.output_object
-            else None
-        )
+        output = parameters.output_object if parameters.output_mode == "native" else None
+        native = [{"type": tool.kind, "settings": to_jsonable_python(tool)} for tool in parameters.native_tools]
         request = {
             "messages": history.turns,
-            "tools": list(map(_described, tools)),
+            "tools": [*map(_described, tools), *native],
             "tool_choice": "required" if chosen == "required" else None,
-            "response_format": [
-                *([schema] if schema else []),
-                *({"type": tool.kind} for tool in parameters.native_tools),
-            ],
+            "response_format": output and output.json_schema,
         }
-        call = ModelCall(
-            request, [*needed, *(forced if isinstance(forced, list) else [])], history.pinned, can_recall=True
-        )
+        pins = [*needed, *(tool["type"] for tool in native), *(forced if isinstance(forced, list) else [])]
+        call = ModelCall(request, pins, history.pinned, can_recall=True, feedback=history.feedback)
         step = await self._agent_run.step_async(call)
         self._last = call, step
-        offered = (
-            {RECALL.name if at is None else tools[at].name for at in step.tool_sources}
-            if step
-            else {t.name for t in tools}
-        )
-        held_back = {RECALL.name, *(tool.name for tool in tools)} - offered
+        sources = step.tool_sources if step else range(len(tools))
+        held_back = {tool.name for at, tool in enumerate(tools) if at not in sources}
+        held_back |= set() if None in sources else {RECALL.name}
         kept = [tool for tool in parameters.function_tools if tool.name not in held_back]
         return replace(
             request_context,

@@ -40,6 +40,7 @@ class History:
         # Retry feedback and a tool's attachments come in the user's voice too, and must not displace the question.
         latest = max((at for at, turn in enumerate(self.turns) if turn["role"] == "user"), default=None)
         self.pinned += [turn for turn in asked if turn != latest]
+        self.feedback = [at for at, (_, piece) in self._pieces.items() if isinstance(piece, ai.RetryFeedbackPart)]
 
     def rebuilt(self, step: Step) -> list[ai.ModelMessage]:
         rebuilt: list[ai.ModelMessage] = []

@@ -1,63 +1,58 @@
-"""One run of an agent: its steps, each within the deadline, what it asks to retain, and its end."""
+"""One run of an agent: its steps, each within the deadline, and its end."""
 
 import logging
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 from forebay.client import ForebayError, Refused, SetupError, Step
 from forebay.client.stamps import new_id
 from forebay.client.stepping import StepOptions, publish_reply
-from forebay.core.messages import CHAT, RESPONSES, Json, Pairing, calls_in, read_message, results_in
-from forebay.core.scopes import TASK, without_task
+from forebay.core.messages import Json, calls_in, read_message
+from forebay.core.scopes import without_task
 from forebay.integrations.deadline import Deadline, DeadlineCall
+from forebay.integrations.evidence import NOTE_TOOLS
+from forebay.integrations.model_call import ModelCall
 from forebay.integrations.options import AdapterOptions
-from forebay.schemas.fields import from_micros
-from forebay.streams import clock
+from forebay.integrations.run_notes import RunNotes
+from forebay.schemas.continuity import RECALL_TOOL
 
 log = logging.getLogger("forebay.integrations")
 _current: ContextVar["AgentRun | None"] = ContextVar("forebay_run", default=None)
-_MOST_PARENTS = 100
-_REMEMBER = "remember"
 
 
-def remember(text: str) -> str:
-    """Ask that a fact be kept for later conversations.
+def remember(text: str, subject: str = "") -> str:
+    """Keep a fact for later conversations. If the user said it, use their own words.
 
     Args:
         text: One statement that makes sense by itself.
+        subject: What it is about, such as "contact". It replaces the earlier note on that subject.
     """
+    return _open_run("remember").notes.remember(text, subject)
+
+
+def forget(subject: str) -> str:
+    """Withdraw a note that is wrong or no longer wanted.
+
+    Args:
+        subject: The note's subject, or its whole text.
+    """
+    return _open_run("forget").notes.forget(subject)
+
+
+def _open_run(tool: str) -> "AgentRun":
     if (run := _current.get()) is None:
-        raise SetupError("`remember` needs a run under a Forebay adapter; with LangChain, use `with forebay.task():`")
-    run.note(text)
-    return "Noted."
+        raise SetupError(f"`{tool}` needs a run under a Forebay adapter; with LangChain, use `with forebay.task():`")
+    run.check_open()
+    return run
 
 
 def current_run(owner: object = None) -> "AgentRun | None":
     """The run that this code is part of, if it is the owner's."""
     return run if (run := _current.get()) and owner in (None, run.owner) else None
-
-
-@dataclass(frozen=True)
-class ModelCall:
-    """What a framework is about to send, as the body of a Chat or a Responses request."""
-
-    request: Json
-    pin_tools: Collection[str] = ()
-    pin_messages: Collection[int] = ()
-    can_recall: bool = False
-
-    @property
-    def key(self) -> str:
-        return "input" if "input" in self.request else "messages"
-
-    @property
-    def format(self) -> str:
-        return RESPONSES if "input" in self.request else CHAT
 
 
 class AgentRun:
@@ -73,62 +68,44 @@ class AgentRun:
         self._conversations: list[tuple[object, str]] = []
         self._replies: dict[str, ModelCall] = {}
         self._recalls: dict[str | None, Mapping[str, Any]] = {}
-        self._notes: list[Json] = []
-        self._from_outside: dict[str, None] = {}
-        self._called_at, self._has_ended = clock.now(), False
+        self._has_ended = False
+        outer = _current.get()
+        self.notes = RunNotes(options, outer.notes if outer else None)
 
     def step(self, call: ModelCall) -> Step | None:
         """Publish what is new, and admit. None means that the framework's own input goes through."""
-        with self._outage(call):
-            return self._told(self._start(call).result())
-        return None
+        step = None
+        with self._outage():
+            step = self._start(call).result()
+        return self._announced(call, step)
 
     async def step_async(self, call: ModelCall) -> Step | None:
-        with self._outage(call):
-            return self._told(await self._start(call).result_async())
-        return None
+        step = None
+        with self._outage():
+            step = await self._start(call).result_async()
+        return self._announced(call, step)
 
     def replied(self, call: ModelCall, step: Step | None, reply: list[Json]) -> None:
         """Keep the model's answer. The next step publishes it, or else the run's end."""
         request = {**call.request, call.key: [*call.request[call.key], *reply]}
         self._replies[self._conversation_of(call)] = ModelCall(request)
-        self._recalls |= {made.id: step.recall for each in reply for made in calls_in(read_message(each).parts) if step}
+        calls = [made for each in reply for made in calls_in(read_message(each).parts)]
+        self._recalls |= {made.id: step.recall for made in calls if step and made.name == RECALL_TOOL}
+        self.notes.is_calling_tools = bool(calls)
 
     def recall(self, arguments: str | Mapping[str, Any], call_id: str | None = None) -> str:
         """Answer a call of `forebay_recall`. It blocks, for no longer than the deadline."""
         options, fields = self.options, self._recalls.pop(call_id or "", None) or self._recalls.get(None)
         if fields is None:
             return "Nothing has been left out."
-        with self._outage(None):
+        with self._outage():
             return DeadlineCall(
                 lambda _: options.client.recall(options.space, arguments, **fields), options.deadline
             ).result()
         return "Recall is not available now."
 
-    def note(self, text: str) -> None:
-        """The note derives from what the model has read from outside, so that the write gate knows of it.
-
-        It dates from the model's call. So if another tool of that call erases the user, the note is erased too.
-        """
-        self._check_open()
-        id, own = f"note-{new_id()}", {"source": "state", "kind": "semantic", "authority": "agent", "retain": True}
-        with self._lock:
-            parents, time = [*self._from_outside][-_MOST_PARENTS:], from_micros(self._called_at + len(self._notes))
-            note = {
-                "type": "put",
-                "space": self.options.space,
-                "id": id,
-                "event_id": id,
-                "text": text,
-                "time": time,
-                **own,
-            }
-            self._notes += (
-                [{**note, "scope": {**self._labels, TASK: self._name}, "derived_from": parents}] if text.strip() else []
-            )
-
     def __enter__(self) -> Self:
-        self._check_open()
+        self.check_open()
         self._token = _current.set(self)
         return self
 
@@ -144,66 +121,55 @@ class AgentRun:
             await ending.result_async()
 
     def _start(self, call: ModelCall) -> DeadlineCall[Step]:
-        self._check_open()
+        self.check_open()
         return DeadlineCall(partial(self._step, call), self.options.deadline)
 
     def _step(self, call: ModelCall, deadline: Deadline) -> Step:
         options, conversation, tools = self.options, self._conversation_of(call), call.request.get("tools", ())
         self._replies.pop(conversation, None)
-        self._publish_notes()
+        self.notes.flush()
         request = (
             call.request if len(tools) > options.choose_tools_above else {**call.request, "tool_choice": "required"}
         )
-        step = options.client.step(
+        return options.client.step(
             *(options.space, conversation, request, options.budget),
             format=call.format,
             scope=options.scope,
             offer_recall=options.recall and call.can_recall,
-            pin_tools={_REMEMBER, *options.pin_tools, *call.pin_tools},
+            pin_tools={*NOTE_TOOLS, *options.pin_tools, *call.pin_tools},
             pin_messages=call.pin_messages,
             policy=options.policy,
             tokenizer=options.tokenizer,
             deadline_ms=max(int(deadline.left() * 1000), 1),
         )
-        with self._lock:
-            self._from_outside |= dict.fromkeys(_from_outside(step))
-        return step
 
-    def _told(self, step: Step) -> Step:
-        self._called_at, self._recalls[None] = clock.now(), step.recall
-        self.requests.append(step.bundle.request)
-        if self.options.on_step:
-            self.options.on_step(step)
+    def _announced(self, call: ModelCall, step: Step | None) -> Step | None:
+        self.notes.before_model_call(call, step)
+        if step:
+            self._recalls[None] = step.recall
+            self.requests.append(step.bundle.request)
+            if self.options.on_step:
+                self.options.on_step(step)
         return step
 
     def _conversation_of(self, call: ModelCall) -> str:
         if self.options.conversation is not None:
             return self.options.conversation
-        first = next((turn for turn in call.request[call.key] if turn.get("role") not in ("system", "developer")), None)
+        first = call.first_turn
         with self._lock:
             if (name := next((name for turn, name in self._conversations if turn == first), None)) is None:
                 name = f"{self._name}.{len(self._conversations) + 1}" if self._conversations else self._name
                 self._conversations.append((first, name))
         return name
 
-    def _publish_notes(self) -> None:
-        if notes := self._notes[:]:
-            self.options.client.publish_many(notes)
-            with self._lock:
-                self._notes = [note for note in self._notes if note not in notes]
-
     @contextmanager
-    def _outage(self, call: ModelCall | None) -> Iterator[None]:
+    def _outage(self) -> Iterator[None]:
         try:
             yield
         except ForebayError as error:
             if isinstance(error, Refused) or self.options.fail == "closed":
                 raise
             log.warning("Forebay failed open, so the model gets the full history: %s: %s", error.code, error)
-            self._called_at = clock.now()
-            if call and _outside_results(call.request[call.key]):
-                with self._lock:  # The write gate takes an unknown parent to be from outside.
-                    self._from_outside[f"{self._name}:unpublished"] = None
 
     @contextmanager
     def _ending(self) -> Iterator[DeadlineCall[None]]:
@@ -216,38 +182,18 @@ class AgentRun:
             log.warning("Forebay may not have ended task %s, or kept its notes: %s", self._name, error)
 
     def _end(self, _: Deadline) -> None:
-        """A named conversation goes on, and only the run's own task ends, which sends its notes to the write gate."""
+        """A named conversation goes on. Those that the run named itself end with it."""
         client, space = self.options.client, self.options.space
+        self.notes.flush()
         try:
-            self._publish_notes()
             for conversation, call in self._replies.items():
                 options = StepOptions(self.options.budget, call.format, self.options.scope)
                 publish_reply(client, space, conversation, call.request, options)
         except Refused as refusal:
-            log.warning("Forebay refused the last answer or a note of task %s: %s", self._name, refusal)
-        for task in dict.fromkeys([self._name, *(name for _, name in self._conversations)]):
+            log.warning("Forebay refused the last answer of task %s: %s", self._name, refusal)
+        for _turn, task in self._conversations:
             client.end_task(space, task, scope=self._labels)
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._has_ended:
             raise SetupError("this task has ended; finish the run, and read its stream, inside the task's block")
-
-
-def _from_outside(step: Step) -> list[str]:
-    """The ids of the results and documents that the model is shown."""
-    bundle, outside = step.bundle, ("retrieval", "file", "tool")
-    assert bundle.origins and bundle.messages is not None
-    results = {id for at in _outside_results(bundle.messages) for id in bundle.origins.messages[at][:1]}
-    shown = results | set(bundle.origins.as_data)
-    return [item.id for item in bundle.items if item.id in shown and item.source in outside]
-
-
-def _outside_results(turns: list[Json]) -> list[int]:
-    """The places of all results but those of `remember`."""
-    messages, pairing, found = list(map(read_message, turns)), Pairing(), []
-    for at, message in enumerate(messages):
-        for call in map(pairing.answer, results_in(message.parts)):
-            if call is None or calls_in(messages[call[0]].parts)[call[1]].name != _REMEMBER:
-                found.append(at)
-        pairing.expect(at, message)
-    return found

@@ -71,6 +71,7 @@ class WriteGateRules(Model):
     )
     hold_outside: bool = Field(True, description="Hold tools' output, documents, and what derives from them.")
     hold_unscoped: bool = Field(False, description="Hold what the whole space would see.")
+    unattended: bool = Field(False, description="Nobody reviews, so discard whatever these rules would hold.")
 
 
 class Policy(Model):

@@ -59,6 +59,8 @@ def rule(case: Case, rules: WriteGateRules, replacement: WriteGate | None = None
         (Ruling(decision, reason) for reason, decision, holds in _RULES if holds(case, rules)),
         Ruling("graduated", GateReason.RETAINED),
     )
+    if rules.unattended and default.decision == "held":
+        default = Ruling("discarded", default.reason)
     # `consent: false` forbids keeping an item, whoever judges it.
     if replacement is None or case.candidate.consent is False:
         return default
