@@ -185,7 +185,7 @@ def test_a_tool_may_erase_its_user_and_no_note_of_that_batch_survives(framework,
     ledger = local._backend.ledger
     ledger.carry_out("s", ledger.plan_sweep("s", None))
     assert not local.candidates("s").items
-    assert not [put for _, entry in ledger.records("s") if (put := entry.body).type == "put" and "Zanzibar" in put.text]
+    assert not [entry.body for _, entry in ledger.records("s") if "Zanzibar" in entry.model_dump_json()]
 
 
 def test_a_note_made_in_an_outage_is_saved_when_it_ends():

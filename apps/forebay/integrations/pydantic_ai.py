@@ -65,7 +65,7 @@ class _RunCapability(AbstractCapability[Any]):
         forced = getattr(chosen, "function_tools", chosen)
         # The framework's own tools, such as its tool search, have a kind.
         needed = [tool.name for tool in tools if tool.tool_kind or tool in parameters.output_tools]
-        output = parameters.output_object if parameters.output_mode == "native" else None
+        output = parameters.output_object if parameters.output_mode in ("native", "prompted") else None
         native = [{"type": tool.kind, "settings": to_jsonable_python(tool)} for tool in parameters.native_tools]
         request = {
             "messages": history.turns,

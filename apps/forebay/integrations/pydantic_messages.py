@@ -122,7 +122,8 @@ def _request_turn(part: ai.ModelRequestPart) -> Json | None:
 
 def _items(part: ai.UserPromptPart | ai.ToolReturnPart) -> Sequence[Any]:
     if isinstance(part, ai.ToolReturnPart):
-        return [part.model_response_str(), *part.files]
+        # The framework wraps an error when it sends it, and would wrap a shortened copy twice.
+        return [part.model_response_str(wrap_if_error=False), *part.files]
     return [part.content] if isinstance(part.content, str) else part.content
 
 

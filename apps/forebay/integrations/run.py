@@ -70,7 +70,7 @@ class AgentRun:
         self._recalls: dict[str | None, Mapping[str, Any]] = {}
         self._has_ended = False
         outer = _current.get()
-        self.notes = RunNotes(options, outer.notes if outer else None)
+        self.notes: RunNotes = RunNotes(options, outer.notes if outer else None)
 
     def step(self, call: ModelCall) -> Step | None:
         """Publish what is new, and admit. None means that the framework's own input goes through."""

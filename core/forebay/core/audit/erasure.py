@@ -41,6 +41,7 @@ class Erasures:
             if not answer.erased
             and (
                 self._takes_ask(min(offset, answer.position), answer.request)
+                or self._quotes_erased_turn(answer)
                 or (answer.watch and is_erased_ask(self._survey.tables, answer.request))
             )
         }
@@ -56,6 +57,13 @@ class Erasures:
                 case Feedback() as feedback if self._takes_feedback(offset, feedback, answers.get(feedback.request)):
                     taken.add(offset)
         return taken
+
+    def _quotes_erased_turn(self, answer: Answer) -> bool:
+        """A step's query is the user's turn. The step that discovers an erasure sends it after that erasure."""
+        if (transcript := answer.request.transcript) is None:
+            return False
+        last_turn = f"{transcript.thread}:{transcript.turns}"
+        return last_turn in self._survey.taken["erased"] and self._survey.tables.head(last_turn) is None
 
     def _takes_feedback(self, offset: int, feedback: Feedback, answer: Answer | None) -> bool:
         if self._takes_scope(offset, answer.request.scope if answer else {}):
