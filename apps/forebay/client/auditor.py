@@ -27,6 +27,10 @@ T = TypeVar("T")
 class Auditor(ABC):
     """The core is imported where it is used: a client that only publishes and admits need not load it."""
 
+    def labels(self) -> dict[str, str]:
+        """Only a gateway has tokens."""
+        return {}
+
     @abstractmethod
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]: ...
 

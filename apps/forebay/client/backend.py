@@ -1,6 +1,6 @@
 """What the client needs of a back end: this process, the live pipeline, or a gateway."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol
@@ -34,6 +34,9 @@ class Backend(Protocol):
 
     Whatever cannot be reached in time raises Unavailable.
     """
+
+    def labels(self) -> Mapping[str, str | Sequence[str]]:
+        """The labels that the caller's token is tied to, which a gateway adds to every scope."""
 
     def send(self, events: Sequence[Event]) -> None:
         """Returns once the events cannot be lost."""

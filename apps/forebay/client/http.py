@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import orjson
-from pydantic import Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from forebay.client.backend import Selection
 from forebay.client.http_calls import Calls, Query, error_in, lines_of
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _BATCH_BYTES = 8 * MIB
 _SECONDS = 60
+_ACCESS_SECONDS = 10
 # The audit routes read a space's whole ledger.
 _AUDIT_SECONDS = 600
 # For an answer that leaves the gateway at its deadline.
@@ -45,11 +46,25 @@ _ANY_EVENT = cast("type[Event]", Annotated[Event, Field(discriminator="type")])
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
+class _Grant(BaseModel):
+    scope: dict[str, str | list[str]]
+
+
+class _Access(BaseModel):
+    grant: _Grant
+
+
 class HttpBackend:
     def __init__(self, address: str, token: str | None = None) -> None:
         self._calls = Calls(address, token)
         self._readers: set[EventReader[Any]] = set()
+        self._labels: dict[str, str | list[str]] | None = None
         after_fork(self._leave_streams)
+
+    def labels(self) -> dict[str, str | list[str]]:
+        if self._labels is None:
+            self._labels = self._parse(_Access, self._calls.read("v1/access", _ACCESS_SECONDS)).grant.scope
+        return self._labels
 
     def send(self, events: Sequence[Event]) -> None:
         for batch in _batches(events):

@@ -10,8 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
-from forebay.gateway import routes_agents, routes_audit, routes_listings, routes_service
+from forebay.gateway import routes_agents, routes_audit, routes_listings, routes_service, routes_steps
 from forebay.gateway.answers import HttpRefusal, answer_error
 from forebay.gateway.guard import Guard
 from forebay.gateway.openapi import document
@@ -22,10 +23,17 @@ from forebay.schemas.errors import InvalidRecord
 _CONSOLE = Path(__file__).with_name("console")
 # Not guessed from the system's table, which on Windows may call a script plain text.
 _MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_ROUTERS = (routes_agents.router, routes_audit.router, routes_listings.router, routes_service.router)
+_ROUTERS = (
+    routes_agents.router,
+    routes_steps.router,
+    routes_audit.router,
+    routes_listings.router,
+    routes_service.router,
+)
 
 
-def create_app(gateway: Gateway) -> FastAPI:
+def create_app(gateway: Gateway, relay: ASGIApp | None = None) -> FastAPI:
+    """`relay` gets the calls to every path that is not the gateway's own."""
     app = FastAPI(
         title="Forebay gateway",
         version=version("forebay"),
@@ -44,7 +52,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.add_api_route("/console/{name}", _asset, include_in_schema=False)
     app.openapi = cache(lambda: document(app))  # type: ignore[method-assign]
     paths = frozenset(route.path for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute))
-    app.add_middleware(Guard, gateway=gateway, routes=paths)
+    app.add_middleware(Guard, gateway=gateway, routes=paths, relay=relay)
     return app
 
 

@@ -20,6 +20,7 @@ from forebay.schemas.limits import MAX_LINKS
 from forebay.schemas.request import Ask, Confirm, Record, Request
 
 R = TypeVar("R", bound=Record)
+M = TypeVar("M", bound=Model)
 
 
 class ReplayOrder(Model):
@@ -33,13 +34,17 @@ class ReplayOrder(Model):
 
 
 async def read_body(call: Call) -> bytes:
+    if call.request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise HttpRefusal(415, ErrorCode.INVALID_RECORD, "the gateway takes no compressed body")
+    return await read_within_limits(call)
+
+
+async def read_within_limits(call: Call) -> bytes:
     """Counted as it comes, since a chunked body declares no length."""
     limits, headers = call.gateway.limits, call.request.headers
     message = f"the body is over the limit of {limits.body_bytes:,} bytes; send it in several calls"
     if int(headers.get("content-length", 0)) > limits.body_bytes:
         raise HttpRefusal(413, ErrorCode.INVALID_RECORD, message)
-    if headers.get("content-encoding", "identity").lower() != "identity":
-        raise HttpRefusal(415, ErrorCode.INVALID_RECORD, "the gateway takes no compressed body")
     body = bytearray()
     with anyio.move_on_after(limits.body_seconds):
         async for chunk in call.request.stream():
@@ -83,10 +88,14 @@ def events_in(body: bytes) -> list[Event]:
 
 
 def replay_order_in(body: bytes) -> ReplayOrder:
+    return model_in(body.strip() or b"{}", ReplayOrder)
+
+
+def model_in(body: bytes, kind: type[M]) -> M:
     try:
-        return ReplayOrder.model_validate(_object(load_json(body.strip() or b"{}")))
+        return kind.model_validate(_object(load_json(body)))
     except ValidationError as error:
-        raise InvalidRecord(describe(error, ReplayOrder)) from None
+        raise InvalidRecord(describe(error, kind)) from None
 
 
 def _is_json_lines(lines: list[bytes]) -> bool:

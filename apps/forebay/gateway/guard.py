@@ -29,6 +29,9 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+# What an upstream sends is served from the console's origin, so a browser must not run it.
+_RELAYED_HEADERS = {"Content-Security-Policy": "default-src 'none'; sandbox", "X-Content-Type-Options": "nosniff"}
+_RELAY_TOKEN = "X-Forebay-Token"
 
 
 def is_loopback(host: str) -> bool:
@@ -39,26 +42,28 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, gateway: Gateway, routes: frozenset[str]) -> None:
-        self._app, self._gateway, self._routes = app, gateway, routes
+    def __init__(self, app: ASGIApp, gateway: Gateway, routes: frozenset[str], relay: ASGIApp | None) -> None:
+        self._app, self._gateway, self._routes, self._relay = app, gateway, routes, relay
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         began, has_answered = monotonic(), False
+        is_own = scope["path"] in self._routes or _is_open(scope["path"])
+        relay = None if is_own else self._relay
 
         async def answer(message: Message) -> None:
             nonlocal has_answered
             if message["type"] == "http.response.start":
                 has_answered = True
-                MutableHeaders(scope=message).update(_HEADERS | _echoed(scope))
+                MutableHeaders(scope=message).update(_RELAYED_HEADERS if relay else _HEADERS | _echoed(scope))
                 self._note(scope, message["status"], monotonic() - began)
             await send(message)
 
         try:
             with ExitStack() as seats:
-                self._let_in(scope, seats)
-                await self._app(scope, receive, answer)
+                self._let_in(scope, seats, is_relayed=relay is not None)
+                await (relay or self._app)(scope, receive, answer)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -67,26 +72,30 @@ class Guard:
             else:
                 await answer_error(error)(scope, receive, answer)
 
-    def _let_in(self, scope: Scope, seats: ExitStack) -> None:
+    def _let_in(self, scope: Scope, seats: ExitStack, is_relayed: bool) -> None:
         headers, path, gateway = Headers(scope=scope), scope["path"], self._gateway
-        is_open = path in _OPEN_PATHS or path.startswith("/console/")
+        is_open = _is_open(path)
         if gateway.keyring is None:
             _check_is_local(headers, is_open)
         if is_open:
             return
-        grant = scope.setdefault("state", {})["grant"] = self._grant(headers)
+        grant = scope.setdefault("state", {})["grant"] = self._grant(headers, is_relayed)
         _, allowance = gateway.caller(grant)
         allowance.bucket.take()
         is_stream = path in _STREAM_PATHS
         seats.enter_context((allowance.streams if is_stream else allowance.calls).seat())
         seats.enter_context((gateway.streams if is_stream else gateway.calls).seat())
 
-    def _grant(self, headers: Headers) -> Grant:
+    def _grant(self, headers: Headers, is_relayed: bool) -> Grant:
         if self._gateway.keyring is None:
             return ANYBODY
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise HttpRefusal(401, ErrorCode.FORBIDDEN, "this gateway needs a token, as `Authorization: Bearer TOKEN`")
+        if is_relayed:  # `Authorization` holds the caller's key for the upstream.
+            token, form = headers.get(_RELAY_TOKEN, ""), f"{_RELAY_TOKEN}: TOKEN"
+        else:
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            token, form = token if scheme.lower() == "bearer" else "", "Authorization: Bearer TOKEN"
+        if not token:
+            raise HttpRefusal(401, ErrorCode.FORBIDDEN, f"this gateway needs a token, as `{form}`")
         if (grant := self._gateway.keyring.find(token.strip())) is None:
             raise HttpRefusal(401, ErrorCode.FORBIDDEN, "this gateway does not know that token")
         return grant
@@ -99,6 +108,10 @@ class Guard:
         grant = scope.get("state", {}).get("grant")
         facts = {"route": route, "status": status, "caller": grant and grant.name, "ms": round(seconds * 1000, 1)}
         log.log(logging.INFO if status >= 400 else logging.DEBUG, "call", extra=facts)
+
+
+def _is_open(path: str) -> bool:
+    return path in _OPEN_PATHS or path.startswith("/console/")
 
 
 def _echoed(scope: Scope) -> dict[str, str]:

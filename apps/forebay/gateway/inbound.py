@@ -52,6 +52,9 @@ def confined_ask(grant: Grant, fence: Fence, ask: A) -> A:
     }
     if isinstance(ask, Request):
         changes["after"] = fence.all_private(ask.after, "after")
+        if ask.transcript and not fence.shares_tasks:  # It must name the thread as its turns were stored.
+            thread = fence.private(ask.transcript.thread, "transcript.thread")
+            changes["transcript"] = ask.transcript.model_copy(update={"thread": thread})
     return ask.model_copy(update=changes)
 
 

@@ -13,18 +13,20 @@ from pydantic.json_schema import models_json_schema
 from forebay.gateway.answers import JSON, Access, Failure, Health, Published
 from forebay.gateway.bodies import ReplayOrder
 from forebay.gateway.heartbeat import Heartbeat
+from forebay.gateway.step_calls import RecallCall, Recalled, StepCall
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage
 from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Confirm, Request
+from forebay.schemas.step import Step
 
 Schema = dict[str, Any]
 _REF = "#/components/schemas/{model}"
-_INPUTS: list[type[BaseModel]] = [*get_args(Event), Request, Confirm, ReplayOrder]
+_INPUTS: list[type[BaseModel]] = [*get_args(Event), Request, Confirm, ReplayOrder, StepCall, RecallCall]
 _MODELS: list[type[BaseModel]] = [
-    *_INPUTS, SpacePage, CandidatePage, RequestPage,
+    *_INPUTS, SpacePage, CandidatePage, RequestPage, Step, Recalled,
     Published, Confirmation, Bundle, Verdict, Remembered, DeadLetter, Explanation, History, Funnel, Replayed,
     PipelineStatus, Access, Health, Heartbeat, Failure,
 ]  # fmt: skip

@@ -4,6 +4,7 @@ import socket
 from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from forebay.gateway.app import create_app
 from forebay.gateway.guard import is_loopback
@@ -33,10 +34,10 @@ def url_of(listener: socket.socket) -> str:
 
 
 class Server(uvicorn.Server):
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, relay: ASGIApp | None = None) -> None:
         self._gateway = gateway
         config = uvicorn.Config(
-            create_app(gateway),
+            create_app(gateway, relay),
             ws="none",
             lifespan="off",
             log_config=None,

@@ -11,9 +11,11 @@ from fastapi import Depends
 from starlette.requests import Request
 
 from forebay.client.backend import Backend
+from forebay.client.blocking import Client
 from forebay.gateway import heartbeat
 from forebay.gateway.limits import Allowance, Limits, Seats
 from forebay.gateway.metrics import Metrics
+from forebay.gateway.stepping import stepping_client
 from forebay.gateway.tenant import Tenant
 from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import Grant, Keyring
@@ -51,6 +53,7 @@ class Gateway:
         self.is_stopping = False
         self._backend = backend
         self._callers: dict[str, tuple[Tenant, Allowance]] = {}
+        self._stepping: dict[str, tuple[Tenant, Client]] = {}
         self.status = SharedRead(lambda: backend.status())
         self.round_trip = SharedRead(lambda: backend.confirm(heartbeat.SPACE, [], heartbeat.DEADLINE_SECONDS))
 
@@ -58,6 +61,13 @@ class Gateway:
         if grant.name not in self._callers or self._callers[grant.name][0].grant != grant:
             self._callers[grant.name] = Tenant(self._backend, grant), Allowance(self.limits, grant.rate)
         return self._callers[grant.name]
+
+    def stepping_client(self, tenant: Tenant) -> Client:
+        """One for each token, until its grant changes."""
+        name = tenant.grant.name
+        if name not in self._stepping or self._stepping[name][0] is not tenant:
+            self._stepping[name] = tenant, stepping_client(tenant)
+        return self._stepping[name][1]
 
 
 @dataclass(frozen=True)

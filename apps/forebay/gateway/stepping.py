@@ -1,0 +1,37 @@
+"""The client with which the gateway takes steps for one token."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from forebay.client.backend import Backend
+from forebay.client.blocking import Client
+from forebay.core.scopes import Labels
+from forebay.gateway.tenant import Tenant
+from forebay.schemas.bundle import Bundle
+from forebay.schemas.events import Event
+from forebay.schemas.outputs import Outcome
+from forebay.schemas.request import Request
+
+
+class _TenantBackend:
+    """The part of a back end that a step uses. Every call passes the token's checks."""
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    def labels(self) -> Labels:
+        return self._tenant.grant.scope
+
+    def send(self, events: Sequence[Event]) -> None:
+        self._tenant.publish(events)
+
+    def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
+        return self._tenant.confirm(space, receipts, timeout)
+
+    def ask(self, request: Request) -> Bundle:
+        return self._tenant.ask(request)
+
+
+def stepping_client(tenant: Tenant) -> Client:
+    """Keep it between calls: it remembers what it has published, so that the next step sends only what is new."""
+    return Client(cast(Backend, _TenantBackend(tenant)))
