@@ -12,6 +12,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "down": "Stop what `up` started.",
         "worker": "Run the pipeline's roles.",
         "gateway": "Serve the HTTP API and the console.",
+        "proxy": "Serve OpenAI's and Anthropic's APIs, and keep each request within a budget.",
         "mcp": "Serve Forebay's tools over MCP.",
     },
     "Use": {
@@ -51,6 +52,7 @@ COMMANDS: dict[str, dict[str, str]] = {
 }
 _EXTRAS = {
     "fastapi": "gateway",
+    "genai_prices": "gateway",
     "sse_starlette": "gateway",
     "uvicorn": "gateway",
     "mcp": "mcp",

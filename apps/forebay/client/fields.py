@@ -14,6 +14,7 @@ from forebay.schemas.candidate import Candidate, Claim, Provenance
 from forebay.schemas.continuity import Recall, Transcript
 from forebay.schemas.fields import Authority, Format, ShortForm, Source, StoredForm
 from forebay.schemas.native import Native
+from forebay.schemas.usage import Usage
 
 # A datetime, RFC 3339 text, or epoch seconds or milliseconds.
 Time = datetime | str | float
@@ -89,6 +90,7 @@ class EndTaskFields(RecordFields, total=False):
 class FeedbackFields(RecordFields, total=False):
     used: Ids
     helpful: bool | Ids | None
+    usage: Usage | Mapping[str, Any] | None
 
 
 class ReviewFields(RecordFields, total=False):

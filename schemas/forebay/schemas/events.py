@@ -8,6 +8,7 @@ from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import AnyCase, Count, Name, Names, NotBool, Scope
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LEASE_SECONDS
 from forebay.schemas.request import Ask, DeadlineMs, Record
+from forebay.schemas.usage import Usage
 
 _OWNER = "Refuse it if it would change a candidate that lacks these labels, or that lists other values for them."
 
@@ -79,6 +80,7 @@ class Feedback(Record):
     request: Name = Field(description="The request's id.")
     used: Names = Field((), description="Ids of the items that the model used.")
     helpful: bool | Names | None = Field(None, description="Ids that helped, or whether all of `used` did.")
+    usage: Usage | None = Field(None, description="The provider's figures for the model call.")
 
 
 class Review(Record):

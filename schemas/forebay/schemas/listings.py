@@ -8,6 +8,7 @@ from forebay.schemas.bundle import Problem, Section
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.continuity import Continuity
 from forebay.schemas.fields import AnyCase, Format, Model, Name, NotBool, Scope, Source, Time
+from forebay.schemas.usage import Usage
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
@@ -71,6 +72,7 @@ class PastRequest(Model):
     tokens: int
     shares: dict[Section, int] = Field(description="Tokens by section.")
     continuity: Continuity | None = Field(None, description="Set for a step of a task.")
+    usage: Usage | None = Field(None, description="The provider's figures, if a `feedback` event gave them.")
     is_recall: bool = Field(False, description="It answered a call of `forebay_recall`.")
     admitted: int = Field(description="How many candidates entered.")
     passed_over: int = Field(description="How many were relevant enough, and still left out.")

@@ -8,9 +8,11 @@ from forebay.core.audit.replay import Archive
 from forebay.core.row import squashed
 from forebay.core.scopes import TASK, carries, values
 from forebay.schemas.bundle import Section
+from forebay.schemas.events import Feedback
 from forebay.schemas.fields import from_micros, micros
 from forebay.schemas.ledger import Answer, Entry
 from forebay.schemas.listings import PastRequest, RequestSearch
+from forebay.schemas.usage import Usage
 
 _PREVIEW_CHARS = 200
 
@@ -22,6 +24,8 @@ def preview(text: str) -> str:
 
 
 def find_requests(archive: Archive, search: RequestSearch) -> Iterator[PastRequest]:
+    reports = (entry.body for _, entry in archive.records if isinstance(entry.body, Feedback))
+    usages = {report.request: report.usage for report in reports if report.usage}
     for entry, answer in archive.answers():
         request = answer.request
         if request.recall and request.recall.stored:
@@ -34,7 +38,7 @@ def find_requests(archive: Archive, search: RequestSearch) -> Iterator[PastReque
             and carries(request.scope, search.scope)
             and matches(search.search, request.id, request.query)
         ):
-            yield _summary(entry, answer)
+            yield _summary(entry, answer, usages.get(request.id))
 
 
 def find_answer(archive: Archive, request: str, answer: str | None) -> tuple[Entry, Answer] | None:
@@ -50,7 +54,7 @@ def describe_answer(request: str, answer: str | None) -> str:
     return f"request {request!r}{f' with the answer {answer!r}' if answer else ''} within the replay window"
 
 
-def _summary(entry: Entry, answer: Answer) -> PastRequest:
+def _summary(entry: Entry, answer: Answer, usage: Usage | None) -> PastRequest:
     request = answer.request
     return PastRequest(
         space=entry.space,
@@ -66,6 +70,7 @@ def _summary(entry: Entry, answer: Answer) -> PastRequest:
         tokens=answer.tokens,
         shares=answer.shares or _item_shares(answer),
         continuity=answer.continuity,
+        usage=usage,
         is_recall=request.recall is not None,
         admitted=len(answer.items),
         passed_over=len(answer.shortlisted),

@@ -1,0 +1,97 @@
+"""Who sent a request, and what its `X-Forebay-` headers ask for."""
+
+import re
+from dataclasses import dataclass
+from hashlib import sha256
+from urllib.parse import unquote_to_bytes
+
+import orjson
+from pydantic import ValidationError
+from starlette.requests import Request
+
+from forebay.core.scopes import TASK, values
+from forebay.gateway.inbound import check_space
+from forebay.gateway.labels import CALLER, forbidden
+from forebay.gateway.tenant import Tenant
+from forebay.proxy.options import Options
+from forebay.schemas.codec import describe
+from forebay.schemas.errors import InvalidRecord
+from forebay.schemas.fields import Model, Name, Scope
+from forebay.schemas.request import Tokens
+
+_PREFIX = "x-forebay-"
+_CREDENTIAL = re.compile(
+    r"(authorization|api[-_]?key|subscription-key|(auth|access)[-_]token)$|^key$|^openai-(org|proj)"
+)
+
+
+class _Headers(Model):
+    space: Name | None = None
+    task: Name | None = None
+    scope: Scope = {}  # noqa: RUF012
+    budget: Tokens | None = None
+    end_task: bool = False
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: Tenant
+    space: str
+    scope: dict[str, str | tuple[str, ...]]
+    task: str | None
+    budget: int
+    ends_task: bool
+
+    @property
+    def key(self) -> bytes:
+        """Equal for the requests that may belong to one conversation."""
+        return orjson.dumps([self.tenant.fence.prefix, self.space, self.scope], option=orjson.OPT_SORT_KEYS)
+
+
+def caller_of(request: Request, tenant: Tenant, options: Options) -> Caller:
+    """A mistake here is refused and never forwarded: a misspelt scope must not go unnoticed."""
+    given, grant = _read_headers(request), tenant.grant
+    if given.scope.keys() & {TASK, CALLER}:
+        raise InvalidRecord(f"`X-Forebay-Scope`: the proxy sets the labels `{TASK}` and `{CALLER}` itself")
+    if grant.role == "reader":
+        raise forbidden("a reader's token may not publish, so it cannot use the proxy")
+    has_one_space = len(grant.spaces) == 1 and not grant.has_patterns
+    space = given.space or (grant.spaces[0] if has_one_space else options.space)
+    task = given.task or next(iter(values(grant.scope, TASK)), None)
+    scope = dict(given.scope) if options.share_context else {**given.scope, CALLER: _fingerprint(request, grant.name)}
+    check_space(grant, space)
+    tenant.fence.confined({**scope, TASK: task or "any"}, "X-Forebay-Scope")
+    return Caller(tenant, space, scope, task, options.budget if given.budget is None else given.budget, given.end_task)
+
+
+def _read_headers(request: Request) -> _Headers:
+    given: dict[str, object] = {}
+    labels: dict[str, list[str]] = {}
+    for header, value in request.headers.items():
+        if not header.startswith(_PREFIX) or (name := header.removeprefix(_PREFIX)) == "token":
+            continue
+        if name != "scope":
+            given[name.replace("-", "_")] = _decoded(value)
+            continue
+        for pair in filter(str.strip, value.split(",")):
+            label, _, one = map(_decoded, pair.partition("="))
+            if not (label and one):
+                raise InvalidRecord("`X-Forebay-Scope`: expected labels such as `user=ana, agent=coder`")
+            labels.setdefault(label, []).append(one)
+    scope = {label: each[0] if len(each) == 1 else each for label, each in labels.items()}
+    try:
+        return _Headers.model_validate({**given, "scope": scope})
+    except ValidationError as error:
+        raise InvalidRecord(f"in the `X-Forebay-` headers: {describe(error, _Headers)}") from None
+
+
+def _decoded(value: str) -> str:
+    """Clients send other scripts as raw UTF-8, or percent-encoded."""
+    return unquote_to_bytes(value.encode("latin-1")).decode(errors="replace").strip()
+
+
+def _fingerprint(request: Request, token_name: str) -> str:
+    """A one-way digest of the caller's credentials."""
+    carried = [*request.headers.items(), *request.query_params.multi_items()]
+    secrets = {value.removeprefix("Bearer ") for name, value in carried if _CREDENTIAL.search(name.lower())}
+    return sha256(orjson.dumps(["forebay caller", token_name, sorted(secrets)])).hexdigest()[:24]

@@ -1,0 +1,131 @@
+"""What the formats have in common."""
+
+import re
+from abc import ABC, abstractmethod
+from typing import Any
+
+from forebay.core.messages import Call, Json, calls_in, read_message
+from forebay.schemas.continuity import RECALL_TOOL
+
+
+class Format(ABC):
+    name: str
+    route: re.Pattern[str]
+    key = "messages"
+    instructions_key = ""
+    names_events = True
+    no_tool: str | Json = "none"
+
+    def messages_in(self, body: Json) -> Any:
+        return body.get(self.key)
+
+    def is_kept_by_provider(self, body: Json) -> bool:
+        return False
+
+    def can_hide_recall(self, body: Json) -> bool:
+        """An agent that brings the tool answers it too."""
+        return all((member(tool, "function") or tool).get("name") != RECALL_TOOL for tool in objects(body.get("tools")))
+
+    def error(self, code: str, message: str) -> Json:
+        return {"error": {"message": message, "type": code, "code": code, "param": None}}
+
+    def error_event(self, error: Json) -> Json:
+        """How a stream that has begun tells the error body of a later call."""
+        return error
+
+    def with_results(self, reply: list[Json], results: dict[str, str], later: list[Any]) -> list[Any]:
+        """The messages after a reply, with these results among their own in the order of the calls."""
+        if not results:
+            return later
+        order = {call.id: number for number, call in enumerate(calls_of(reply))}
+        count = next((at for at, message in enumerate(later) if self.answered_call(message) not in order), len(later))
+        answers = [*later[:count], *(self.result(id, text) for id, text in results.items())]
+        return [*sorted(answers, key=lambda answer: order[self.answered_call(answer)]), *later[count:]]
+
+    @abstractmethod
+    def result(self, id: str, text: str) -> Json: ...
+
+    @abstractmethod
+    def answered_call(self, result: Json) -> Any:
+        """The id of the call that this answers, if it is a result."""
+
+    @abstractmethod
+    def reply_in(self, response: Json) -> list[Json]:
+        """The model's reply, as messages for a later request."""
+
+    @abstractmethod
+    def without_recall(self, response: Json) -> Json:
+        """The response as the client may see it."""
+
+    @abstractmethod
+    def is_cut_short(self, response: Json) -> bool: ...
+
+    @abstractmethod
+    def tokens(self, usage: Json) -> dict[str, int]:
+        """The provider's figures, under the names of `Usage`."""
+
+    @abstractmethod
+    def stream(self, hides_recall: bool) -> "Stream": ...
+
+
+class Stream(ABC):
+    """Turns the events of one or more upstream calls into the one stream that the client gets.
+
+    `take` gives the events to send for each one that arrives. It gives the same object if nothing had to change.
+    """
+
+    def __init__(self, format: Format, hides_recall: bool) -> None:
+        self.format, self.hides_recall = format, hides_recall
+        self.is_open = self.has_content = False
+        # The id of the first response. A client refuses a stream whose id changes.
+        self.id: object = None
+        self.begin({})
+
+    def begin(self, spent: Json) -> None:
+        """Start on the next call. `spent` is the usage of the earlier ones."""
+        self.spent = spent
+        # This call's response as it would have come without streaming.
+        self.response: Json = {}
+        self.is_complete = False
+
+    @abstractmethod
+    def take(self, event: Json) -> list[Json]: ...
+
+    def before_ending(self, events: list[Json]) -> list[Json]:
+        """What the client still gets of the events that end a reply, if another call will continue that reply."""
+        return []
+
+    def numbered(self, event: Json) -> Json:
+        """Called for each event that is really sent, in a format whose events count up without gaps."""
+        return event
+
+
+def is_recall(block: Json) -> bool:
+    return block.get("name") == RECALL_TOOL and block.get("type") in ("tool_use", "function_call")
+
+
+def calls_of(reply: list[Json]) -> list[Call]:
+    return [call for message in reply for call in calls_in(read_message(message).parts)]
+
+
+def added(spent: Json, usage: Json) -> Json:
+    """Two usage objects, summed member by member."""
+    total = {**spent, **{key: value for key, value in usage.items() if value is not None or key not in spent}}
+    for key in spent.keys() & usage.keys():
+        if isinstance(spent[key], dict) and isinstance(usage[key], dict):
+            total[key] = added(spent[key], usage[key])
+        elif {type(spent[key]), type(usage[key])} <= {int, float}:
+            total[key] = spent[key] + usage[key]
+    return total
+
+
+def count(holder: Json, key: str) -> int:
+    return max(value, 0) if isinstance(value := holder.get(key), int) else 0
+
+
+def member(holder: Json, key: str) -> Json:
+    return value if isinstance(value := holder.get(key), dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []

@@ -1,0 +1,163 @@
+"""OpenAI's Chat Completions."""
+
+import re
+from typing import Any
+
+from forebay.core.messages import CHAT, Json
+from forebay.proxy.formats.base import Format, Stream, added, count, member, objects
+from forebay.schemas.continuity import RECALL_TOOL
+
+# These arrive in fragments. Any other member of a delta comes whole, and some servers repeat it.
+_JOINED = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "name", "text", "summary"}
+
+
+class Chat(Format):
+    name = CHAT
+    route = re.compile(r"/chat/completions/?$")
+    names_events = False
+
+    def can_hide_recall(self, body: Json) -> bool:
+        return super().can_hide_recall(body) and body.get("n") in (None, 1) and "functions" not in body
+
+    def result(self, id: str, text: str) -> Json:
+        return {"role": "tool", "tool_call_id": id, "content": text}
+
+    def answered_call(self, result: Json) -> Any:
+        return result.get("tool_call_id")
+
+    def reply_in(self, response: Json) -> list[Json]:
+        message = member(_choice(response), "message")
+        filled = {key: value for key, value in message.items() if value and key != "annotations"}
+        return [{"role": "assistant", "content": None, **filled}] if message else []
+
+    def without_recall(self, response: Json) -> Json:
+        choice = _choice(response)
+        message = dict(member(choice, "message"))
+        if not any(map(_is_recall, objects(message.get("tool_calls")))):
+            return response
+        if own := [call for call in objects(message.pop("tool_calls")) if not _is_recall(call)]:
+            return {**response, "choices": [{**choice, "message": {**message, "tool_calls": own}}]}
+        message["content"] = message.get("content") or ""
+        return {**response, "choices": [{**choice, "message": message, "finish_reason": _without_calls(choice)}]}
+
+    def is_cut_short(self, response: Json) -> bool:
+        return _choice(response).get("finish_reason") in ("length", "content_filter")
+
+    def tokens(self, usage: Json) -> dict[str, int]:
+        details = member(usage, "prompt_tokens_details")
+        return {
+            "input_tokens": count(usage, "prompt_tokens"),
+            "cached_tokens": count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
+            "cache_write_tokens": count(details, "cache_write_tokens"),
+            "output_tokens": count(usage, "completion_tokens"),
+        }
+
+    def stream(self, hides_recall: bool) -> Stream:
+        return _ChatStream(self, hides_recall)
+
+
+class _ChatStream(Stream):
+    def begin(self, spent: Json) -> None:
+        super().begin(spent)
+        self._is_later = self.is_open
+        self._message: Json = {}
+        self._calls: list[Json] = []
+        # The place in `_calls` of each index of the upstream's, and the client's index for each place.
+        self._places: dict[object, int] = {}
+        self._shown: dict[int, int] = {}
+
+    def take(self, event: Json) -> list[Json]:
+        self.is_open, self.id = True, self.id or event.get("id")
+        self.response |= {key: event[key] for key in ("model", "usage") if event.get(key)}
+        shown = dict(event)
+        if self._is_later and "id" in event:
+            shown["id"] = self.id
+        if self.spent and member(event, "usage"):
+            shown["usage"] = added(self.spent, event["usage"])
+        if (choice := _choice(event)) and not choice.get("index"):
+            shown["choices"] = [self._take_choice(choice), *event["choices"][1:]]
+        return [event if shown == event else shown]
+
+    def before_ending(self, events: list[Json]) -> list[Json]:
+        """Some servers put text in the chunk that has the `finish_reason`."""
+        return [
+            {**event, "usage": None, "choices": [{**_choice(event), "finish_reason": None}]}
+            for event in events
+            if _choice(event).get("delta")
+        ]
+
+    def _take_choice(self, choice: Json) -> Json:
+        given = member(choice, "delta")
+        delta = {key: value for key, value in given.items() if key != "tool_calls"}
+        _merge(self._message, delta)
+        self.has_content |= any(value for key, value in given.items() if key != "role")
+        fragments = [shown for each in objects(given.get("tool_calls")) for shown in self._take_call(each)]
+        if reason := choice.get("finish_reason"):
+            message = {**self._message, "tool_calls": self._calls}
+            self.response["choices"] = [{"message": message, "finish_reason": reason}]
+            self.is_complete = True
+            fragments += [shown for at, call in enumerate(self._calls) for shown in self._reveal(at, call)]
+        if not (self.hides_recall and (self._calls or self._is_later)):
+            return choice
+        if self._is_later:  # A client would join it to the first.
+            delta.pop("role", None)
+        choice = {**choice, "delta": {**delta, "tool_calls": fragments} if fragments else delta}
+        return {**choice, "finish_reason": _without_calls(choice)} if reason and not self._shown else choice
+
+    def _take_call(self, fragment: Json) -> list[Json]:
+        at, id = self._places.get(fragment.get("index")), fragment.get("id")
+        # Some servers give every call the same index.
+        if at is None or (id and self._calls[at].get("id", id) != id):
+            at = self._places[fragment.get("index")] = len(self._calls)
+            self._calls.append({})
+        call = self._calls[at]
+        _merge(call, {key: value for key, value in fragment.items() if key != "index"})
+        if at in self._shown:
+            return [{**fragment, "index": self._shown[at]}]
+        # A name may come in fragments too, so a call is held back while it could still be a recall.
+        is_undecided = "custom" not in call and RECALL_TOOL.startswith(member(call, "function").get("name") or "")
+        return [] if is_undecided else self._reveal(at, call)
+
+    def _reveal(self, at: int, call: Json) -> list[Json]:
+        if at in self._shown or _is_recall(call):
+            return []
+        self._shown[at] = len(self._shown)
+        return [{"index": self._shown[at], **call}]
+
+
+def _merge(whole: Json, delta: Json) -> None:
+    for key, value in delta.items():
+        known = whole.get(key)
+        if isinstance(value, dict):
+            whole[key] = dict(known) if isinstance(known, dict) else {}
+            _merge(whole[key], value)
+        elif isinstance(value, list):
+            whole[key] = _merged_entries(known if isinstance(known, list) else [], value)
+        elif key in _JOINED and isinstance(value, str) and isinstance(known, str):
+            whole[key] = known if key == "name" and value == known else known + value
+        elif value or known is None:
+            whole[key] = value
+
+
+def _merged_entries(known: list[Any], entries: list[Any]) -> list[Any]:
+    """An entry continues the last one if it has the same `index` and `type`, as in `reasoning_details`."""
+    for entry in entries:
+        last = known[-1] if known else None
+        is_indexed = isinstance(entry, dict) and isinstance(last, dict) and "index" in entry
+        if is_indexed and last and all(last.get(key) == entry.get(key) for key in ("index", "type")):
+            _merge(last, entry)
+        else:
+            known.append(dict(entry) if isinstance(entry, dict) else entry)
+    return known
+
+
+def _choice(response: Json) -> Json:
+    return next(iter(objects(response.get("choices"))), {})
+
+
+def _is_recall(call: Json) -> bool:
+    return member(call, "function").get("name") == RECALL_TOOL
+
+
+def _without_calls(choice: Json) -> object:
+    return "stop" if choice.get("finish_reason") == "tool_calls" else choice.get("finish_reason")

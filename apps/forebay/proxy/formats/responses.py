@@ -1,0 +1,125 @@
+"""OpenAI's Responses."""
+
+import re
+from typing import Any
+
+from forebay.core.messages import RESPONSES, Json
+from forebay.proxy.formats.base import Format, Stream, added, count, is_recall, member, objects
+from forebay.schemas.continuity import RECALL_TOOL
+
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete")
+
+
+class Responses(Format):
+    name = RESPONSES
+    route = re.compile(r"/responses/?$")
+    key = "input"
+    instructions_key = "instructions"
+
+    def messages_in(self, body: Json) -> Any:
+        given = body.get("input")
+        return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+    def is_kept_by_provider(self, body: Json) -> bool:
+        # A reference may leave out its type.
+        items = objects(body.get("input"))
+        has_reference = any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
+        return has_reference or any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
+
+    def can_hide_recall(self, body: Json) -> bool:
+        """The client fetches a background response by another route."""
+        return super().can_hide_recall(body) and not body.get("background")
+
+    def error_event(self, error: Json) -> Json:
+        return {**member(error, "error"), **error, "type": "error"}
+
+    def result(self, id: str, text: str) -> Json:
+        return {"type": "function_call_output", "call_id": id, "output": text}
+
+    def answered_call(self, result: Json) -> Any:
+        return result.get("call_id") if str(result.get("type")).endswith("_output") else None
+
+    def reply_in(self, response: Json) -> list[Json]:
+        items = objects(response.get("output"))
+        lost = [item for item in items if item.get("type") == "reasoning" and not item.get("encrypted_content")]
+        if response.get("store") is not False or not lost:
+            return items
+        # The provider kept no such reasoning, and refuses an item whose id says that reasoning came before it.
+        return [{key: value for key, value in item.items() if key != "id"} for item in items if item not in lost]
+
+    def without_recall(self, response: Json) -> Json:
+        """A response also repeats the request's tools."""
+        shown = {
+            key: [each for each in objects(response[key]) if each.get("name") != RECALL_TOOL]
+            for key in ("output", "tools")
+            if any(each.get("name") == RECALL_TOOL for each in objects(response.get(key)))
+        }
+        return response | shown if shown else response
+
+    def is_cut_short(self, response: Json) -> bool:
+        return response.get("status") in ("incomplete", "failed")
+
+    def tokens(self, usage: Json) -> dict[str, int]:
+        details = member(usage, "input_tokens_details")
+        return {
+            "input_tokens": count(usage, "input_tokens"),
+            "cached_tokens": count(details, "cached_tokens"),
+            "cache_write_tokens": count(details, "cache_write_tokens"),
+            "output_tokens": count(usage, "output_tokens"),
+        }
+
+    def stream(self, hides_recall: bool) -> Stream:
+        return _ResponsesStream(self, hides_recall)
+
+
+class _ResponsesStream(Stream):
+    def __init__(self, format: Format, hides_recall: bool) -> None:
+        self._earlier: list[Json] = []
+        self._items: list[Json] = []
+        self._next_number: int | None = None
+        super().__init__(format, hides_recall)
+
+    def begin(self, spent: Json) -> None:
+        super().begin(spent)
+        self._is_later = self.is_open
+        self._earlier += [item for item in self._items if not is_recall(item)]
+        self._items = []
+        self._hidden: list[int] = []
+
+    def take(self, event: Json) -> list[Json]:
+        kind, index, self.is_open = event.get("type"), event.get("output_index"), True
+        shown = dict(event)
+        if kind in _OPENINGS and self._is_later:
+            return []
+        if kind == "response.output_item.done":
+            self._items.append(member(event, "item"))
+        if isinstance(index, int):
+            self.has_content = True
+            if kind == "response.output_item.added" and self.hides_recall and is_recall(member(event, "item")):
+                self._hidden.append(index)
+            if index in self._hidden:
+                return []
+            shown["output_index"] = len(self._earlier) + index - sum(hidden < index for hidden in self._hidden)
+        if response := member(event, "response"):
+            shown["response"] = self._take_response(response, is_ending=kind in _ENDINGS)
+        return [event if shown == event else shown]
+
+    def numbered(self, event: Json) -> Json:
+        if not isinstance(given := event.get("sequence_number"), int):
+            return event
+        number = given if self._next_number is None or not (self.hides_recall or self._is_later) else self._next_number
+        self._next_number = number + 1
+        return event if number == given else {**event, "sequence_number": number}
+
+    def _take_response(self, response: Json, is_ending: bool) -> Json:
+        shown = self.format.without_recall(response) if self.hides_recall else response
+        self.id = self.id or response.get("id")
+        if self._is_later:
+            shown = {**shown, "id": self.id}
+        if not is_ending:
+            return shown
+        self.response, self.is_complete = {**response, "output": response.get("output") or self._items}, True
+        if self._earlier:
+            shown = {**shown, "output": [*self._earlier, *objects(shown.get("output"))]}
+        return {**shown, "usage": added(self.spent, member(response, "usage"))} if self.spent else shown
