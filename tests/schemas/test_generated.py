@@ -42,6 +42,7 @@ def real_records():
     yield encode(check({"type": "watch", **ASK, "budget": 0}))
     for kind, fields in {"unwatch": {"id": "r"}, "feedback": {"request": "r"}, "confirm": {"after": ["e"]}}.items():
         yield encode(check({"type": kind, "space": "s", **fields}))
+    yield encode(check({"type": "grant", "space": "s", "shared": ["handbook"]}))
     failed = world.ask("heron", pin=["nobody"])
     yield from map(encode_output, [failed, world.ask("heron basalt quince", scope={"user": "ann"})])
     yield encode_output(Confirmation(space="s", outcomes={"e1": world.outcome("e1")}))

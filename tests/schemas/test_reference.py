@@ -30,6 +30,7 @@ LIMITS = {
     "MAX_BUNDLE_BYTES": "Bytes in a bundle",
     "MAX_DEADLINE_MS": "`deadline_ms`",
     "MAX_LEASE_SECONDS": "`lease_seconds`",
+    "MAX_SHARED_SPACES": "Shared spaces in a grant",
 }
 
 

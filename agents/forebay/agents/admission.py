@@ -184,7 +184,7 @@ class AdmissionRole(Role):
         position = max([seen.position, *erased.values()])
         if state.epoch != seen.epoch:  # After a rebuild, offsets may be lower, and any space may have lost something.
             position, erased = 0, (await self.in_thread(partition.since, partition.positions, 0))[1]
-        for space in filter(self.cache.__contains__, erased):
+        for space in self.cache.holding(erased) if erased else ():
             await self._in_turn(space, partial(self.cache.refresh, space))
         self._erasures_seen[partition.number] = Held(state.epoch, position)
 

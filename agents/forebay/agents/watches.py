@@ -61,8 +61,10 @@ class Watches:
         }
         if now - self._woken >= _WAKE_SECONDS:
             self._woken, time = now, clock.now()
-            everyone = (pair for owned in self._owned.values() for pair in owned.spaces.items())
-            due.update(s for s, watchers in everyone if any(w.is_due(w.position, time) for w in watchers.values()))
+            everyone = [(s, w) for o in self._owned.values() for s, ws in o.spaces.items() for w in ws.values()]
+            shared = {name for _, watcher in everyone for name in watcher.shared}
+            positions = await self._role.in_thread(self._positions, shared) if shared else {}
+            due.update(space for space, watcher in everyone if watcher.is_due(watcher.position, time, positions))
         for space in due - self._looking:
             self._stirred.pop(space, None)
             self._looking.add(space)
@@ -81,6 +83,11 @@ class Watches:
             owned.cursor = state.cursor
             stirred += [space for space in moved if space in owned.spaces]
         return stirred
+
+    def _positions(self, shared: set[str]) -> dict[str, int]:
+        """A shared space may lie in a partition that another worker owns, so each is asked for by name."""
+        partitions = {space: self._follower.partition_of(space) for space in shared}
+        return {s: int(float(p.read([("ZSCORE", p.positions, (s,))])[1][0] or 0)) for s, p in partitions.items()}
 
     def _load(self, partition: Partition, owned: _Owned) -> None:
         look = self._follower.look(partition, NO_SPACE, owned.held)
@@ -115,7 +122,7 @@ class Watches:
 
     def _look(self, space: str, watcher: Watcher) -> Reply | None:
         index, now = self._cache.refresh(space)[0], clock.now()
-        if not watcher.is_due(index.position, now):
+        if not watcher.is_due(index.position, now, index.shared):
             return None
         try:
             question = self._role.toolkit.pose(watcher.request(now), now, watcher.standing.entry.embeddings)
@@ -125,6 +132,7 @@ class Watches:
         except Exception:  # Such as a policy that this worker lacks. One watch must not stop the others.
             log.exception("failed on a watch", extra={"event_id": watcher.standing.entry.event_id})
             watcher.position, watcher.wake_at = index.position, _NEVER
+            watcher.shared = dict(index.shared)
             return None
         most_bytes = min(MAX_BUNDLE_BYTES, self._role.ledger.admin.largest_value)
         return reply_of(seal_answer(question, news, clock.now(), most_bytes)) if news else None

@@ -39,6 +39,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     "Operate": {
         "status": "Show each role's lag and the tables' state.",
         "review": "List, approve and reject what the write gate held.",
+        "grant": "Let a space draw on shared spaces.",
         "erase": "Destroy content.",
         "purge": "Remove erased content from every topic and Redis file now.",
         "export": "Write a space as events.",

@@ -41,7 +41,7 @@ def command(
             elif isinstance(record, Confirm):
                 feeder.fault(line, "`type`: a confirm belongs on the requests topic; `run` waits by itself")
             elif isinstance(record, Request):
-                feeder.settle(record.space)
+                feeder.settle()  # Any space may be one that this request's space draws on.
                 emit(client.ask(record))
             else:
                 feeder.add(line, record)

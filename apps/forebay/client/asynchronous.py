@@ -55,6 +55,7 @@ class AsyncClient:
     end_task = _awaitable(Client.end_task)
     feedback = _awaitable(Client.feedback)
     review = _awaitable(Client.review)
+    grant = _awaitable(Client.grant)
     wait = _awaitable(Client.wait)
     admit = _awaitable(Client.admit)
     step = _awaitable(Client.step)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self, TypeVar, Unpack
 
 from forebay.client.backend import Backend, Selection
@@ -30,7 +31,7 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused, Unavailable, error_for
-from forebay.schemas.events import EndTask, Event, Watch
+from forebay.schemas.events import EndTask, Event, Grant, Watch
 from forebay.schemas.fields import parse_time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LINKS
 from forebay.schemas.listings import (
@@ -60,6 +61,8 @@ class Client:
         self._backend = backend
         self._receipts = Receipts()
         self._published = Published()
+        # The shared spaces of each space, as far as this client's own grants and bundles have told it.
+        self._grants: dict[str, tuple[str, ...]] = {}
 
     def publish(self, event: Event | Data) -> str:
         """Send one event, and return its receipt once it cannot be lost."""
@@ -108,6 +111,10 @@ class Client:
         """`approve` or `reject` a held item."""
         return self.publish({"type": "review", "space": space, "id": id, "decision": decision, **fields})
 
+    def grant(self, /, space: str, shared: Sequence[str]) -> str:
+        """Let the space draw on these shared spaces, and on no others."""
+        return self.publish({"type": "grant", "space": space, "shared": shared})
+
     def wait(self, space: str, receipts: Sequence[str] | None = None, timeout: float = _TIMEOUT) -> dict[str, Outcome]:
         """What became of these receipts; by default, of all that this client has not seen resolved."""
         wanted = (
@@ -129,11 +136,13 @@ class Client:
     def ask(self, request: Request | Data) -> Bundle:
         """Like `admit`, but an error bundle is returned. With no answer at all it raises Unavailable."""
         checked = _checked(request, Request, "request")
+        checked = self._after_shared_writes(checked)
         own = self._receipts.pending(checked.space)
         bundle = self._backend.ask(stamped(checked, after=_joined(checked.after, own)))
         _check_is_reply(bundle, checked)
         if bundle.position is not None:
             self._receipts.forget(checked.space, own)
+            self._note_grant(checked.space, bundle.shared_positions or ())
         elif bundle.error and bundle.error.code is ErrorCode.DEPENDENCY_REJECTED:
             with suppress(Unavailable):  # A refusal is reported once, and must not fail every later request.
                 self.wait(checked.space, own, timeout=1)
@@ -307,10 +316,28 @@ class Client:
             batch[0] = end.model_copy(update={"after": _joined(end.after, own)})
         self._backend.send(batch)
         self._receipts.add(batch)
+        for event in batch:
+            if isinstance(event, Grant):
+                self._note_grant(event.space, event.shared)
 
-    def _await(self, space: str, receipts: list[str]) -> None:
+    def _note_grant(self, space: str, shared: Collection[str]) -> None:
+        if shared:
+            self._grants[space] = tuple(shared)
+        else:
+            self._grants.pop(space, None)
+
+    def _after_shared_writes(self, request: Request) -> Request:
+        """A request's `after` covers only its own space, so the client waits for the others, within its deadline."""
+        end = monotonic() + request.deadline_ms / 1000
+        for shared in self._grants.get(request.space, ()):
+            if receipts := self._receipts.pending(shared):
+                self._await(shared, receipts, end - monotonic())
+                request = request.model_copy(update={"deadline_ms": max(int((end - monotonic()) * 1000), 1)})
+        return request
+
+    def _await(self, space: str, receipts: list[str], timeout: float = _TIMEOUT) -> None:
         """A refusal or a warning stays among the receipts, so that the next request or `wait` reports it."""
-        outcomes = self._backend.confirm(space, receipts, _TIMEOUT) if receipts else {}
+        outcomes = self._backend.confirm(space, receipts, timeout) if receipts else {}
         accepted = {id: outcome for id, outcome in outcomes.items() if outcome.status in ("applied", "outdated")}
         self._receipts.set_aside(space, (id for id, outcome in accepted.items() if outcome.warning))
         self._receipts.forget(space, (id for id, outcome in accepted.items() if not outcome.warning))

@@ -104,7 +104,7 @@ class LiveBackend(Auditor):
                 return []
             # An erasure that changes the bundle brings a new one, so only a bundle with a successor is in doubt.
             bundle = _read(Bundle, values[0])
-            bundle = screened_bundle(bundle, erasure(watch.space)) if len(values) > 1 else bundle
+            bundle = screened_bundle(bundle, erasure) if len(values) > 1 else bundle
             values.popleft()
             return [bundle]
 
@@ -114,7 +114,7 @@ class LiveBackend(Auditor):
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         erasure = self._erasures()
         bundles = self._subscribe("bundles", Bundle, space, from_start)
-        return bundles.select(lambda bundle: screened_bundle(bundle, erasure(bundle.space)) if bundle.items else bundle)
+        return bundles.select(lambda bundle: screened_bundle(bundle, erasure))
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._subscribe("graduation", Verdict, space, from_start)

@@ -1,10 +1,11 @@
 """What the operator's tools read of a live pipeline: the ledger, with no consumer group, and Redis."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic, sleep
 
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import without_erased
+from forebay.core.tables.fold import Logged
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.space import SpaceReader
 from forebay.schemas.errors import Unavailable
@@ -34,7 +35,7 @@ class LiveTables:
                 if log.space == NO_SPACE:
                     policies = {e.body.hash: e.body.policy for _, e in log.records if isinstance(e.body, StoredPolicy)}
                 elif space in (None, log.space):
-                    yield Archive(log.space, without_erased(log.space, log.records), policies)
+                    yield Archive(log.space, without_erased(log.space, log.records), policies, self._records)
 
     def space_names(self) -> list[str]:
         names: list[str] = []
@@ -82,6 +83,9 @@ class LiveTables:
 
     def close(self) -> None:
         self._tables.close()
+
+    def _records(self, space: str) -> Sequence[Logged]:
+        return next((archive.records for archive in self.archives(space)), ())
 
     def _logs(self, number: int, space: str | None) -> Iterable[SpaceLog]:
         """NO_SPACE's comes first. A client that was given no Redis has no index, and reads the whole partition."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from time import monotonic
 from typing import Any
 
@@ -20,10 +20,12 @@ from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import without_erased
 from forebay.core.continuity.reader import reader_of
 from forebay.core.letters import letter_for
+from forebay.core.tables.fold import Logged
+from forebay.core.tables.grants import drawing_on
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.records import outcome_of
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import DUE, RECEIPTS, ROWS, Draft
+from forebay.core.tables.store import DUE, GRANTS, RECEIPTS, ROWS, Draft
 from forebay.core.tables.watches import read_watch
 from forebay.core.tokens import Counter
 from forebay.core.waiting import verdict_on_receipts
@@ -94,7 +96,7 @@ class LocalBackend(Auditor):
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         # A subscription reads ahead, so each bundle is checked again when it is given out.
         bundles = self._bundles.subscribe(space, from_start, self._tick)
-        return bundles.select(lambda bundle: screened_bundle(bundle, self._erasure(bundle.space)))
+        return bundles.select(lambda bundle: screened_bundle(bundle, self._erasure))
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._verdicts.subscribe(space, from_start, self._tick)
@@ -115,9 +117,12 @@ class LocalBackend(Auditor):
     def _archives(self, space: str | None) -> Iterator[Archive]:
         policies: dict[str, dict[str, Any]] = {p.stamp.hash: p.model_dump() for p in self.toolkit.policies.values()}
         for name in [name for name in self.ledger.spaces if space in (None, name)]:
-            with self._turn:
-                records = self.ledger.records(name)
-            yield Archive(name, without_erased(name, records), policies)
+            yield Archive(name, self._records(name), policies, self._records)
+
+    def _records(self, space: str) -> Sequence[Logged]:
+        with self._turn:
+            records = self.ledger.records(space)
+        return without_erased(space, records)
 
     def _space_names(self) -> list[str]:
         with self._turn:
@@ -149,10 +154,14 @@ class LocalBackend(Auditor):
         self.ledger.sweep_if_due()
 
     def _announce(self, draft: Draft) -> None:
-        for space in draft.erased_spaces:
+        # A withdrawn grant counts too: no later erasure would find the answers that it allowed.
+        regranted = draft.writes.get((NO_SPACE, GRANTS), {})
+        drawing = drawing_on(self.ledger.store, draft.erased_spaces) if draft.erased_spaces else []
+        for space in draft.erased_spaces.union(regranted, drawing):
             for answered in [key for key in self._first_answers if key[0] == space]:
                 del self._first_answers[answered]
-            self._bundles.rewrite(space, partial(screened_bundle, erasure=self._erasure(space)))
+            self._bundles.rewrite(space, partial(screened_bundle, erasure_of=cache(self._erasure)))
+        for space in draft.erased_spaces:
             self._letters.rewrite(space, partial(screened_letter, erasure=self._erasure(space)))
         for _, verdict in draft.verdicts:
             self._verdicts.add(verdict.space, verdict)
@@ -167,9 +176,10 @@ class LocalBackend(Auditor):
     def _tick(self) -> None:
         with self._turn:
             self._settle()
+            positions = self.ledger.store.positions
             for watcher in list(self._watchers.values()):
                 entry, now = watcher.standing.entry, clock.now()
-                if watcher.is_due(self.ledger.store.positions.get(entry.space, 0), now):
+                if watcher.is_due(positions.get(entry.space, 0), now, positions):
                     question = self.toolkit.pose(watcher.request(now), now, entry.embeddings)
                     if news := watcher.look(self.ledger.index(entry.space), question):
                         self._deliver(self._record(seal_answer(question, news, now)))

@@ -15,9 +15,11 @@ from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
 from forebay.core.settling import Settler
+from forebay.core.sharing import Part, index_for
 from forebay.core.tables.fold import Logged, fold
+from forebay.core.tables.grants import granted
 from forebay.core.tables.records import FOREVER, read_receipt
-from forebay.core.tables.store import ENDED, RECEIPTS, ROWS, UNSWEPT, Draft, MemoryStore, trimmed
+from forebay.core.tables.store import ENDED, GRANTS, RECEIPTS, ROWS, UNSWEPT, Draft, MemoryStore, trimmed
 from forebay.schemas.ledger import NO_SPACE, Entry, Swept, decode_entry, encode_entry
 from forebay.streams import clock
 from forebay.streams.settings import Settings
@@ -32,6 +34,8 @@ class LocalLedger:
         self.log: dict[str, dict[int, bytes]] = {}
         self._settings, self._now = settings, now
         self._indexes: dict[str, SpaceIndex] = {}
+        # For each shared space, the spaces whose indexes hold its rows.
+        self._drawing: dict[str, set[str]] = {}
         self._next = 0
         self._settler = Settler()
         self._history = HistoryMeter(settings.local_history_bytes)
@@ -46,11 +50,13 @@ class LocalLedger:
 
     def index(self, space: str) -> SpaceIndex:
         if (index := self._indexes.get(space)) is None:
-            index = SpaceIndex()
-            index.update(self.store.scan(space, ROWS).items())
+            index = index_for(granted(self.store, space))
+            for name in (space, *index.shared):
+                self._update(index, name, self.store.scan(name, ROWS))
             if index.slots:  # A program may use a new space for every task, so an empty index is not kept.
                 self._indexes[space] = index
-        index.position = self.store.positions.get(space, 0)
+                for name in index.shared:
+                    self._drawing.setdefault(name, set()).add(space)
         return index
 
     def append(self, entries: Iterable[Entry]) -> Draft:
@@ -61,11 +67,13 @@ class LocalLedger:
             self._history.count(self.store, offset, entry, len(raw))
         self._next += len(records)
         self.store.save(draft)
-        for space in draft.positions.keys() & self._indexes.keys():
-            if rows := self.store.scan(space, ROWS):
-                self._indexes[space].update((id, rows.get(id)) for id in draft.writes.get((space, ROWS), ()))
-            else:
-                del self._indexes[space]
+        for space in draft.writes.get((NO_SPACE, GRANTS), ()):
+            self._drop_index(space)
+        for name in draft.positions:
+            for space in self._indexes.keys() & {name, *self._drawing.get(name, ())}:
+                self._update(self._indexes[space], name, draft.writes.get((name, ROWS), ()))
+                if not self._indexes[space].slots:
+                    self._drop_index(space)
         return draft
 
     def graduate(self, judge: Judge) -> list[Draft]:
@@ -134,3 +142,12 @@ class LocalLedger:
         if not has_receipts and all(isinstance(decode_entry(raw).body, Swept) for raw in self.log[space].values()):
             del self.log[space]
             self.store.positions.pop(space, None)
+
+    def _update(self, index: SpaceIndex, space: str, ids: Iterable[str]) -> None:
+        part, rows = Part(index, space), self.store.scan(space, ROWS)
+        part.update((id, rows.get(id)) for id in ids)
+        part.move_to(self.store.positions.get(space, 0))
+
+    def _drop_index(self, space: str) -> None:
+        for name in self._indexes.pop(space).shared if space in self._indexes else ():
+            self._drawing[name].remove(space)

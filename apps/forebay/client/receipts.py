@@ -17,7 +17,7 @@ _SPACES = 10_000
 # The tables forget receipts after the replay window; waiting for one of those would never end.
 _SECONDS = 3600
 # Events that must not overtake, or be overtaken by, the puts around them.
-ORDERED = frozenset({"revoke", "erase", "review"})
+ORDERED = frozenset({"revoke", "erase", "review", "grant"})
 # Threads may add their receipts in another order than the one in which they sent them.
 _LATEST = 8
 _OTHER_LANES = ("ordered", "other", "warned")

@@ -8,6 +8,7 @@ from forebay.gateway.labels import Fence, Scope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import EndTask, Erase, Event, Feedback, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import Grant as GrantEvent
 from forebay.schemas.request import Request
 
 A = TypeVar("A", Request, Watch)
@@ -28,6 +29,11 @@ def confined_event(grant: Grant, fence: Fence, event: Event, now: int) -> Event:
         raise forbidden("only an operator's token may review, or erase a whole space")
     if isinstance(event, Watch) and not grant.is_unbounded:  # No limit on streams would count it.
         raise forbidden("`type`: this token must open a watch at /v1/watch")
+    if isinstance(event, GrantEvent):
+        if not grant.is_unbounded:
+            raise forbidden("`type`: only an operator's token without a scope may grant shared spaces")
+        if not all(map(grant.reaches, event.shared)):
+            raise forbidden("`shared`: this token is not for all of those spaces")
     caps.check_time(grant, event.time, now)
     changes: Changes = {}
     if isinstance(event, Put):

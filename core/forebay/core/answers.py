@@ -84,6 +84,7 @@ def record_answer(question: Question, admission: Admission, now: int) -> Entry:
         # The receipts have done their work, and the position stands for them.
         request=request.model_copy(update={"after": ()}) if request.after else request,
         position=bundle.position or 0,
+        shared_positions=bundle.shared_positions or {},
         policy_hash=question.policy.stamp.hash,
         code_version=code_version(),
         bundle_hash=bundle.hash or "",

@@ -48,6 +48,8 @@ _BYTES_PER = {"space": 6000, "row": 270, "link": 250, "scope": 700, "decoded": 1
 class SpaceIndex:
     def __init__(self) -> None:
         self.position = 0
+        # The position of each shared space whose rows it holds too.
+        self.shared: dict[str, int] = {}
         self.slots: dict[str, int] = {}
         self.ids: list[str] = []
         self.scopes = ScopeIndex()

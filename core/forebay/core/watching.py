@@ -1,6 +1,7 @@
 """When a standing request is looked at again, and whether its bundle is news."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,9 +24,12 @@ class Watcher:
     last: Sent | None = None
     position: int = -1
     wake_at: int = 0
+    shared: dict[str, int] = field(default_factory=dict)
 
-    def is_due(self, position: int, now: int) -> bool:
-        return (position != self.position or now >= self.wake_at) and now <= lease_end(self.standing.entry)
+    def is_due(self, position: int, now: int, positions: Mapping[str, int]) -> bool:
+        """`positions` tells where shared spaces stand now."""
+        has_moved = position != self.position or any(positions.get(s, at) != at for s, at in self.shared.items())
+        return (has_moved or now >= self.wake_at) and now <= lease_end(self.standing.entry)
 
     def renewed(self, standing: Standing) -> "Watcher":
         """A renewal may ask something else, so it is looked at again."""
@@ -44,6 +48,7 @@ class Watcher:
     def look(self, index: SpaceIndex, question: Question) -> Admission | None:
         admission = admit(index, question)
         self.position, self.wake_at = index.position, _next_change(index, question.request)
+        self.shared = dict(index.shared)
         return self.news(admission)
 
     def news(self, admission: Admission) -> Admission | None:

@@ -4,6 +4,8 @@ Kafka keeps them until their retention ends. A bundle does not record enough to 
 so all of the space's earlier ones are withheld. Their ids and figures stay, so that none vanishes silently.
 """
 
+from collections.abc import Callable
+
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.outputs import DeadLetter, LatestErasure
 
@@ -11,12 +13,14 @@ WITHHELD = "withheld: the space has had an erasure since this bundle was made, s
 # A list of what stays, so that a new field is withheld until somebody has decided that it holds no content.
 _WITHOUT_CONTENT = (
     *("space", "request", "status", "error", "tokens", "budget", "tokenizer", "format", "exact", "margin"),
-    *("items", "dropped", "dropped_counts", "shares", "position", "policy", "hash", "watch"),
+    *("items", "dropped", "dropped_counts", "shares", "position", "shared_positions", "policy", "hash", "watch"),
 )
 
 
-def screened_bundle(bundle: Bundle, erasure: LatestErasure) -> Bundle:
-    if not bundle.items or (bundle.position or 0) >= erasure.position:
+def screened_bundle(bundle: Bundle, erasure_of: Callable[[str], LatestErasure]) -> Bundle:
+    """An erasure in a shared space that the bundle drew on counts too."""
+    positions = {bundle.space: bundle.position or 0, **(bundle.shared_positions or {})}
+    if not bundle.items or all(position >= erasure_of(space).position for space, position in positions.items()):
         return bundle
     return Bundle(**{name: getattr(bundle, name) for name in _WITHOUT_CONTENT}, warnings=(WITHHELD,))
 

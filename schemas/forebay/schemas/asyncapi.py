@@ -13,7 +13,7 @@ class Topic(NamedTuple):
     description: str
 
 
-_EVENTS = ("put", "revoke", "erase", "end_task", "feedback", "review", "watch", "unwatch")
+_EVENTS = ("put", "revoke", "erase", "end_task", "feedback", "review", "watch", "unwatch", "grant")
 TOPICS = (
     Topic("memory", "receive", _EVENTS, "Puts of source `memory`."),
     Topic("tool", "receive", _EVENTS, "Puts of source `tool`."),

@@ -95,6 +95,7 @@ class Bundle(Model):
     shares: dict[Section, int] = Field(default_factory=dict, description="Tokens by section; they sum to `tokens`.")
     warnings: tuple[str, ...] = Field((), description="Such as vectors of mixed encoders.")
     position: int | None = Field(None, description="The ledger offset just past the space's last change.")
+    shared_positions: dict[str, int] | None = Field(None, description="The same, for each shared space that it had.")
     policy: PolicyStamp | None = Field(None, description="The policy's name, version and hash.")
-    hash: str | None = Field(None, description="Of the whole bundle but `position`, `watch` and itself.")
+    hash: str | None = Field(None, description="Of the whole bundle but the positions, `watch` and itself.")
     watch: WatchChange | None = Field(None, description="Set on the bundles of a watch.")

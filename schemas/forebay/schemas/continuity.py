@@ -72,6 +72,7 @@ class Manifest(Model):
 
     step: int
     position: int
+    shared_positions: dict[str, int] = Field(default_factory=dict)
     at: int
     budget: int = Field(description="The budget for which the window was last planned.")
     policy: str

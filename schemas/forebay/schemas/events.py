@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import AnyCase, Count, Name, Names, NotBool, Scope
-from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LEASE_SECONDS
+from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LEASE_SECONDS, MAX_SHARED_SPACES
 from forebay.schemas.request import Ask, DeadlineMs, Record
 from forebay.schemas.usage import Usage
 
@@ -108,4 +108,17 @@ class Unwatch(Record):
     id: Name = Field(description="The watch.")
 
 
-Event = Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch
+class Grant(Record):
+    """Sets the shared spaces that a space draws on, in place of those that it had."""
+
+    type: Literal["grant"] = "grant"
+    shared: tuple[Name, ...] = Field(max_length=MAX_SHARED_SPACES, description="An empty list withdraws the grant.")
+
+    @model_validator(mode="after")
+    def _names_other_spaces(self) -> Self:
+        if self.space in self.shared:
+            raise ValueError("`shared` names the space itself")
+        return self
+
+
+Event = Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch | Grant

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from forebay.schemas.bundle import Item, Problem, Section, WatchChange
 from forebay.schemas.codec import describe
 from forebay.schemas.continuity import Continuity, Manifest
-from forebay.schemas.events import EndTask, Erase, Feedback, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import EndTask, Erase, Feedback, Grant, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.fields import Model, Scope
 from forebay.schemas.outputs import Origin, Verdict
 from forebay.schemas.request import Request
@@ -52,6 +52,7 @@ class Answer(Model):
     type: Literal["answer"] = "answer"
     request: Request
     position: int
+    shared_positions: dict[str, int] = Field(default_factory=dict)
     policy_hash: str
     code_version: str
     bundle_hash: str
@@ -125,7 +126,7 @@ class Reembedded(Model):
 
 
 Body = (
-    Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch
+    Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch | Grant
     | Rejected | Verdict | Ended | Answer | StoredPolicy | Markers | Swept | Scrubbed | Reembedded
 )  # fmt: skip
 

@@ -1,12 +1,14 @@
 """An admission worker's indexes, one a space, kept current from the change log and bounded in memory."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+import orjson
 from cachetools import LRUCache
 
 from forebay.core.index import SpaceIndex
+from forebay.core.sharing import Part, index_for
 from forebay.streams.following import Follower, Held, Page
 from forebay.streams.redis_tables import Look
 
@@ -17,8 +19,10 @@ _FEW_ROWS, _SLICE_ROWS = 256, 32
 
 @dataclass
 class _Cached:
-    index: SpaceIndex = field(default_factory=SpaceIndex)
-    epoch: int = -1
+    space: str
+    index: SpaceIndex
+    # Of the space's partition, and of each shared space's.
+    epochs: dict[str, int] = field(default_factory=dict)
     size: int = 0
 
 
@@ -27,8 +31,7 @@ class IndexCache:
 
     def __init__(self, follower: Follower, capacity: int, give_way: Callable[[], None] = lambda: None) -> None:
         """`give_way` is called before each slice of a load. It may wait, or raise."""
-        self._give_way = give_way
-        self._follower, room = follower, max(capacity, 1)
+        self._follower, self._give_way, room = follower, give_way, max(capacity, 1)
         self._lock = threading.Lock()
         # A space that alone is over the capacity counts as filling it, so that the space in use always stays.
         self._spaces = LRUCache[str, _Cached](room, lambda cached: min(cached.size, room))
@@ -42,30 +45,51 @@ class IndexCache:
     def __contains__(self, space: str) -> bool:
         return space in self._spaces
 
-    def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, Look]:
+    def holding(self, spaces: Collection[str]) -> list[str]:
+        """The cached spaces whose indexes hold rows of any of these."""
         with self._lock:
-            cached = self._spaces.get(space) or _Cached()
-        index, held = cached.index, Held(cached.epoch, cached.index.position)
+            return [space for space, cached in self._spaces.items() if any(map(spaces.__contains__, cached.epochs))]
+
+    def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, Look]:
+        cached = self._get(space) or _Cached(space, index_for(self._follower.partition_of(space).grant(space)))
+        while (look := self._follow(cached, space, event_id, receipts)).shared != tuple(cached.index.shared):
+            self.drop(space)
+            cached = _Cached(space, index_for(look.shared))
+        for shared in look.shared:
+            self._follow(cached, shared)
+        if look.shared and look.first_answer and self._holds_erased(look.first_answer):
+            self._follower.partition_of(space).forget_answers(space, event_id)
+            look = replace(look, first_answer=None)
+        return cached.index, look
+
+    def drop(self, space: str) -> None:
+        with self._lock:
+            self._spaces.pop(space, None)
+
+    def _follow(self, cached: _Cached, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> Look:
+        """Bring the rows of one space, the index's own or a shared one, up to date."""
+        part = Part(cached.index, space)
 
         def digest(page: Page) -> Page:
             """So that a large space is never in memory twice: the process would keep that room."""
-            self._give_way()
-            self.drop(space)
-            index.update(self._in_slices(page))
+            self._apply(cached, part, page)
             return dict.fromkeys(page, _INDEXED)
 
+        held = Held(cached.epochs.get(space, -1), part.position)
         look = self._follower.look(self._follower.partition_of(space), space, held, event_id, receipts, digest)
-        rows = {id: raw for id, raw in look.rows.items() if raw != _INDEXED}
-        if len(rows) > _FEW_ROWS:
-            self._give_way()
-        self.drop(space)  # If the update fails half way, nothing half updated is left.
+        self._apply(cached, part, {id: raw for id, raw in look.rows.items() if raw != _INDEXED})
         if look.mode == "all":
-            index.update([(id, None) for id in index.slots.keys() - look.rows.keys()])
-        index.update(self._in_slices(rows) if len(rows) > _FEW_ROWS else rows.items())
-        index.position, cached.epoch, cached.size = look.position, look.state.epoch, index.nbytes
-        with self._lock:
-            self._spaces[space] = cached
-        return index, look
+            part.keep_only(look.rows)
+        part.move_to(look.position)
+        cached.epochs[space] = look.state.epoch
+        self._keep(cached)
+        return look
+
+    def _apply(self, cached: _Cached, part: Part, rows: Mapping[str, bytes | None]) -> None:
+        if is_load := len(rows) > _FEW_ROWS:
+            self._give_way()
+        self.drop(cached.space)  # If the update fails half way, nothing half updated is left.
+        part.update(self._in_slices(rows) if is_load else rows.items())
 
     def _in_slices(self, rows: Mapping[str, bytes | None]) -> Iterator[tuple[str, bytes | None]]:
         for number, pair in enumerate(rows.items(), 1):
@@ -73,6 +97,19 @@ class IndexCache:
             if number % _SLICE_ROWS == 0:
                 self._give_way()
 
-    def drop(self, space: str) -> None:
+    def _get(self, space: str) -> _Cached | None:
         with self._lock:
-            self._spaces.pop(space, None)
+            return self._spaces.get(space)
+
+    def _keep(self, cached: _Cached) -> None:
+        cached.size = cached.index.nbytes
+        with self._lock:
+            self._spaces[cached.space] = cached
+
+    def _holds_erased(self, first_answer: bytes) -> bool:
+        """Whether a shared space has had an erasure since. The space's own erasures delete its first answers."""
+        for shared, position in orjson.loads(first_answer.partition(b"\n")[0]).get("shared_positions", {}).items():
+            partition = self._follower.partition_of(shared)
+            if shared in partition.since(partition.erasures, position)[1]:
+                return True
+        return False

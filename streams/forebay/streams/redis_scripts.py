@@ -48,10 +48,11 @@ return 1
 """
 )
 
-# KEYS: meta, positions, the space's change log, rows, receipts and first answers.
+# KEYS: meta, positions, the space's change log, rows, receipts and first answers; the partition's grants.
 # ARGV: the space; the epoch and position that the caller holds; the log's capacity; the most rows to give in one step;
 # the request's event id; its receipts.
-# Gives: the state, the position, the receipts, the first answer, `changes`, `all` or `scan`, and ids with rows.
+# Gives: the state, the position, the receipts, the first answer, `changes`, `all` or `scan`, ids with rows, and the
+# space's grant.
 LOOK = (
     _PRELUDE
     + """
@@ -76,7 +77,7 @@ if follows then
 elseif redis.call('HLEN', KEYS[4]) <= tonumber(ARGV[5]) then
   mode, rows = 'all', redis.call('HGETALL', KEYS[4])
 end
-return {now, position, receipts, first, mode, rows}
+return {now, position, receipts, first, mode, rows, redis.call('HGET', KEYS[7], ARGV[1])}
 """
 )
 

@@ -10,9 +10,11 @@ from typing import Any
 from redis import Redis
 from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError
 
-from forebay.core.tables.store import RECEIPTS, ROWS, TABLES_FORMAT, Draft, Table
+from forebay.core.tables.grants import read_grant
+from forebay.core.tables.store import GRANTS, RECEIPTS, ROWS, TABLES_FORMAT, Draft, Table
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
+from forebay.schemas.ledger import NO_SPACE
 from forebay.streams import redis_scripts
 from forebay.streams.connections import open_redis
 from forebay.streams.settings import Settings
@@ -75,6 +77,7 @@ class Look:
     first_answer: bytes | None
     mode: str
     rows: dict[str, bytes | None]
+    shared: tuple[str, ...]
 
 
 class Tables:
@@ -142,6 +145,17 @@ class Partition:
             yield "ZADD", self.erasures, (draft.positions[space], space)
             yield "HSET", self.meta, ("files_hold_erased", 1)
             yield from (("DEL", key, ()) for key in self._answer_keys(space))
+        for space in draft.writes.get((NO_SPACE, GRANTS), ()):
+            yield from (("DEL", key, ()) for key in self._answer_keys(space))
+
+    def grant(self, space: str) -> tuple[str, ...]:
+        return read_grant(self.fetch({(NO_SPACE, GRANTS): [space]})[1][NO_SPACE, GRANTS, space])
+
+    def forget_answers(self, space: str, event_id: str | None = None) -> None:
+        """One request's first answer, or all of the space's."""
+        answers, order = self._answer_keys(space)
+        with reaching_redis():
+            self.tables.redis.hdel(answers, event_id) if event_id else self.tables.redis.delete(answers, order)
 
     def look(self, space: str, epoch: int, position: int, event_id: str = "", receipts: Sequence[str] = ()) -> Look:
         """In one step: what has changed in a space since a position, and what a request must know besides."""
@@ -149,10 +163,11 @@ class Partition:
             self.meta,
             self.positions,
             *(self.key(space, table) for table in ("changes", ROWS, RECEIPTS, "answers")),
+            self.key(NO_SPACE, GRANTS),
         ]
         arguments = [space, epoch, position, CHANGE_LOG_SIZE, _PAGE, event_id, *receipts]
-        state, position, outcomes, first, mode, rows = self.tables.run("LOOK", keys, arguments)
-        return Look(_state(state), position, outcomes, first, mode.decode(), as_dict(rows))
+        state, position, outcomes, first, mode, rows, grant = self.tables.run("LOOK", keys, arguments)
+        return Look(_state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant))
 
     def manifest(self, space: str, reader: str) -> bytes | None:
         """What the reader's last bundle held."""

@@ -7,6 +7,7 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from forebay.core.audit.sweep import plan_sweep
+from forebay.core.tables.grants import drawing_on
 from forebay.core.tables.store import UNSWEPT
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
@@ -39,6 +40,7 @@ def sweep_partition(
     await_tables(partition, end, beat)
     cutoff = now - int(ledger.settings.replay_window_seconds * 1e6) if ageing else None
     count = 0
+    _forget_answers_that_drew_on(set(unswept_spaces(partition)), ledger, partition.tables)
     for log in ledger.spaces(number, end, beat, only):
         if log.space == NO_SPACE:
             before, offsets, after = [], _repeated_policies(log), []
@@ -53,6 +55,13 @@ def sweep_partition(
     if ageing:
         send([ledger.roll(number)])
     return count
+
+
+def _forget_answers_that_drew_on(erased: set[str], ledger: Ledger, tables: Tables) -> None:
+    """Other spaces' first answers may quote what was erased from a shared space."""
+    for partition in map(tables.partition, range(ledger.partitions)) if erased else ():
+        for space in drawing_on(RedisStore(partition), erased):
+            partition.forget_answers(space)
 
 
 def rewrite_files(tables: Tables, beat: Beat) -> None:

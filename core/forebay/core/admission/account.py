@@ -18,7 +18,7 @@ from forebay.schemas.codes import Reason
 def seal(**fields: Any) -> Bundle:
     """A bundle with its hash. The position is left out of it, since hidden rows move the position."""
     bundle = Bundle(**fields)
-    content = bundle.model_dump(mode="json", exclude_none=True, exclude={"position", "watch"})
+    content = bundle.model_dump(mode="json", exclude_none=True, exclude={"position", "shared_positions", "watch"})
     return bundle.model_copy(update={"hash": digest(orjson.dumps(content))})
 
 

@@ -186,5 +186,6 @@ def _terms(view: View, question: Question) -> dict[str, Any]:
         "tokenizer": question.counter.name,
         "format": question.request.format,
         "position": view.index.position,
+        "shared_positions": dict(view.index.shared) or None,
         "policy": question.policy.stamp,
     }

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import code_version, question_of
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
+from forebay.core.sharing import Changes, Part, index_for
 from forebay.core.tables.fold import Logged, fold, spared_in
 from forebay.core.tables.store import ROWS, MemoryStore
 from forebay.core.tokens import Counter
@@ -16,7 +18,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Erase
 from forebay.schemas.fields import from_micros
-from forebay.schemas.ledger import Answer, Entry, Markers, Swept
+from forebay.schemas.ledger import Answer, Body, Entry, Markers, Swept
 from forebay.schemas.reports import Change, Replayed, Reproduction
 
 _GATE_DIFFERS = (
@@ -32,6 +34,8 @@ class Archive:
     space: str
     records: Sequence[Logged]
     policies: Mapping[str, dict[str, Any]]
+    # Reads the same records of a shared space. It is called only for one that an answer drew on.
+    shared_records: Callable[[str], Sequence[Logged]] = lambda _: ()
 
     def answers(self) -> list[tuple[Entry, Answer]]:
         """One for each request that was answered, however often it was delivered."""
@@ -42,25 +46,52 @@ class Archive:
         return sorted(first.values(), key=lambda pair: pair[0].appended)
 
 
+class _Tables:
+    """One space's tables, which move forward through its records."""
+
+    def __init__(self, space: str, records: Sequence[Logged]) -> None:
+        self.space, self.records, self.position = space, records, 0
+        self._store, self._next = MemoryStore(), 0
+        self._spared = spared_in(entry for _, entry in records)
+
+    @property
+    def rows(self) -> Changes:
+        return self._store.scan(self.space, ROWS).items()
+
+    @property
+    def later(self) -> list[Body]:
+        return [entry.body for _, entry in self.records[self._next :]]
+
+    def advance(self, position: int) -> Changes:
+        start, self.position = self._next, position
+        while self._next < len(self.records) and self.records[self._next][0] < position:
+            self._next += 1
+        draft = fold(self._store, self.records[start : self._next], self._spared)
+        self._store.save(draft)
+        return draft.writes.get((self.space, ROWS), {}).items()
+
+
 class Player:
-    """Moves one index forward through an archive."""
+    """Moves one index forward through an archive, and through the shared spaces that its requests drew on."""
 
     def __init__(self, archive: Archive, counter_for: Callable[[str | None], Counter]) -> None:
         self.index = SpaceIndex()
         self._archive, self._counter_for = archive, counter_for
-        self._store, self._next = MemoryStore(), 0
-        self._spared = spared_in(entry for _, entry in archive.records)
+        self._shared_records = cache(archive.shared_records)
+        self._tables = [_Tables(archive.space, archive.records)]
         self._policies: dict[str, Policy] = {}
 
     def reach(self, entry: Entry, answer: Answer) -> Question:
-        """Bring the index to the answer's position, and give its question."""
-        records, start = self._archive.records, self._next
-        while self._next < len(records) and records[self._next][0] < answer.position:
-            self._next += 1
-        draft = fold(self._store, records[start : self._next], self._spared)
-        self._store.save(draft)
-        self.index.update(draft.writes.get((self._archive.space, ROWS), {}).items())
-        self.index.position = answer.position
+        """Bring the index to the answer's positions, and give its question."""
+        own, shared = self._tables[0], answer.shared_positions
+        if shared.keys() != self.index.shared.keys() or any(shared[s] < at for s, at in self.index.shared.items()):
+            self.index = index_for(sorted(shared))
+            self._tables = [own, *(_Tables(space, self._shared_records(space)) for space in shared)]
+            Part(self.index, own.space).update(own.rows)
+        for tables in self._tables:
+            part, position = Part(self.index, tables.space), shared.get(tables.space, answer.position)
+            part.update(tables.advance(position))
+            part.move_to(position)
         if answer.policy_hash not in self._policies:
             if (stored := self._archive.policies.get(answer.policy_hash)) is None:
                 raise Refused(ErrorCode.UNKNOWN_POLICY, f"the ledger has no policy with the hash {answer.policy_hash}")
@@ -70,15 +101,13 @@ class Player:
     def judge(self, answer: Answer, bundle: Bundle) -> Reproduction:
         if bundle.hash == answer.bundle_hash and not answer.erased:
             return "identical"
-        later = [entry.body for _, entry in self._archive.records[self._next :]]
+        later = [(body, tables.position) for tables in self._tables for body in tables.later]
         if answer.erased or any(
-            isinstance(body, Erase) or (isinstance(body, Markers) and body.erased) for body in later
+            isinstance(body, Erase) or (isinstance(body, Markers) and body.erased) for body, _ in later
         ):
             return "erased"
-        offsets = {offset for offset, _ in self._archive.records}
-        is_swept = any(
-            isinstance(body, Swept) and (body.ids or body.receipts_before >= answer.position) for body in later
-        )
+        offsets = {offset for tables in self._tables for offset, _ in tables.records}
+        is_swept = any(isinstance(body, Swept) and (body.ids or body.receipts_before >= at) for body, at in later)
         return "aged_out" if is_swept or not offsets.issuperset(answer.offsets.values()) else "different"
 
 
@@ -89,7 +118,7 @@ def replay(
     other: Policy | None = None,
 ) -> Iterator[Replayed]:
     player = Player(archive, counter_for)
-    for entry, answer in sorted((pair for pair in archive.answers() if wanted(*pair)), key=lambda p: p[1].position):
+    for entry, answer in sorted((pair for pair in archive.answers() if wanted(*pair)), key=_positions):
         known = Replayed(
             space=archive.space, request=answer.request.id, time=from_micros(entry.appended), result="failed"
         )
@@ -106,6 +135,10 @@ def replay(
             change = _change(bundle, admit(player.index, replace(question, policy=other)).bundle)
         warning = _GATE_DIFFERS if other is not None and other.gate != question.policy.gate else None
         yield known.model_copy(update={"result": result, "note": note, "change": change, "warning": warning})
+
+
+def _positions(answered: tuple[Entry, Answer]) -> tuple[int, int]:
+    return answered[1].position, sum(answered[1].shared_positions.values())
 
 
 def _change(before: Bundle, after: Bundle) -> Change:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from forebay.core.scopes import TASK, values
-from forebay.core.tables import puts, tasks, vectors, watches, withdrawal
+from forebay.core.tables import grants, puts, tasks, vectors, watches, withdrawal
 from forebay.core.tables.records import FOREVER, Receipt, labels_of, pack, read_receipt
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import (
@@ -24,7 +24,7 @@ from forebay.core.tables.store import (
     compound,
 )
 from forebay.schemas.errors import Refused
-from forebay.schemas.events import EndTask, Erase, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import EndTask, Erase, Grant, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import (
     NO_SPACE,
@@ -147,6 +147,8 @@ def _apply_event(space: Space, entry: Entry) -> Receipt:
             return tasks.ask_to_end(space, entry.event_id, event, time)
         case Review():
             return tasks.review(space, event)
+        case Grant():
+            return grants.grant(space, event)
         case Watch() | Unwatch():
             watches.set_watch(space, event.id, entry if isinstance(event, Watch) else None)
     return Receipt("applied", space.offset)

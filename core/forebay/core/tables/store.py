@@ -29,6 +29,7 @@ OF_TASK = "task:"  # And a task. id: nothing; the rows that await its verdicts.
 DERIVED = "derived:"  # And an id. id: nothing; its children.
 # Tables of the whole partition, under NO_SPACE, whose ROWS are the watches.
 DUE = "due"  # What awaits the graduation agent.
+GRANTS = "grants"  # space: the shared spaces that it draws on.
 SENT = "sent"  # watch: its last bundle.
 UNSWEPT = "unswept"  # space: the offset of the last erased content that is still in the ledger.
 
