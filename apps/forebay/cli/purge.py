@@ -40,6 +40,6 @@ def purge_now(address: str, yes: bool, as_json: bool) -> None:
         say(f"Left {left}, which may hold erased content. Run the workers, and purge again.")
     if purged.unswept:
         spaces = counted(purged.unswept, "space")
-        say(f"Left erased content in {spaces}, such as the query of a standing watch. End the watch, and purge again.")
+        say(f"{spaces} may still hold erased content. End any standing watch, run the workers, and purge again.")
     if purged.unprocessed or purged.unswept:
         raise Exit(1)

@@ -42,10 +42,10 @@ def purge(servers: Servers, tell: Callable[[str], None]) -> Purged:
     for partition in servers.partitions:
         await_tables(partition, servers.ledger.span(partition.number)[1], lambda: None)
         tombstoned += sweep_partition(servers.ledger, partition, servers.sender.send, False, lambda: None)
-    unswept = 0
-    for partition in servers.partitions:  # A sweep's own records take lapsed watches out of Redis.
+    # A sweep's own records take lapsed watches out of Redis. With no worker to apply them, the space stays unswept.
+    for partition in servers.partitions if admin.members("table") else ():
         await_tables(partition, servers.ledger.span(partition.number)[1], lambda: None)
-        unswept += len(unswept_spaces(partition))
+    unswept = sum(len(unswept_spaces(partition)) for partition in servers.partitions)
     tell("Deleting processed records")
     outputs = admin.offsets(admin.places("bundles", "dead-letter"), LATEST)
     limits = processed | outputs
