@@ -28,8 +28,8 @@ def run_tune(*arguments: object) -> subprocess.CompletedProcess[str]:
 
 
 @pytest.fixture
-def second_is_needed(tmp_path: Path) -> Path:
-    """A habit that the shipped weights lack: the turn that matches is never the one needed, but the next one is."""
+def question_is_needed(tmp_path: Path) -> Path:
+    """A habit that the shipped weights lack: the turn that asks is the one needed, and never the answer to it."""
     records, labels = [], {}
     for number in range(150):
         shared = {"space": f"s{number}"}
@@ -40,14 +40,14 @@ def second_is_needed(tmp_path: Path) -> Path:
         ]
         records += [PUT | shared | {"id": f"t{at}", "text": text, "thread": "t"} for at, text in enumerate(texts)]
         records.append(REQUEST | shared | {"id": f"r{number}", "query": f"crate {number} stored", "budget": 24})
-        labels[f"r{number}"] = ["t1"]
+        labels[f"r{number}"] = ["t0"]
     return write_suite(tmp_path / "crates", records, labels)
 
 
-def test_tuning_learns_and_writes_a_policy_that_loads(second_is_needed: Path, tmp_path: Path) -> None:
+def test_tuning_learns_and_writes_a_policy_that_loads(question_is_needed: Path, tmp_path: Path) -> None:
     start, first, second = (tmp_path / name for name in ("start.toml", "first.toml", "second.toml"))
     start.write_text('name = "yard"\n[relevance]\nfloor = 0.02\n[packing.caps]\ntool = 0.5\n')
-    done = run_tune(second_is_needed, "--policy", start, "--output", first, "--json")
+    done = run_tune(question_is_needed, "--policy", start, "--output", first, "--json")
     figures = orjson.loads(done.stdout)
     assert figures["before"]["recall"] < 0.1
     assert figures["recall"] > 0.9
@@ -59,7 +59,7 @@ def test_tuning_learns_and_writes_a_policy_that_loads(second_is_needed: Path, tm
     assert tuned.relevance.with_vectors == Policy().relevance.with_vectors
     assert tuned.relevance.words_only.request == Policy().relevance.words_only.request
 
-    assert "crates" in run_tune(second_is_needed, "--policy", start, "--output", second).stdout
+    assert "crates" in run_tune(question_is_needed, "--policy", start, "--output", second).stdout
     assert second.read_bytes() == first.read_bytes()
 
 

@@ -13,8 +13,8 @@ from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNAL
 from forebay.tuning.lessons import Lesson
 from forebay.tuning.newton import Prior, fit_choice, fit_logistic
 
-_VARIANT_IMPORTANCE = 0.4
-_PULL_TO_ZERO, _PULL_TO_FITTED = 3.0, 60.0
+_PULL_TO_ZERO, _PULL_TO_FITTED = 6.0, 60.0
+_WEIGHT_OF_RESTRAINT = 2.0
 _LEAST_SPREAD = 0.15
 _DECIMALS = 3
 
@@ -43,8 +43,10 @@ def _fit_weights(lessons: list[Lesson], start: Weights, pull: float) -> Weights:
     request = start.request
     # Where every request needs something, or none does, there is nothing to learn about telling them apart.
     if 0 < needs.sum() < len(needs):
+        # Suites mostly hold requests that need something, which says little about how often real ones do.
+        balanced = importance * np.where(needs, 1, _WEIGHT_OF_RESTRAINT)
         prior = _prior(REQUEST_SIGNALS, start.request, values, pull)
-        request = _named(REQUEST_SIGNALS, fit_logistic(values, needs, importance, prior, np.zeros(len(needs))))
+        request = _named(REQUEST_SIGNALS, fit_logistic(values, needs, balanced, prior, np.zeros(len(needs))))
 
     found = needs > 0
     if not found.any():
@@ -80,9 +82,7 @@ def _importance(lessons: list[Lesson]) -> Floats:
     sizes = Counter(lesson.task.suite for lesson in lessons if not lesson.task.variant)
     scale = sizes.total() / max(sum(size**0.5 for size in sizes.values()), 1)
     of_suite = {suite: scale / max(size, 100) ** 0.5 for suite, size in sizes.items()}
-    return np.array(
-        [of_suite.get(each.task.suite, 1) * (_VARIANT_IMPORTANCE if each.task.variant else 1) for each in lessons]
-    )
+    return np.array([of_suite.get(each.task.suite, 1) for each in lessons])
 
 
 def _prior(signals: Mapping[str, Signal], start: Mapping[str, float], values: Floats, pull: float) -> Prior:

@@ -33,10 +33,10 @@ def measure_lessons(tasks: Sequence[Task], pool: Pool, policy: RelevancePolicy, 
     embed = cache(pool.encoder.embed_query) if pool.encoder else None
     for done, task in enumerate(tasks, 1):
         embedding = task.embedding or (embed(task.query) if embed and not task.by_words_only else None)
-        lesson = _measure(task, Query(task.query, embedding, task.at), pool, policy)
+        lesson = _measure(task, Query(task.query, embedding, task.at, task.context), pool, policy)
         yield lesson
         if lesson.with_vectors:
-            yield replace(_measure(task, Query(task.query, None, task.at), pool, policy), is_main=False)
+            yield replace(_measure(task, Query(task.query, None, task.at, task.context), pool, policy), is_main=False)
         report(done, len(tasks))
 
 

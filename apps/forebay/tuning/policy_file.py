@@ -26,7 +26,8 @@ def tuned_toml(start: Policy, fitted: RelevancePolicy) -> str:
 
 
 def _document(heading: str, values: Mapping[str, Any], model: BaseModel | None) -> str:
-    document = tomlkit.document().add(tomlkit.comment(heading)).add(tomlkit.nl())
+    document = tomlkit.document()
+    document.add(tomlkit.comment(heading)).add(tomlkit.nl())
     _fill(document, values, model)
     return tomlkit.dumps(document)
 

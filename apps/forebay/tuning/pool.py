@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forebay.core.relevance import Turn
 from forebay.core.relevance.arrays import Mask, Slots
 from forebay.core.relevance.index import RelevanceIndex
 from forebay.schemas.candidate import Candidate, Vectored
@@ -26,6 +27,7 @@ class Task:
     needed: frozenset[int]
     embedding: Embedding | None = None
     by_words_only: bool = False
+    context: tuple[Turn, ...] = ()
 
 
 class Pool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from forebay.core.index import is_working_state
 from forebay.core.scopes import carries
 from forebay.ingest.files import read_records
 from forebay.schemas.candidate import Candidate
@@ -20,11 +21,15 @@ _UNDATED = datetime(2000, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Labelled:
-    """A request, with what it sees and needs as positions in its suite's candidates."""
+    """A request, with what it sees and needs as positions in its suite's candidates.
+
+    `state` is its task's working state, oldest first. That is context for the request, and not among `visible`.
+    """
 
     request: Request
     visible: tuple[int, ...]
     needed: frozenset[int]
+    state: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,11 @@ def read_suite(folder: Path) -> Suite:
             needed = labels.pop(record.id)
             if unseen := [name for name in needed if name not in seen]:
                 raise SetupError(f"{where}: request {record.id!r} is labelled with {unseen[0]!r}, which it cannot see")
-            view = tuple(seen.values())
-            suite.requests.append(
-                Labelled(record, shared_views.setdefault(view, view), frozenset(map(seen.__getitem__, needed)))
-            )
+            wanted = frozenset(map(seen.__getitem__, needed))
+            state = {at for at in seen.values() if is_working_state(suite.candidates[at])} - wanted
+            view = tuple(at for at in seen.values() if at not in state)
+            in_order = sorted(state, key=lambda at: (suite.candidates[at].time, suite.candidates[at].id))
+            suite.requests.append(Labelled(record, shared_views.setdefault(view, view), wanted, tuple(in_order)))
     if labels:
         raise SetupError(f"{folder / 'labels.json'} labels {next(iter(labels))!r}, which is not a request's id")
     if not suite.requests:

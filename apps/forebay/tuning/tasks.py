@@ -5,6 +5,7 @@ from zlib import crc32
 
 import numpy as np
 
+from forebay.core.admission.task_context import earlier_turns
 from forebay.core.relevance.arrays import Slots
 from forebay.schemas.fields import micros
 from forebay.tuning.pool import Pool, Task, own_embedding
@@ -42,6 +43,7 @@ def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report)
                     visible=views[id(labelled.visible)],
                     needed=frozenset(position + first for position in labelled.needed),
                     embedding=own_embedding(request),
+                    context=earlier_turns([(at + first, suite.candidates[at]) for at in labelled.state], request.query),
                 )
             )
     return tasks

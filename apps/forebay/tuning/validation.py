@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from forebay.core.admission.offers import least_chance
 from forebay.core.relevance import RelevancePolicy
 from forebay.core.relevance.model import judge, with_given_scores
 from forebay.schemas.candidate import Candidate
@@ -62,17 +63,18 @@ class Validator:
         weights = policy.with_vectors if lesson.with_vectors else policy.words_only
         given = np.array([self._candidates[slot].score or 0.0 for slot in lesson.slots.tolist()])
         chances = with_given_scores(judge(lesson.evidence, weights, policy).probabilities, given, policy)
+        room = lesson.task.budget - sum(self._tokens(turn.slot) for turn in lesson.task.context)
         offers = [
             (chance / (self._tokens(slot) + _LABEL_TOKENS / 2) ** policy.cost_exponent, slot)
             for slot, chance in zip(lesson.slots.tolist(), chances.tolist(), strict=True)
-            if chance >= policy.floor
+            if chance >= least_chance(self._tokens(slot), room, policy)
         ]
         admitted, labels, spent = set(), set(), 0
         for _, slot in sorted(offers, reverse=True):
             candidate = self._candidates[slot]
             label = candidate.source, candidate.time and candidate.time.date()
             cost = self._tokens(slot) + _LABEL_TOKENS * (label not in labels)
-            if spent + cost <= lesson.task.budget:
+            if spent + cost <= room:
                 admitted.add(slot)
                 labels.add(label)
                 spent += cost

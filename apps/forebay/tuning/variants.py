@@ -8,11 +8,12 @@ from zlib import crc32
 
 import numpy as np
 
+from forebay.core.admission.task_context import earlier_turns
 from forebay.core.relevance.parts import split_parts
 from forebay.schemas.candidate import Candidate
 from forebay.tuning.pool import Pool, Task
 
-_TASKS_A_SUITE = 360
+_TASKS_A_SUITE = 120
 _SMALL_SIZES = (1, 1, 2, 3, 5, 8, 15, 30, 60)
 _LATIN = "abcdefghijklmnopqrstuvwxyz"
 _CYRILLIC = "абцдефгхижклмнопярстувшчыз"
@@ -25,12 +26,14 @@ class Variants:
     def __init__(self, pool: Pool, tasks: list[Task]) -> None:
         self._pool, self._tasks = pool, tasks
         self._random = Random(0)
+        views = {id(task.visible): task.visible for task in tasks if len(task.visible)}
+        self._profiles = [view for view in views.values() if pool.index.personal[view].all()]
         self._copies: dict[tuple[str, int], int] = {}
 
     def __iter__(self) -> Iterator[Task]:
         makers = (
             self.small, self.anonymous, self.unthreaded, self.joined, self.padded, self.mixed, self.patchy,
-            self.elsewhere, self.foreign,
+            self.elsewhere, self.foreign, self.new_topic, self.with_profile,
         )  # fmt: skip
         # A supplied vector cannot be restated.
         usable = [task for task in self._tasks if task.embedding is None and len(task.visible)]
@@ -62,7 +65,7 @@ class Variants:
         peers = [
             peer for peer in self._tasks if peer.visible is task.visible and peer.needed and peer.fold == task.fold
         ]
-        if not task.needed or len(peers) < 3:
+        if not task.needed or task.context or len(peers) < 3:
             return None
         asked = [task, *self._random.sample(peers, self._random.choice((1, 2)))]
         needed = frozenset().union(*(each.needed for each in asked))
@@ -94,9 +97,34 @@ class Variants:
         other = self._pick(lambda other: bool(other.needed) and other.suite != task.suite)
         return replace(task, visible=other.visible) if other and not task.needed else None
 
-    def foreign(self, task: Task) -> Task:
+    def foreign(self, task: Task) -> Task | None:
         """Letter for letter in another script: a language with no stemmer, stop words, lexicon or encoder."""
+        if task.context:
+            return None
         return self._copied(replace(task, query=task.query.translate(_CIPHER), by_words_only=True), "foreign", _foreign)
+
+    def with_profile(self, task: Task) -> Task | None:
+        """A small space also holds facts about a user, which this request does not need."""
+        if not (task.needed and self._profiles) or self._pool.index.personal[task.visible].mean() > 0.2:
+            return None
+        small = self.small(task)
+        return replace(small, visible=np.union1d(small.visible, self._random.choice(self._profiles)))
+
+    def new_topic(self, task: Task) -> Task | None:
+        """A request that stands alone, asked just after an exchange about something else that the space holds."""
+        if task.context:
+            return None
+        other: Task | None
+        if task.needed:
+            other = self._random.choice([peer for peer in self._tasks if peer.visible is task.visible and peer.needed])
+        else:
+            other = self._pick(lambda other: bool(other.needed))
+        if other is None or not task.needed.isdisjoint(other.needed):
+            return None
+        asked = Candidate(id="asked", source="state", text=other.query, authority="user")
+        answer = Candidate(id="answer", source="state", text=self._pool.candidates[min(other.needed)].text)
+        exchange = [(self._pool.add(turn, ""), turn) for turn in (asked, answer)]
+        return replace(task, visible=other.visible, context=earlier_turns(exchange, task.query))
 
     def _pick(self, suits: Callable[[Task], bool]) -> Task | None:
         """Every suite that has such a task is equally likely."""

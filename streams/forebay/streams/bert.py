@@ -1,7 +1,7 @@
 """Runs a BERT model from its safetensors file with numpy, for encoders that are published without an ONNX file."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import orjson
@@ -22,7 +22,7 @@ class Bert:
             raise ValueError(f"only a plain BERT runs from safetensors, and this is {kind[0]!r}; export it to ONNX")
         self._layers, self._heads = config["num_hidden_layers"], config["num_attention_heads"]
         self._epsilon = config["layer_norm_eps"]
-        self._file: Any = safe_open(weights_file, "numpy")
+        self._file = cast(Any, safe_open(weights_file, "numpy"))
         stored = {name.removeprefix("bert."): name for name in self._file.keys()}  # noqa: SIM118
         self._words = self._file.get_slice(stored.pop(_WORDS))
         self._weights: dict[str, States] = {}

@@ -1,6 +1,7 @@
 """The ways in which each candidate that cleared the floor could enter, in order of value for cost."""
 
 from dataclasses import dataclass
+from math import inf
 
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.forms import LADDER, RUNG, Forms
@@ -11,12 +12,16 @@ from forebay.core.admission.view import View
 from forebay.core.index import MESSAGE, OBSERVATION
 from forebay.core.layouts.base import Placed
 from forebay.core.policy import Policy
+from forebay.core.relevance import RelevancePolicy
 from forebay.core.row import squashed
+from forebay.core.scopes import TASK
 from forebay.schemas.codes import Reason
 from forebay.schemas.fields import Form
 
 # Ranking charges each item about half a label, which is what it costs once labels are shared.
 _OVERHEAD = 6
+# However short an item is, it takes a label and some of the model's attention, so it is priced as this many tokens.
+_LEAST_PRICED = 64
 
 
 @dataclass(slots=True)
@@ -35,14 +40,28 @@ class Offer:
 
 
 def make_offers(
-    view: View, claims: Claims, units: Units, forms: Forms, pins: Pins, need: Need, policy: Policy, budget: int
+    view: View,
+    claims: Claims,
+    units: Units,
+    forms: Forms,
+    pins: Pins,
+    need: Need,
+    policy: Policy,
+    budget: int,
+    room: int | None = None,
 ) -> tuple[list[Offer], dict[int, Reason]]:
-    """The offers, best first, and the reason for each contender that can make none."""
+    """The offers, best first, and the reason for each contender that can make none.
+
+    `room` is what is still free, by default the budget less the pins. What is not worth its share of it is irrelevant.
+    """
     offers: list[Offer] = []
     misses: dict[int, Reason] = {}
     led_groups: dict[str, int] = {}
     worths = {"full": 1.0, **dict(policy.packing.worth)}
-    for slot in need.above(policy.relevance.floor, view.ids):
+    if room is None:
+        # A long pin can be cut down to an excerpt, so the pins are never taken to leave less than a quarter.
+        room = max(budget - sum(forms.stored(slot)[-1].tokens for slot in pins.explicit), budget // 4)
+    for slot in need.above(least_chance(0, room, policy.relevance), view.ids):
         if slot in pins.slots or view.invalid[slot]:
             continue
         if claims.has_lost(slot):
@@ -55,24 +74,45 @@ def make_offers(
         unit = units.gather(slot, pins.slots, budget)
         if isinstance(unit, Reason):
             misses[slot] = unit
-        else:
-            offers += _offers_of(unit, view, forms, need.of[slot], policy, worths)
+            continue
+        if ways := _offers_of(unit, view, forms, need.of[slot], policy, worths, room):
+            offers += ways
             misses[slot] = Reason.OVER_BUDGET
+        elif group is not None:
+            del led_groups[group]
     return sorted(offers, key=lambda offer: offer.rank), misses
 
 
+def least_chance(tokens: int, room: int, policy: RelevancePolicy) -> float:
+    """The probability at which an item is worth its tokens: a short fact needs a smaller chance than a page."""
+    return max(policy.floor, policy.price * min(max(tokens, _LEAST_PRICED) / max(room, 1), 1))
+
+
+def _is_priced(item: Placed) -> bool:
+    """A task's own state enters by recency, and one side of a conflict must not be priced out alone."""
+    return not item.conflict and not (item.section == "state" and TASK in item.candidate.scope)
+
+
 def _offers_of(
-    unit: list[int], view: View, forms: Forms, probability: float, policy: Policy, worths: dict[str, float]
+    unit: list[int], view: View, forms: Forms, probability: float, policy: Policy, worths: dict[str, float], room: int
 ) -> list[Offer]:
     rules, leader = policy.packing, unit[0]
-    first = forms.stored(leader)[0]
+    first = (own := forms.stored(leader))[0]
+    # The most tokens that this probability pays for. Dividing once is quicker than pricing each form.
+    affords = probability * max(room, 1) / price if probability < (price := policy.relevance.price) else inf
+    if own[-1].tokens > affords and _is_priced(first):
+        return []
     candidate, is_history = first.candidate, first.status == "historical"
     is_turn = first.section == "state" and view.flags[leader] & (MESSAGE | OBSERVATION)
     text = squashed(candidate.text) if candidate.group is None and not is_turn else None
     waits_for = view.successor(leader) if candidate.group is None else None
     # The successor is in before its history's turn comes, and with it all that it needs.
     members = [leader] if waits_for is not None and not candidate.requires else unit
-    if len(unit) == 1 and not (candidate.forms or is_history or forms.may_excerpt(leader)):  # The usual case.
+    # An excerpt is worth only a part of the text, and is priced as the whole.
+    may_cut = first.tokens >= rules.excerpt_from and forms.may_excerpt(leader)
+    if may_cut and _is_priced(first) and len(unit) == 1:
+        may_cut = probability * worths["excerpt"] >= least_chance(first.tokens, room, policy.relevance)
+    if len(unit) == 1 and not (candidate.forms or is_history or may_cut):  # The usual case.
         order = (-_value(probability, first.tokens, 1, policy), candidate.id, 0)
         return [Offer(order, unit, "full", {leader: first}, first.tokens, text, None)]
     cut = {slot for slot in members if forms.may_excerpt(slot)}
@@ -87,7 +127,8 @@ def _offers_of(
             least = sum(rules.excerpt_least if slot in cut else item.tokens for slot, item in stored.items())
             sizes = [forms.stored(slot)[0].tokens for slot in members]
         worth = rules.historical_worth if is_history else worths[form]
-        if form == "excerpt" and probability * worth < policy.relevance.floor:
+        bar = least_chance(sum(sizes), room, policy.relevance) if _is_priced(first) else policy.relevance.floor
+        if (probability * worth if form == "excerpt" else probability) < bar:
             continue
         value = _value(probability * worth, sum(sizes), len(members), policy)
         # History ranks after all that is current, and an older step after a newer one.
@@ -97,7 +138,7 @@ def _offers_of(
 
 
 def _value(worth: float, tokens: int, items: int, policy: Policy) -> float:
-    return float(round(worth / (tokens + _OVERHEAD * items) ** policy.relevance.cost_exponent, 12))
+    return float(round(1e12 * worth / (tokens + _OVERHEAD * items) ** policy.relevance.cost_exponent))
 
 
 def _at_or_below(forms: list[Placed], rung: int) -> Placed:

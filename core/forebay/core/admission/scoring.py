@@ -6,16 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from forebay.core.admission.claims import Claims
+from forebay.core.admission.task_context import read_task
 from forebay.core.admission.view import View
-from forebay.core.index import STANDING, STATES_NEED, TOOL, WEIGHED
+from forebay.core.index import STANDING, WEIGHED
 from forebay.core.policy import Policy
 from forebay.core.relevance import Query, Scores
-from forebay.core.row import confidence_of, time_of
-
-_NEEDS_CONSULTED = 12
-# Importance can at most triple the odds, so nothing further below the floor can be lifted over it.
-_MOST_LIFT = 3.0
-_NEUTRAL_IMPORTANCE = 0.5
+from forebay.core.relevance.arrays import Mask
+from forebay.core.relevance.model import MOST_LIFT, lifted
+from forebay.core.row import confidence_of
 
 
 @dataclass
@@ -46,64 +44,49 @@ def best_first(slots: Iterable[int], need: Mapping[int, float], ids: list[str]) 
 
 
 def score(view: View, claims: Claims, query: Query, policy: Policy, also: list[int]) -> Need:
-    need = _relevance(view, query, policy, also)
+    """The task's rows are read from `view.working_state`. Those that are not in `view.visible` get no score."""
+    task, state = read_task(view, query), np.array(view.working_state, np.intp)
+    recalled = view.visible & ~view.invalid
+    recalled[state] = False
+    need = _relevance(view, task.query, recalled, bool(view.visible[state].any()), policy, also)
     floor = policy.relevance.floor
-    _keep_tools_steady(view, need, policy)
+    if task.step and recalled.any():
+        for slot, probability in _shortlist(view.index.relevance.score(task.step, recalled, policy.relevance)).items():
+            if probability >= policy.relevance.step_floor:
+                need.lift(slot, probability, "latest_result")
     if view.index.superseding:
         # What replaces a pin is needed as the pin was.
         former_pins = {slot: 1.0 for slot in view.linked("pin") if view.successor(slot) is not None}
         _inherit(view, need, former_pins | {s: need.of[s] for s in need.above(floor, view.ids) if s not in former_pins})
-    _add_recency(view, need, policy)
-    for slot in view.flagged(need.above(floor / _MOST_LIFT, view.ids), WEIGHED):
-        _weigh(view, need, slot, policy)
+    _add_recency(view, state[view.visible[state]].tolist(), need, policy)
+    for slot in view.flagged(need.of, WEIGHED):
+        # Nothing further below the floor can be lifted over it.
+        if need.of[slot] >= floor / MOST_LIFT:
+            _weigh(view, need, slot, policy)
     if view.index.claiming:
         _share_among_rivals(view, claims, need, floor)
     return need
 
 
-def _relevance(view: View, query: Query, policy: Policy, also: list[int]) -> Need:
+def _relevance(view: View, query: Query, recalled: Mask, has_state: bool, policy: Policy, also: list[int]) -> Need:
     """The task's own state, and what failed on validity, are scored too, but neither may crowd out the rest.
 
     State repeats the query's words and enters by recency anyway; an invalid row is wanted only as a nearest miss.
     """
-    scores = view.index.relevance.score(query, view.visible, policy.relevance, also)
+    rules, alone = policy.relevance, replace(query, context=())
+    scores = view.index.relevance.score(alone if has_state else query, view.visible, rules, also)
     need, invalid = Need(scores, _shortlist(scores)), view.invalid[scores.slots] & scores.shortlisted
-    if view.working_state or np.any(scores.probabilities[invalid] >= policy.relevance.floor / _MOST_LIFT):
-        rest = view.visible & ~view.invalid
-        rest[view.working_state] = False
-        if rest.any():
-            wanted = [slot for slot in also if rest[slot]]
-            again = view.index.relevance.score(query, rest, policy.relevance, wanted)
-            apart = {slot: probability for slot, probability in need.of.items() if not rest[slot]}
-            told = again if wanted == also else replace(scores, warnings=again.warnings)
-            need = Need(told, apart | _shortlist(again))
-            scores = again
-    # The producer's word that something matters outweighs its being outclassed.
-    for slot, probability in scores.outclassed(policy.relevance.floor / _MOST_LIFT).items():
-        if (view.candidate(slot).importance or 0) > _NEUTRAL_IMPORTANCE:
-            need.lift(slot, probability, "importance")
+    if (has_state or np.any(scores.probabilities[invalid] >= rules.floor / MOST_LIFT)) and recalled.any():
+        wanted = [slot for slot in also if recalled[slot]]
+        again = view.index.relevance.score(query, recalled, rules, wanted)
+        apart = {slot: probability for slot, probability in need.of.items() if not recalled[slot]}
+        return Need(again if wanted == also else replace(scores, warnings=again.warnings), apart | _shortlist(again))
     return need
 
 
 def _shortlist(scores: Scores) -> dict[int, float]:
     chosen = scores.shortlisted
     return dict(zip(scores.slots[chosen].tolist(), scores.probabilities[chosen].tolist(), strict=True))
-
-
-def _keep_tools_steady(view: View, need: Need, policy: Policy) -> None:
-    """Choose tools for what the task's goal and user asked, so that they do not change with each step's query."""
-    asked = [slot for slot in view.working_state if view.flags[slot] & STATES_NEED]
-    if not asked or not np.any(tools := view.visible & ~view.invalid & (view.flags & TOOL != 0)):
-        return
-    for_task: dict[int, float] = {}
-    for slot in dict.fromkeys([asked[0], *asked[-_NEEDS_CONSULTED:]]):
-        row = view.index.row(slot)
-        query = Query(row.candidate.text, row.embedding, time_of(row.candidate))
-        for tool, probability in _shortlist(view.index.relevance.score(query, tools, policy.relevance)).items():
-            for_task[tool] = max(probability, for_task.get(tool, 0.0))
-    for tool in for_task.keys() | {slot for slot in need.of if tools[slot]}:
-        for_step = need.of.get(tool, 0.0)
-        need.set(tool, max(for_task.get(tool, 0.0), for_step * (for_step >= policy.task.new_tool_floor)), "task_tools")
 
 
 def _inherit(view: View, need: Need, starts: dict[int, float]) -> None:
@@ -120,9 +103,9 @@ def _inherit(view: View, need: Need, starts: dict[int, float]) -> None:
             walk += onward
 
 
-def _add_recency(view: View, need: Need, policy: Policy) -> None:
+def _add_recency(view: View, state: list[int], need: Need, policy: Policy) -> None:
     rules = policy.task
-    for newer, slot in enumerate(reversed(view.working_state)):
+    for newer, slot in enumerate(reversed(state)):
         if view.flags[slot] & STANDING:
             need.lift(slot, rules.recency, "standing")
         elif newer < rules.most_recent:
@@ -133,8 +116,7 @@ def _add_recency(view: View, need: Need, policy: Policy) -> None:
 def _weigh(view: View, need: Need, slot: int, policy: Policy) -> None:
     candidate = view.candidate(slot)
     if candidate.importance is not None:
-        lift, before = _MOST_LIFT ** (2 * candidate.importance - 1), need.of[slot]
-        need.set(slot, before * lift / (1 - before + before * lift), "importance")
+        need.set(slot, lifted(need.of[slot], candidate.importance), "importance")
     if candidate.confidence is not None:
         confidence = confidence_of(candidate, view.at, policy.confidence_half_life_days)
         need.set(slot, need.of[slot] * confidence, "confidence")

@@ -98,6 +98,11 @@ def _irrelevant(miss: Miss) -> str:
     if miss.question.request.recall is not None:
         return "This page of the recall did not return it. Ask for its handle, for the next page, or with its words."
     need, slot, floor = miss.admission.need, miss.slot, miss.question.policy.relevance.floor
+    if need.of.get(slot, 0.0) >= floor > 0:
+        return (
+            f"Its score of {need.of[slot]:.3f} clears the floor, but is too low for the share of the room that it "
+            "would take. To let it in, raise the budget, give it a shorter form, or lower `relevance.price`."
+        )
     standing = f"Its score is {need.of[slot]:.3f}" if slot in need.of else "It was not shortlisted"
     sentences = [f"{standing}, and the floor is {floor:g}; no budget would let it in."]
     signals = need.relevance.signals(slot) if slot in need.relevance.slots else {}

@@ -3,6 +3,6 @@
 from forebay.core.relevance.index import RelevanceIndex
 from forebay.core.relevance.policy import RelevancePolicy
 from forebay.core.relevance.scores import Scores
-from forebay.core.relevance.wording import Query
+from forebay.core.relevance.wording import Query, Turn
 
-__all__ = ["Query", "RelevanceIndex", "RelevancePolicy", "Scores"]
+__all__ = ["Query", "RelevanceIndex", "RelevancePolicy", "Scores", "Turn"]

@@ -32,13 +32,8 @@ def word_signals(search: Search, field: Field) -> Values:
     if len(field.rivals):
         best = field.rivals[own_exact[field.rivals].argmax()]
         yield "remaining_words", np.maximum(own - own[:, best, None], 0).sum(axis=0) * ~field.is_turn
-        linked = np.zeros(len(field.context))
-        for source, targets in search.links.items():
-            columns = field.columns[targets]
-            linked[columns] = np.maximum(
-                linked[columns], min(exact[field.columns[source]] / (own_exact[best] + 0.2), 1)
-            )
-        yield "linked", linked[field.own] * ~field.is_tool
+        if search.links:
+            yield from _link_signals(search, field, np.minimum(exact / (own_exact[best] + 0.2), 1))
 
     if field.is_turn.any():
         preceding = np.maximum(loose[:, field.before], loose[:, field.earlier])
@@ -50,9 +45,27 @@ def word_signals(search: Search, field: Field) -> Values:
         yield "thread_words", np.maximum(_best_of_thread(field, own_exact) - own_exact, 0) * field.is_turn
 
 
+def _link_signals(search: Search, field: Field, strengths: Floats) -> Values:
+    """A link is as strong as the match that its chain started from. A document that the request names goes first."""
+    named, near, far = signals = np.zeros((3, len(field.context)))
+    named[field.columns[search.named]] = 1
+    if len(search.named):
+        strengths = strengths * (1 + named) / 2
+    for link in search.links:
+        source, targets = field.columns[link.source], field.columns[link.targets]
+        strength = strengths[source] if link.steps == 1 else max(near[source], far[source])
+        signal = near if link.steps == 1 else far
+        signal[targets] = np.maximum(signal[targets], strength)
+    # Where few documents have a title, a short first line is more often a stray heading than a subject.
+    trust = field.has(Shape.TITLED)[field.rivals].sum() / max((~field.is_tool & ~field.is_turn)[field.rivals].sum(), 1)
+    trust = min(trust, 1) ** 2 * ~field.is_tool
+    yield from zip(("named_title", "linked", "far_linked"), signals[:, field.own] * trust, strict=True)
+
+
 def meaning_signals(field: Field, cosines: Floats) -> Values:
     own = cosines[field.own]
     yield "meaning", own
+    yield "personal_meaning", own * field.is_personal
     yield "any_meaning", np.minimum(own, _FAINT_COSINE) * ~field.is_turn
     neighbours = {"meaning_before": field.before, "meaning_after": field.after, "earlier_meaning": field.earlier}
     for name, columns in neighbours.items():
@@ -64,6 +77,8 @@ def shape_signals(search: Search, field: Field) -> Values:
     yield "is_tool", field.is_tool
     yield "is_turn", field.is_turn
     yield "is_note", field.is_note
+    yield "is_personal", field.is_personal
+    yield "personal_request", field.is_personal * search.wording.is_personal
     yield "opens_thread", field.is_turn & (field.before == 0)
     length = np.log((field.lengths + 2) / (_FULL_LENGTH + 2))
     yield "turn_length", np.minimum(length, 0) * field.is_turn

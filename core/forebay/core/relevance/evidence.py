@@ -13,6 +13,7 @@ from forebay.core.relevance.candidate_signals import (
     shape_signals,
     word_signals,
 )
+from forebay.core.relevance.context_signals import context_signals
 from forebay.core.relevance.field import Field
 from forebay.core.relevance.meaning import MeaningMatch
 from forebay.core.relevance.search import Search
@@ -35,6 +36,8 @@ class Evidence:
     rivals: Slots
     breadth: float
     visible_count: int
+    # Of each slot, where its producer rated it above neutral; otherwise 0.
+    importance: Floats
 
     def values(self, signal: str) -> Floats:
         return np.asarray(self.candidates[_ROW_OF[signal]])
@@ -53,11 +56,22 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
         "words": words[0],
         "tool_words": words[0] * field.is_tool,
         "long_note_words": words[0] * values["excess_length"] * field.is_note,
-        "outdone": (1 - words[0]) * request["coverage"] * field.is_note,
+        "outdone": (1 - words[0]) * request["coverage"] * (field.is_note & ~field.is_personal),
+        "personal_words": words[0] * field.is_personal,
     }
+    if "linked" in values:
+        # A document that is reached by a link is needed for what it adds, and seldom repeats the request's words.
+        values |= {
+            "only_linked": values["linked"] * (1 - words[0]),
+            "far_linked": values["far_linked"] * (1 - words[0]),
+        }
     rough = _ROUGH_WORDS_ALONE * words
     if meaning:
-        closest, first = meaning.cosines(field.context)
+        if field.is_turn.any():
+            closest, first, typical = meaning.cosines_and_typical(field.context, field.slots[field.rivals])
+            values["typical"] = typical[field.own] * field.is_turn
+        else:
+            closest, first = meaning.cosines(field.context)
         cosines = closest[:, field.own]
         of_tools = (cosines + first[:, field.own]) / 2 * field.is_tool
         values |= dict(meaning_signals(field, closest[0])) | {"tool_meaning": of_tools[0]}
@@ -66,18 +80,27 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
         # A supplied vector comes with none for the parts.
         rows = len(cosines) if len(cosines) == len(words) else 1
         rough = _ROUGH_WORDS * words + _ROUGH_MEANING * (cosines + of_tools)[:rows]
+    if search.context:
+        of_candidates, of_context = context_signals(
+            search, search.context, field, meaning, cosines[0] if meaning else None
+        )
+        values, request = values | of_candidates, request | of_context
+        values["long_context"] = values["context_words"] * values["excess_length"]
     if len(field.rivals):
         odds = np.exp(rough)
         shares = odds / odds[:, field.rivals].sum(axis=1, keepdims=True)
         values["part"] = np.log(shares.sum(axis=0) / len(shares) / shares[0])
         request["tools_lead"] = (shares[0] * field.is_tool)[field.rivals].sum()
+        personal = (shares[0] * field.is_personal)[field.rivals].sum()
+        request["personal_lead"] = personal * search.wording.is_personal
         request["turns_lead"] = (shares[0] * field.is_turn)[field.rivals].sum()
 
     candidates = np.zeros((len(CANDIDATE_SIGNALS), len(field.slots)))
     for name, value in values.items():
         candidates[_ROW_OF[name]] = value
     of_request = np.array([request.get(name, 0.0) for name in REQUEST_SIGNALS])
-    return Evidence(candidates, of_request, field.rivals, log(len(search.wording.parts) or 1), search.visible_count)
+    breadth, importance = log(len(search.wording.parts) or 1), search.rows.importance[field.slots].astype(np.float64)
+    return Evidence(candidates, of_request, field.rivals, breadth, search.visible_count, importance)
 
 
 def _relative_words(search: Search, field: Field) -> Floats:
@@ -110,6 +133,7 @@ def _request_words(search: Search, field: Field, named: list[str]) -> dict[str, 
         "names_producer": has_name / max(float(wording.shares.sum()), 1) ** 0.5,
         "first_person": wording.first_person,
         "refers_back": wording.refers_back,
+        "about_self": wording.about_self and bool(field.is_personal[field.rivals].any()),
         "errand": wording.errand,
         "composes": wording.composes,
         "brings_material": wording.brings_material,

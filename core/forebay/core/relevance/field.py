@@ -31,6 +31,7 @@ class Field:
         self.is_turn: Mask = (self.before + self.after) > 0
         self.is_tool = self.has(Shape.CAPABILITY)
         self.is_note: Mask = ~(self.is_turn | self.is_tool | self.has(Shape.TITLED))
+        self.is_personal = self.has(Shape.PERSONAL)
         self.follows_question: Mask = rows.details["shape"][before] & Shape.ASKS > 0
 
         self.exact, self.heading, closeness = search.words.matrices(self.columns, len(self.context))

@@ -10,7 +10,7 @@ from forebay.core.relevance.field import Field
 from forebay.core.relevance.meaning import mixed_encoders
 from forebay.core.relevance.model import judge, with_given_scores
 from forebay.core.relevance.policy import RelevancePolicy
-from forebay.core.relevance.rows import Rows
+from forebay.core.relevance.rows import Rows, bank_number
 from forebay.core.relevance.scores import DIGITS, Scores, Workings
 from forebay.core.relevance.search import Search
 from forebay.core.relevance.wording import Query
@@ -29,12 +29,27 @@ class RelevanceIndex:
     def nbytes(self) -> int:
         return self._rows.nbytes
 
+    @property
+    def personal(self) -> Mask:
+        """By slot, whether the row is a short memory about a person."""
+        return self._rows.personal
+
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
         self._rows.add(slot, candidate, embedding)
 
     def remove(self, slot: int, candidate: Candidate) -> None:
         """`candidate` must be the one that was added."""
         self._rows.remove(slot, candidate)
+
+    def embedding_of(self, slots: Sequence[int]) -> Embedding | None:
+        """One vector for these rows together, of the encoder of the last that has any."""
+        rows = self._rows
+        numbers = [number for number in rows.bank_of[list(slots)].tolist() if number]
+        for key, bank in rows.banks.items():
+            if numbers and bank_number(key) == numbers[-1]:
+                places = rows.details["places"][[slot for slot in slots if rows.bank_of[slot] == numbers[-1]]]
+                return Embedding(encoder=key[0], size=key[1], data=bank.blend(places[places > 0], 1.0).tobytes())
+        return None
 
     def search(self, query: Query, visible: Mask, policy: RelevancePolicy) -> Search:
         return Search(self._rows, self._candidate_at, query, visible, policy)

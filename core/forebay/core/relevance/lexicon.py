@@ -1,12 +1,13 @@
 """What is known of English terms before any space is seen: how common each is, and which others are close to it."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 import numpy as np
 from numpy.typing import NDArray
 
 LEXICON_FILE = "lexicon.npz"
+_TERMS_REMEMBERED = 2048
 
 
 class Lexicon:
@@ -17,6 +18,7 @@ class Lexicon:
         self._ranks = {term: rank for rank, term in enumerate(terms)}
         self._related = related
         self._closeness = closeness
+        self.related = lru_cache(maxsize=_TERMS_REMEMBERED)(self._related_to)
 
     def __contains__(self, term: str) -> bool:
         return term in self._ranks
@@ -24,7 +26,7 @@ class Lexicon:
     def rank(self, term: str) -> int | None:
         return self._ranks.get(term)
 
-    def related(self, term: str) -> list[tuple[str, float]]:
+    def _related_to(self, term: str) -> list[tuple[str, float]]:
         if (rank := self._ranks.get(term)) is None:
             return []
         pairs = zip(self._related[rank].tolist(), self._closeness[rank].tolist(), strict=True)

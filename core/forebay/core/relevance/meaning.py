@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from forebay.core.relevance.arrays import Floats, Mask, Slots, distinct, highest
 from forebay.core.relevance.parts import MAX_PARTS
 from forebay.core.relevance.rows import Rows, bank_number
-from forebay.core.relevance.vectors import unpack
+from forebay.core.relevance.vectors import quantised, unpack
 from forebay.schemas.ledger import Embedding
 
 _SIGN_SEARCH_WIDTH = 6
@@ -31,20 +31,36 @@ class MeaningMatch:
         parts = range(1, len(self._wanted))
         return [
             self.best_among(self._visible, count),
-            *(self.best_among(self._visible, count_a_part, n) for n in parts),
+            *(self.best_among(self._visible, count_a_part, self._wanted[n]) for n in parts),
         ]
 
-    def best_among(self, allowed: Mask, count: int, part: int = 0) -> Slots:
-        wanted, tie_breaks = self._wanted[part], self._rows.tie_breaks
+    def best_among(self, allowed: Mask, count: int, wanted: NDArray[np.int8] | None = None) -> Slots:
+        wanted, tie_breaks = self._wanted[0] if wanted is None else wanted, self._rows.tie_breaks
         slots = distinct(self._bank.near(wanted, allowed, tie_breaks, _SIGN_SEARCH_WIDTH * count))
         return highest(self._closest(wanted[None], slots)[0][0], slots, tie_breaks, count)
 
-    def cosines(self, slots: Slots) -> tuple[Floats, Floats]:
+    def blend(self, slots: Slots, weights: Floats | float = 1.0) -> NDArray[np.int8] | None:
+        """One vector for the first passages of these slots, if any has one."""
+        places = self._rows.details["places"][slots, 0] * self.comparable(slots)
+        return self._bank.blend(places, weights) if places.any() else None
+
+    def with_request(self, vector: NDArray[np.int8]) -> NDArray[np.int8]:
+        """The direction halfway between the vector and the request's."""
+        pair = np.array([vector, self._wanted[0]], np.float64)
+        return quantised((pair / np.maximum(np.linalg.norm(pair, axis=1, keepdims=True), 1)).sum(axis=0))
+
+    def cosines(self, slots: Slots, wanted: NDArray[np.int8] | None = None) -> tuple[Floats, Floats]:
         """Of each slot's closest passage, and of its first. Row 0 is for the whole request, the rest for its parts."""
-        closest, first = self._closest(self._wanted, slots)
+        closest, first = self._closest(self._wanted if wanted is None else wanted, slots)
         if self._background:
             closest, first = (np.maximum(c - self._background, 0) / (1 - self._background) for c in (closest, first))
         return closest, first
+
+    def cosines_and_typical(self, slots: Slots, usual: Slots) -> tuple[Floats, Floats, Floats]:
+        """As `cosines`, and each slot's cosine with the mean of the `usual` slots, in one pass over the vectors."""
+        mean = self.blend(usual)
+        closest, first = self.cosines(slots, np.vstack([self._wanted, self._wanted[0] * 0 if mean is None else mean]))
+        return closest[:-1], first[:-1], closest[-1]
 
     def _closest(self, wanted: NDArray[np.int8], slots: Slots) -> tuple[Floats, Floats]:
         places = self._rows.details["places"][slots] * self.comparable(slots)[:, None]

@@ -3,14 +3,21 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import log
+from typing import TypeVar
 
 import numpy as np
 
 from forebay.core.relevance.arrays import Floats, Mask
 from forebay.core.relevance.evidence import Evidence
 from forebay.core.relevance.policy import RelevancePolicy, Weights
+from forebay.core.relevance.rows import NEUTRAL_IMPORTANCE
 from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS
 
+_Values = TypeVar("_Values", float, Floats)
+# An importance of 1 multiplies the odds by this, and one of 0 divides them by it.
+MOST_LIFT = 5.0
+# The same for the odds that the request needs anything. An errand seldom names the allergy that it depends on.
+_MOST_LIFT_OF_NEED, _MOST_LIFT_OF_PERSONAL_NEED = 1.3, 10.0
 # Restraint leaves a request's candidates in order, for its explanation, and this far below the floor.
 _RESTRAINT_MARGIN = 0.1
 # A tool is no substitute for a fact, nor a fact for a tool, so each counts this much as a rival of the other.
@@ -43,7 +50,12 @@ def judge(evidence: Evidence, weights: Weights, policy: RelevancePolicy) -> Judg
     sums, calibration = ranking_sums(evidence, weights)
     log_odds = sums + _weighted_sum(calibration, CALIBRATION_SIGNALS, weights.candidate)
     need = round(sigmoid(_weighted_sum(evidence.request[:, None], REQUEST_SIGNALS, weights.request)).item(), 9)
-    scale = need if need >= policy.need_floor else need * policy.floor * _RESTRAINT_MARGIN
+    scale: Floats | float = need
+    if need < policy.need_floor:
+        # An important candidate is worth a smaller chance that the request needs anything.
+        most = np.where(evidence.values("personal_request") > 0, _MOST_LIFT_OF_PERSONAL_NEED, _MOST_LIFT_OF_NEED)
+        raised = lifted(need, np.maximum(evidence.importance, NEUTRAL_IMPORTANCE), most)
+        scale = np.where(raised >= policy.need_floor, need, need * policy.floor * _RESTRAINT_MARGIN)
     chances = sigmoid(log_odds)
     outclassed = np.where(_falls_short(evidence, chances, policy), policy.floor * _RESTRAINT_MARGIN, 1.0)
     return Judgement(evidence, weights, calibration, need, scale * chances * outclassed, scale * chances)
@@ -54,7 +66,16 @@ def _falls_short(evidence: Evidence, chances: Floats, policy: RelevancePolicy) -
     share = policy.share_of_best * min(1, _SMALL_SPACE / max(evidence.visible_count, 1))
     is_tool, rivals = evidence.values("is_tool") > 0, evidence.rivals
     best_other, best_tool = (chances[rivals][is_tool[rivals] == kind].max(initial=0) for kind in (False, True))
-    return np.asarray(chances < share * np.where(is_tool, best_tool * _TOOL_LENIENCE, best_other))
+    for_tools = max(best_tool * _TOOL_LENIENCE, best_other * _RIVAL_OF_ANOTHER_KIND)
+    bar = share * np.where(is_tool, for_tools, best_other)
+    # The producer's word that something matters outweighs its being outclassed.
+    return np.asarray((chances < bar) & (evidence.importance == 0))
+
+
+def lifted(probability: float, importance: _Values, most: _Values | float = MOST_LIFT) -> _Values:
+    """The probability with its odds raised or lowered by the producer's `importance`."""
+    lift: _Values = most ** (2 * importance - 1)
+    return probability * lift / (1 - probability + probability * lift)
 
 
 def ranking_sums(evidence: Evidence, weights: Weights) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS
+from forebay.core.relevance.signals import ADDED_SIGNALS, CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS
 from forebay.schemas.fields import Model, Name, Share
 
 Weight = Annotated[float, Field(ge=-1000, le=1000)]
@@ -33,7 +33,11 @@ class Weights(Model):
 
 
 class RelevancePolicy(Model):
-    floor: Share = Field(0.006, description="Below this probability nothing enters.")
+    floor: Share = Field(0.005, description="Below this probability nothing enters.")
+    price: Share = Field(
+        0.05, description="The probability that an item needs to take all the room left; a smaller one needs its share."
+    )
+    step_floor: Share = Field(0.2, description="What a candidate needs if only the latest call or result asks for it.")
     need_floor: Share = Field(0.35, description="A request less likely than this to need anything gets nothing.")
     share_of_best: Share = Field(
         0.15, description="What a candidate needs of the best one's probability; less past 20 visible."
@@ -57,8 +61,12 @@ class RelevancePolicy(Model):
     @field_validator("with_vectors", "words_only", mode="before")
     @classmethod
     def _over_the_shipped(cls, given: object, info: ValidationInfo) -> object:
-        """A file that sets one weight keeps the others."""
+        """A file that sets one weight keeps the others. A whole model of an earlier release gains no new signal."""
         if not isinstance(given, dict) or not all(isinstance(table, dict) for table in given.values()):
             return given
         shipped = _shipped()[str(info.field_name)]
-        return {table: shipped.get(table, {}) | given.get(table, {}) for table in shipped | given}
+        merged = {table: shipped.get(table, {}) | given.get(table, {}) for table in shipped | given}
+        for table, weights in given.items():
+            if table in shipped and weights.keys() == shipped[table].keys() - ADDED_SIGNALS:
+                merged[table] = weights
+        return merged

@@ -22,6 +22,7 @@ from forebay.schemas.ledger import Embedding
 # No word gives a term that starts with one of these.
 HEADING, TITLE = "^", "="
 MAX_TITLE_TERMS = 6
+NEUTRAL_IMPORTANCE = 0.5
 _SHAPE_CHARS = 1000
 _SPEAKER = re.compile(r"(\w[\w .'-]{0,30}): ")
 _TIME_WORDS = frozenset(
@@ -31,6 +32,15 @@ _TIME_WORDS = frozenset(
         monday tuesday wednesday thursday friday saturday sunday""",
     )
 )
+# Words that mark a short note as a fact about a person.
+_PERSONAL_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """i my user he she his her likes loves enjoys prefers dislikes hates avoids wants lives speaks drinks eats
+        allergic allergy intolerant vegan vegetarian diet favourite favorite born married""",
+    )
+)
+_FACT_CHARS = 240
 _ROW = np.dtype(
     [
         ("thread", np.int64), ("producer", np.int64), ("shape", np.int32),
@@ -48,6 +58,7 @@ class Shape:
     ASKS = 8
     TELLS_TIME = 16
     TITLED = 32
+    PERSONAL = 64
 
 
 class Rows:
@@ -63,12 +74,15 @@ class Rows:
         self.lengths: NDArray[np.float32] = np.zeros(1, np.float32)
         self.given_scores: NDArray[np.float32] = np.zeros(1, np.float32)
         self.bank_of: NDArray[np.int64] = np.zeros(1, np.int64)
-        self.given_count = self.title_count = 0
+        # Of rows whose producer rated them above the neutral 0.5; of the others, 0.
+        self.importance: NDArray[np.float32] = np.zeros(1, np.float32)
+        self.personal: NDArray[np.bool_] = np.zeros(1, np.bool_)
+        self.given_count = self.title_count = self.important_count = self.personal_count = 0
 
     @property
     def nbytes(self) -> int:
         parts = self.postings.nbytes + self.threads.nbytes + sum(bank.nbytes for bank in self.banks.values())
-        return 2000 + parts + (_ROW.itemsize + 32) * len(self.details)
+        return 2000 + parts + (_ROW.itemsize + 37) * len(self.details)
 
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
         if slot + 1 >= len(self.details):
@@ -89,7 +103,14 @@ class Rows:
             self.bank_of[slot] = bank_number(key)
         thread = name_number(candidate.thread) if candidate.thread else 0
         self.times[slot] = time
-        self.details[slot] = thread, _producer(candidate), _shape(candidate, parts), places
+        shape = _shape(candidate, parts)
+        self.details[slot] = thread, _producer(candidate), shape, places
+        if shape & Shape.PERSONAL:
+            self.personal[slot] = True
+            self.personal_count += 1
+        if (candidate.importance or 0) > NEUTRAL_IMPORTANCE:
+            self.importance[slot] = candidate.importance
+            self.important_count += 1
         self.tie_breaks[slot] = _stable_hash(candidate.id)
         self.lengths[slot] = length
         if candidate.score:
@@ -108,7 +129,9 @@ class Rows:
             if not self.banks[key]:
                 del self.banks[key]
         self.given_count -= bool(candidate.score)
-        self.bank_of[slot] = self.given_scores[slot] = 0
+        self.important_count -= bool(self.importance[slot])
+        self.personal_count -= bool(self.personal[slot])
+        self.bank_of[slot] = self.given_scores[slot] = self.importance[slot] = self.personal[slot] = 0
 
     def _grow(self, slot: int) -> None:
         self.details = grown(self.details, slot + 2)
@@ -116,13 +139,15 @@ class Rows:
         self.tie_breaks = grown(self.tie_breaks, slot + 2)
         self.lengths = grown(self.lengths, slot + 2)
         self.given_scores = grown(self.given_scores, slot + 2)
+        self.importance = grown(self.importance, slot + 2)
+        self.personal = grown(self.personal, slot + 2)
         self.bank_of = grown(self.bank_of, slot + 2)
         self.threads.reserve(slot)
 
 
-def title_terms(text: str) -> list[str]:
+def title_terms(words: list[str]) -> list[str]:
     """One term a word, in order: the form in which a title is kept, and looked for in other text."""
-    return [terms[0] for terms in map(terms_of, split_words(text)) if terms]
+    return [terms[0] for terms in map(terms_of, words) if terms]
 
 
 def bank_number(key: tuple[str, int]) -> int:
@@ -147,7 +172,7 @@ def _indexed_terms(parts: Outline) -> tuple[Counter[str], int]:
     length = terms.total()
     terms.update({HEADING + term: count for term, count in heading.items()})
     # What a title adds in brackets tells it from its namesakes, and other text leaves that out.
-    if _is_titled(parts) and (title := title_terms(parts.title.partition(" (")[0])[:MAX_TITLE_TERMS]):
+    if _is_titled(parts) and (title := title_terms(split_words(parts.title.partition(" (")[0]))[:MAX_TITLE_TERMS]):
         terms[TITLE + " ".join(title)] = 1
     return terms, length
 
@@ -172,11 +197,14 @@ def _first_word_number(name: str) -> int:
 
 def _shape(candidate: Candidate, parts: Outline) -> int:
     opening = candidate.text[:_SHAPE_CHARS]
+    is_fact = not candidate.thread and len(opening) <= _FACT_CHARS and candidate.source == "memory"
+    words = split_words(opening.lower()) if candidate.thread or is_fact else ()
     return (
         Shape.CAPABILITY * (candidate.kind == "capability" or bool(parts.purpose))
         | Shape.TITLED * _is_titled(parts)
         | Shape.PINNED * candidate.pin
         | Shape.MESSAGE * (candidate.kind in ("message", "goal"))
         | Shape.ASKS * ("?" in opening or "？" in opening)
-        | Shape.TELLS_TIME * bool(candidate.thread and not _TIME_WORDS.isdisjoint(split_words(opening.lower())))
+        | Shape.TELLS_TIME * (not _TIME_WORDS.isdisjoint(words))
+        | Shape.PERSONAL * (is_fact and (candidate.authority == "user" or not _PERSONAL_WORDS.isdisjoint(words)))
     )

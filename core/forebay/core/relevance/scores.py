@@ -28,12 +28,6 @@ class Scores:
     warnings: tuple[str, ...]
     workings: Workings
 
-    def outclassed(self, least: float) -> dict[int, float]:
-        """The shortlisted slots that fell too far short of the best, and the probability that each had till then."""
-        had = self.workings.before_outclassed
-        chosen = self.shortlisted & (had >= least) & (had > self.probabilities + 10**-DIGITS)
-        return dict(zip(self.slots[chosen].tolist(), had[chosen].round(DIGITS).tolist(), strict=True))
-
     def signals(self, slot: int) -> dict[str, tuple[float, float]]:
         """Each signal that counted, with its value and its contribution. These add up to the slot's log-odds."""
         if not len(columns := (self.slots == slot).nonzero()[0]):
@@ -42,7 +36,7 @@ class Scores:
         judgement = self.workings.judgements[column]
         terms = judgement.terms(column)
         judged = _log_odds(judgement.probabilities[column])
-        if (before := judgement.before_outclassed[column]) > judgement.probabilities[column]:
+        if (before := self.workings.before_outclassed[column]) > judgement.probabilities[column]:
             terms["outclassed"] = 1, judged - _log_odds(before)
         terms["need"] = judgement.need, judged - sum(contribution for _, contribution in terms.values())
         if given := float(self.workings.given_scores[column]):

@@ -1,21 +1,23 @@
 """One request against one set of visible rows: finds the shortlist that the model will score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from forebay.core.relevance.arrays import NO_SLOT, Mask, Slots, distinct, highest
+from forebay.core.relevance.arrays import NO_SLOT, Floats, Mask, Slots, distinct, highest
+from forebay.core.relevance.context import ContextMatch
 from forebay.core.relevance.dates import DAY
+from forebay.core.relevance.links import Link, Links
 from forebay.core.relevance.meaning import match_meaning
-from forebay.core.relevance.outline import outline
 from forebay.core.relevance.policy import RelevancePolicy
-from forebay.core.relevance.rows import Rows, Shape, title_terms
+from forebay.core.relevance.rows import Rows
 from forebay.core.relevance.wording import Query, Wording
-from forebay.core.relevance.words import WordMatch, titled
+from forebay.core.relevance.words import WordMatch
 from forebay.schemas.candidate import Candidate
 
 _HOPS_FROM = 2
-_HOP_CHARS = 1500
 # People tell of an event for some days after it.
 _DAYS_OF_TELLING = 7
 
@@ -24,7 +26,8 @@ class Search:
     def __init__(
         self, rows: Rows, candidate_at: Callable[[int], Candidate], query: Query, visible: Mask, policy: RelevancePolicy
     ) -> None:
-        self.rows, self._candidate_at, self._size = rows, candidate_at, policy.shortlist
+        self.rows, self._candidate_at = rows, candidate_at
+        self._size, self._few = policy.shortlist, policy.shortlist // 3
         self.visible: Mask = np.zeros(len(rows.lengths), np.bool_)
         known = min(len(visible), len(self.visible) - 1)
         self.visible[:known] = visible[:known]
@@ -32,8 +35,12 @@ class Search:
         self.wording = Wording(query)
         self.words = WordMatch(rows, self.wording, self.visible, self.visible_count)
         self.meaning = match_meaning(rows, query.embedding, self.visible, policy.centred_encoders)
-        # For each of the best slots, those whose title it mentions.
-        self.links: dict[int, Slots] = {}
+        self.context = None
+        if query.context:
+            self.context = ContextMatch(rows, candidate_at, query.context, self.wording, self.visible, self.meaning)
+        self.links: list[Link] = []
+        # The documents whose titles the request mentions.
+        self.named: Slots = np.zeros(0, np.intp)
         self.shortlist = self._shortlist()
 
     def compared(self, slots: Slots) -> Mask:
@@ -42,38 +49,58 @@ class Search:
 
     def _shortlist(self) -> Slots:
         """In the order of their ids' hashes, so that no later sum depends on slot numbers."""
-        size, few = self._size, self._size // 3
         scores, matched = self.words.scores()
-        rankings = [highest(scores, matched, self.rows.tie_breaks, size)]
-        found = [self.words.best(few, part) for part in self.wording.parts]
+        rankings = [highest(scores, matched, self.rows.tie_breaks, self._size)]
+        found = [self.words.best(self._few, part) for part in self.wording.parts]
         if self.meaning:
-            whole, *parts = self.meaning.best(size, few)
+            whole, *parts = self.meaning.best(self._size, self._few)
             rankings.append(whole)
             if not len(whole):
                 self.meaning = None  # As it would be if the hidden rows' vectors were not there.
             found += parts
+        found += [*self._in_period(scores, matched), *self._with_context(scores, matched), *self._standing_out()]
+        if self.rows.threads:
+            found += self._neighbours(np.concatenate([ranking[: self._few] for ranking in rankings]))
+        if self.rows.title_count:
+            found += self._linked(rankings, scores, matched)
+        slots = distinct(np.concatenate([*rankings, *found]))
+        slots = slots[slots != NO_SLOT]
+        return np.asarray(slots[self.rows.tie_breaks[slots].argsort()])
+
+    def _in_period(self, scores: Floats, matched: Slots) -> Iterator[Slots]:
         if period := self.wording.period:
             times = self.rows.times
             within = (times >= period[0]) & (times < period[1] + _DAYS_OF_TELLING * DAY) & self.visible
-            found.append(highest(scores[within[matched]], matched[within[matched]], self.rows.tie_breaks, few))
-            found += [self.meaning.best_among(within, few)] if self.meaning else []
-        if self.rows.given_count:
-            scored = ((self.rows.given_scores > 0) & self.visible).nonzero()[0]
-            found.append(highest(self.rows.given_scores[scored], scored, self.rows.tie_breaks, size))
-        if self.visible_count <= size:
-            found.append(self.visible.nonzero()[0])
-        if self.rows.threads:
-            found += self._neighbours(np.concatenate([ranking[:few] for ranking in rankings]))
-        if self.rows.title_count:
-            leaders = np.concatenate([ranking[:_HOPS_FROM] for ranking in rankings])
-            details = self.rows.details.take(leaders)
-            # Turns of a chat and tools seldom cite a document, and reading them is dear.
-            in_chat = (details["thread"] != 0) & (details["producer"] != 0)
-            may_cite = ~in_chat & (details["shape"] & Shape.CAPABILITY == 0)
-            self.links = {slot: self._mentioned_by(slot) for slot in set(leaders[may_cite].tolist())}
-        slots = distinct(np.concatenate([*rankings, *found, *self.links.values()]))
-        slots = slots[slots != NO_SLOT]
-        return np.asarray(slots[self.rows.tie_breaks[slots].argsort()])
+            yield highest(scores[within[matched]], matched[within[matched]], self.rows.tie_breaks, self._few)
+            if self.meaning:
+                yield self.meaning.best_among(within, self._few)
+
+    def _with_context(self, scores: Floats, matched: Slots) -> Iterator[Slots]:
+        """The best for the request and its earlier turns together."""
+        if context := self.context:
+            both = context.scores.copy()
+            both[matched] += scores
+            yield highest(both[context.matched], context.matched, self.rows.tie_breaks, self._few)
+            if self.meaning and context.vector is not None:
+                yield self.meaning.best_among(self.visible, self._few, self.meaning.with_request(context.vector))
+
+    def _standing_out(self) -> Iterator[Slots]:
+        """What is worth a look although it may match nothing."""
+        rows = self.rows
+        if rows.given_count:
+            yield self._highest(rows.given_scores, rows.given_scores > 0, self._size)
+        if rows.important_count:
+            yield self._highest(rows.importance, rows.importance > 0, self._few)
+        if rows.personal_count and self.wording.about_self:
+            yield self._highest(rows.times, rows.personal, self._size)
+        elif rows.personal_count and self.meaning and self.wording.errand and self.visible_count > self._size:
+            yield self.meaning.best_among(rows.personal & self.visible, self._few)
+        if self.visible_count <= self._size:
+            yield self.visible.nonzero()[0]
+
+    def _highest(self, values: NDArray[Any], among: Mask, count: int) -> Slots:
+        slots = (among & self.visible).nonzero()[0]
+        return highest(values[slots], slots, self.rows.tie_breaks, count)
 
     def _neighbours(self, slots: Slots) -> list[Slots]:
         """An answer follows the turn that shares the request's words more often than it precedes it."""
@@ -81,8 +108,12 @@ class Search:
         following = step(slots, self.visible, after=True)
         return [step(slots, self.visible, after=False), following, step(following, self.visible, after=True)]
 
-    def _mentioned_by(self, slot: int) -> Slots:
-        body = outline(self._candidate_at(slot).text).body
-        named = titled(self.rows, title_terms(body[:_HOP_CHARS]))
-        named = named[self.visible[named] & (named != slot)]
-        return highest(self.rows.lengths[named], named, self.rows.tie_breaks, self._size // 3)
+    def _linked(self, rankings: list[Slots], scores: Floats, matched: Slots) -> list[Slots]:
+        by_slot = np.zeros(len(self.visible))
+        by_slot[matched] = scores
+        links = Links(self.rows, self._candidate_at, self.visible, self._few)
+        named = links.titled_in(self.wording.words)
+        self.named = highest(by_slot[named], named, self.rows.tie_breaks, _HOPS_FROM)
+        leaders = np.concatenate([ranking[:_HOPS_FROM] for ranking in rankings])
+        self.links = links.follow(self.named, leaders, by_slot, self.wording.steps)
+        return [self.named, *(link.targets for link in self.links)]

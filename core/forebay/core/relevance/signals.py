@@ -41,6 +41,21 @@ CANDIDATE_SIGNALS = {
     "is_turn": Signal(0, "It has a neighbour in a thread"),
     "is_note": Signal(0, "It is no turn, tool or titled document"),
     "is_tool": Signal(0, "It is a `capability`, or reads as a tool's definition"),
+    "named_title": Signal(1, "The request mentions its title"),
+    "only_linked": Signal(1, "`linked`, times how far `words` falls short"),
+    "far_linked": Signal(1, "The same for a document that is two or three mentions away"),
+    "typical": Signal(-1, "For a turn, its cosine with the mean of the shortlist: small talk resembles everything"),
+    "is_personal": Signal(0, "It is a short memory about a person"),
+    "personal_request": Signal(1, "It is one, and the request is in the first person, an errand or a follow-up"),
+    "personal_words": Signal(-1, "`words` again, for such a memory, which is often needed without being named"),
+    "personal_meaning": Signal(-1, "`meaning` again, for the same reason"),
+    "context_words": Signal(1, "BM25 of the earlier turns' words, times how vague the request is"),
+    "context_meaning": Signal(
+        1, "Its cosine with the earlier turns, times how poorly the request is matched; not for a turn"
+    ),
+    "referred_meaning": Signal(1, "The same cosine, if the request points back, as in `it` or `what about`"),
+    "personal_context": Signal(1, "The same cosine for a personal memory, times how vague the request is"),
+    "long_context": Signal(1, "`context_words` times `excess_length`: BM25 undervalues a long passage"),
 }
 # These turn the sum of the signals above into log-odds.
 CALIBRATION_SIGNALS = {
@@ -61,6 +76,10 @@ REQUEST_SIGNALS = {
     "best_words": Signal(1, "The logarithm of the highest BM25"),
     "tools_lead": Signal(0, "The share of the best candidates that are tools"),
     "turns_lead": Signal(0, "The share of them that are turns"),
+    "shared_meaning": Signal(1, "The best cosine that one candidate has with both the request and the earlier turns"),
+    "follows_up": Signal(1, "How vague it is, if it points back to earlier turns"),
+    "personal_lead": Signal(1, "The share of the best that are personal, under the condition of `personal_request`"),
+    "about_self": Signal(1, "It asks what is known about the user, and there are personal memories"),
     "names_producer": Signal(1, "A producer's name, as a share of the request"),
     "first_person": Signal(1, "It says `I`, `my`, `we` or `our`"),
     "refers_back": Signal(1, "It points to the past, as in `did we` or `remind me`"),
@@ -68,3 +87,11 @@ REQUEST_SIGNALS = {
     "composes": Signal(-1, "It says to write, translate, repeat, solve or the like"),
     "brings_material": Signal(-1, "It brings its own text or figures, or dictates the reply's form"),
 }
+# The first release had none of these. Its other weights were fitted without them, so they do not suit its policies.
+ADDED_SIGNALS = frozenset(
+    {
+        "named_title", "only_linked", "far_linked", "typical", "is_personal", "personal_words", "personal_meaning",
+        "context_words", "context_meaning", "referred_meaning", "personal_context", "long_context", "shared_meaning",
+        "personal_request", "follows_up", "personal_lead", "about_self",
+    }
+)  # fmt: skip

@@ -71,7 +71,7 @@ class VectorBank:
     def blend(self, places: NDArray[np.int32], weights: Floats | float) -> NDArray[np.int8]:
         """The direction of the weighted mean. It is rounded like any stored vector, so that its cosines are exact."""
         self._measure()
-        return quantised((self._vectors[places] * (weights * self._inverse_norms[places])[:, None]).sum(axis=0))
+        return quantised(np.einsum("i,ij->j", weights * self._inverse_norms[places], self._vectors.take(places, 0)))
 
     def near(self, wanted: NDArray[np.int8], visible: Mask, tie_breaks: NDArray[np.int64], count: int) -> Slots:
         """The owners of the `count` visible vectors that share most signs with `wanted`. A slot may repeat."""

@@ -1,7 +1,9 @@
 """What can be read from a request's text alone."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +44,25 @@ _SUM_TO_WORK_OUT = re.compile(r"[.,] .{0,80}?\bhow (?:many|much|old|long|far)\b"
 _NUMBER = re.compile(r"\d+|\b(?:twice|half|two|three|four|five)\b")
 
 
+_POINTS_BACK = re.compile(
+    r"\b(?:it|its|they|them|their|he|him|his|she|her|this|that|these|those|ones?|there|else|others?|another|more|mean|meant"
+    r"|next|continue|proceed|again|(?:go|carry) on|(?:what|how) about)\b|^(?:and|but|so|also|yes|no|ok|okay)\b"
+)
+# Each of these words in a question is likely to describe a thing by way of another, as in "the director of".
+_RELATES = re.compile(r"(?<=\w )(?:of|that|where|who|whose|which|by|in the|from the)\b")
+_ABOUT_SELF = re.compile(
+    r"\b(?:(?:know|knows|remember|recall|learn\w*|stored?|saved?|have|told you|tell me)(?: \w+){0,2} (?:about|of|on)"
+    r" (?:me|myself)|who am i|describe me|my (?:profile|preferences|details))\b"
+)
+
+
+class Turn(NamedTuple):
+    """A row that led up to the request, and how much it counts. It need not be visible."""
+
+    slot: int
+    weight: float
+
+
 @dataclass(frozen=True)
 class Query:
     """`at` is in microseconds since 1970."""
@@ -49,19 +70,26 @@ class Query:
     text: str
     embedding: Embedding | None
     at: int
+    context: tuple[Turn, ...] = ()
 
 
-class Wording:
+class Terms:
+    """Terms to search for, rarest first, and the share of a word that each stands for."""
+
+    def __init__(self, shares: Mapping[str, float]) -> None:
+        ranks = {term: term_rank(term) for term in shares}
+        self.terms = sorted(shares, key=ranks.__getitem__, reverse=True)[:_MAX_QUERY_TERMS]
+        self.shares: Floats = np.array([shares[term] for term in self.terms], np.float64)
+        self.ranks: Floats = np.array([ranks[term] for term in self.terms], np.float64)
+
+
+class Wording(Terms):
     def __init__(self, query: Query) -> None:
         text = clipped(query.text)
         self.words = split_words(text)
         self.length = sum(len(terms_of(word)) for word in self.words)
-        shares = _term_shares(self.words)
-        ranks = {term: _rank(term) for term in shares}
-        self.terms = sorted(shares, key=ranks.__getitem__, reverse=True)[:_MAX_QUERY_TERMS]
-        self.shares: Floats = np.array([shares[term] for term in self.terms], np.float64)
-        self.ranks: Floats = np.array([ranks[term] for term in self.terms], np.float64)
-        in_parts = [_term_shares(split_words(part)) for part in split_parts(query.text)]
+        super().__init__(term_shares(self.words))
+        in_parts = [term_shares(split_words(part)) for part in split_parts(query.text)]
         self.parts = [np.array([term in part for term in self.terms], np.bool_) for part in in_parts]
         self.period = named_period(text, query.at)
 
@@ -72,19 +100,30 @@ class Wording:
         self.role = "assistant" if assistant_said else "user" if self.first_person and not both_said else None
         self.refers_back = bool(assistant_said or both_said or _REFERS_BACK.search(lowered))
         self.asks_time = bool(_ASKS_TIME.search(lowered))
+        self._lowered = lowered
+        self.about_self = bool(_ABOUT_SELF.search(lowered))
         self.errand = bool(_ERRAND.search(lowered))
         self.composes = bool(_COMPOSES.search(lowered))
         sets_a_sum = _SUM_TO_WORK_OUT.search(lowered) and len(_NUMBER.findall(lowered)) > 1 and not self.first_person
         self.brings_material = bool(sets_a_sum or _BRINGS_MATERIAL.search(lowered))
+        # In a request that brings its own text, "it" and "this" point to that text.
+        has_own_text = self.brings_material or ": " in text
+        self.points_back = bool(query.context and not has_own_text and _POINTS_BACK.search(lowered))
+        self.is_personal = self.first_person or self.errand or self.about_self or self.points_back
+
+    @property
+    def steps(self) -> int:
+        """Roughly how many documents lie between the request and its answer."""
+        return max(len(_RELATES.findall(self._lowered)), 1)
 
 
-def _rank(term: str) -> int:
+def term_rank(term: str) -> int:
     """How far down a list of words by frequency the term would be. A lone character or digit is a common one."""
     rank = load_lexicon().rank(term)
     return rank if rank is not None else _UNKNOWN_RANK if len(term) > 1 else 0
 
 
-def _term_shares(words: list[str]) -> dict[str, float]:
+def term_shares(words: list[str]) -> dict[str, float]:
     """A word that gives several terms must not count several times over."""
     shares: dict[str, float] = {}
     for terms in map(terms_of, words):

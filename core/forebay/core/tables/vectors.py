@@ -16,8 +16,8 @@ def replace_vectors(space: Space, event: Reembedded, embedding: Embedding | None
     # A version under review, or one that a task has provisionally replaced, may become the row later.
     for table in (REVIEWS, EARLIER):
         header, _, raw = (space.store.get(space.name, table, event.id) or b"").partition(b"\n")
-        if raw and (row := decode_row(raw)).offset == event.offset:
-            space.set(table, event.id, header + b"\n" + encode_row(replace(row, embedding=embedding)))
+        if raw and (kept := decode_row(raw)).offset == event.offset:
+            space.set(table, event.id, header + b"\n" + encode_row(replace(kept, embedding=embedding)))
             found = True
     if not found:
         # The version may have been erased while it was being embedded, and a vector says something about its text.
