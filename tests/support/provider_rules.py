@@ -35,17 +35,17 @@ def _consumed(value):
     return [_consumed(inner) for inner in value] if isinstance(value, list | Iterator) else value
 
 
-def check_request(bundle, types=True):
+def check_request(bundle, types=True, alternates=True):
     assert bundle.status == "ok", bundle.error
     assert bundle.tokens + bundle.margin <= bundle.budget
     assert not bundle.exact
     assert bundle.text == ""
     assert sum(bundle.shares.values()) == bundle.tokens
     assert len({item.id for item in bundle.items}) == len(bundle.items)
-    check_body(bundle.format, bundle.messages, bundle.tools, bundle.system, types)
+    check_body(bundle.format, bundle.messages, bundle.tools, bundle.system, types, alternates)
 
 
-def check_body(format, messages, tools, system=None, types=True):
+def check_body(format, messages, tools, system=None, types=True, alternates=True):
     """What every request that Forebay writes itself must meet."""
     for adapter, given in zip(_adapters(format) if types else (), (messages, tools, system), strict=False):
         _consumed(adapter.validate_python(given))
@@ -53,7 +53,7 @@ def check_body(format, messages, tools, system=None, types=True):
     assert len(set(names)) == len(names)
     assert all(map(NAME.fullmatch, names))
     if format == "anthropic":
-        ids = _anthropic(messages, tools, system)
+        ids = _anthropic(messages, tools, system, alternates)
     else:
         assert system is None
         ids = _chat(messages) if format == "openai-chat" else _responses(messages)
@@ -104,13 +104,13 @@ def _responses(items):
     return ids
 
 
-def _anthropic(messages, tools, system):
+def _anthropic(messages, tools, system, alternates):
     ids, awaited = [], []
     everything = [*system, *tools]
     for number, message in enumerate(messages):
         content = message["content"]
         content = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        assert message["role"] == ("user", "assistant")[number % 2]
+        assert message["role"] == ("user", "assistant")[number % 2] or (number and not alternates)
         assert content
         assert content[-1]["type"] not in THINKING
         assert [block.get("tool_use_id") for block in content[: len(awaited)]] == awaited

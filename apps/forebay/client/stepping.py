@@ -91,7 +91,7 @@ class _Stepper:
         messages = self._messages = body.messages
         self._digests = {messages.id(at): messages.digest(at) for at in range(len(messages))}
         self._digests |= {draft.fields["id"]: draft.fields["native"]["digest"] for draft in body.tools}
-        self._question = next((at for at in reversed(range(len(messages))) if self._is_users(at)), None)
+        self._question = next((at for at in reversed(range(len(messages))) if messages.is_users(at)), None)
         transcript = {
             "thread": origin.thread,
             "tools": list(dict.fromkeys(body.tool_ids)),
@@ -143,7 +143,7 @@ class _Stepper:
 
         body, options = self._body, self._options
         leading, first = self._messages.leading - self._messages.apart, start - self._messages.apart
-        gap = [] if start < len(self._messages) and self._is_users(start) else [_ERASED_TURN]
+        gap = [] if start < len(self._messages) and self._messages.is_users(start) else [_ERASED_TURN]
         key = "input" if "input" in request else "messages"
         rest = {**request, key: [*body.given[:leading], *gap, *body.given[first:]]}
         with connect(encoder="none") as scratch:
@@ -157,7 +157,13 @@ class _Stepper:
         altered = sorted({*step.altered, *(at for at, source in enumerate(sources) if source is None)})
         warnings = (*step.bundle.warnings, "the conversation was erased, so nothing of this turn is stored or recalled")
         bundle = step.bundle.model_copy(update={"warnings": warnings})
-        changes = {"sources": tuple(sources), "altered": tuple(altered), "is_changed": True, "bundle": bundle}
+        changes = {
+            "sources": tuple(sources),
+            "altered": tuple(altered),
+            "is_changed": True,
+            "is_erased": True,
+            "bundle": bundle,
+        }
         return step.model_copy(update={**changes, "recall": self._recall_fields()})
 
     def _publish(self, sent: Sent, ids: set[str], is_repair: bool) -> list[str]:
@@ -234,6 +240,3 @@ class _Stepper:
 
     def _recall_fields(self) -> dict[str, Any]:
         return {**self._reader, "budget": min(max(int(self._options.budget * _PAGE_SHARE), _LEAST_PAGE), _MOST_PAGE)}
-
-    def _is_users(self, at: int) -> bool:
-        return any(piece.message.role == "user" for piece in self._messages.pieces(at))

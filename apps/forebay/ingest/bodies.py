@@ -1,6 +1,7 @@
 """A provider's request body: taken apart for a step, and put together again from the step's bundle."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from forebay.core.messages import (
@@ -11,6 +12,7 @@ from forebay.core.messages import (
     RESPONSES,
     WRITERS,
     Json,
+    Unreadable,
     copy_cache_mark,
     detach_media,
     format_shown_by,
@@ -154,9 +156,10 @@ def _format_of(request: Mapping[str, Any], format: str | None) -> str:
         return known
     if "input" in request:
         return RESPONSES
-    messages, tools = (plain(request.get(key) or []) for key in ("messages", "tools"))
+    messages, tools = (plain(own if isinstance(own := request.get(key), list) else []) for key in ("messages", "tools"))
     shown = [format_shown_by(each) for each in messages if isinstance(each, dict) and "stop_reason" not in each]
-    shown += [read_tool(each).format for each in tools if isinstance(each, dict) and each.keys() & {"name", "function"}]
+    with suppress(Unreadable):  # It is reported, with its number, when the tools are converted.
+        shown += [read_tool(each).format for each in tools if isinstance(each, dict)]
     named = next((each for each in shown if each not in (COMMON, MCP, RESPONSES)), CHAT)
     return ANTHROPIC if "system" in request else named
 

@@ -1,6 +1,7 @@
 """A transcript's messages as candidates, with their kinds, groups and pins. Only the messages asked for are read."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -106,16 +107,23 @@ class MessageList:
     def digest(self, at: int) -> str:
         """Equal for messages that say the same. Agents move cache marks, and wrap a text in a block to carry one."""
         value = self._given[at]
-        try:
-            if isinstance(value, dict) and isinstance(value.get("content", ""), str) and "cache_control" not in value:
-                return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))[:16]
-        except orjson.JSONEncodeError:
-            pass
+        if isinstance(value, dict) and as_parameter(value) is value and not _is_one_text_block(value.get("content")):
+            with suppress(orjson.JSONEncodeError):  # The usual message needs no copy.
+                if b'"cache_control"' not in (raw := orjson.dumps(value, option=orjson.OPT_SORT_KEYS)):
+                    return digest(raw)[:16]
         value = without_cache_marks(self.value(at))
-        match value.get("content"):
-            case [{"type": "text", "text": str() as text, **rest}] if not rest:
-                value["content"] = text
+        if _is_one_text_block(value.get("content")):
+            value["content"] = value["content"][0]["text"]
         return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))[:16]
+
+    def is_users(self, at: int) -> bool:
+        """Whether the user says anything in it. Most messages of a long loop are ruled out without being read."""
+        if isinstance(value := self._given[at], dict):
+            blocks = value.get("content") if isinstance(value.get("content"), list) else None
+            is_results = blocks and all(isinstance(b, dict) and b.get("type") == "tool_result" for b in blocks)
+            if is_results or value.get("role") in (None, "assistant", "tool"):
+                return False
+        return any(piece.message.role == "user" for piece in self.pieces(at))
 
     def pieces(self, at: int) -> list[Piece]:
         if at not in self._pieces:
@@ -205,3 +213,8 @@ class MessageList:
 
     def _where(self, at: int) -> str:
         return "`system`" if at < self.apart else f"message {at - self.apart + 1}"
+
+
+def _is_one_text_block(content: object) -> bool:
+    block = content[0] if isinstance(content, list) and len(content) == 1 else None
+    return isinstance(block, dict) and block.keys() == {"type", "text"} and block["type"] == "text"

@@ -48,11 +48,12 @@ class Task(Model):
 
 
 class Window(Model):
-    low_water: Share = Field(0.4, description="Compaction leaves this share of the room that pins and tools leave.")
-    result_share: Share = Field(0.5, description="When room is short, the newest results get this share of it.")
+    low_water: Share = Field(0.35, description="Compaction leaves this share of the room that pins and tools leave.")
+    high_water: Share = Field(0.78, description="Results in use, and the user's words, may stay up to this share.")
+    result_share: Share = Field(0.7, description="When room is short, the newest results get this share of it.")
     recall_share: Share = Field(0.5, description="The most of the free room that one step gives to recalled data.")
     recall_floor: Share = Field(0.3, description="What data needs to enter in mid-turn, or to have room made for it.")
-    tool_share: Share = Field(0.4, description="A catalogue within this share of the budget is offered whole.")
+    tool_share: Share = Field(0.5, description="A catalogue within this share of the budget is offered whole.")
     general_tools: tuple[Name, ...] = Field(
         ("bash", "shell", "terminal", "exec", "execute", "command", "editor", "python", "browser", "finish"),
         description="A tool with such a word in its name serves any task, so it is chosen first.",

@@ -30,10 +30,11 @@ class View:
         self.visible: NDArray[np.bool_] = index.scopes.seen_from(scope).take(index.column("scope"))
         self.visible[list(displaced)] = False
         self._seen = self.visible
-        if self._tasks:
+        self._taken_back = set(taken_back(index, self.visible, transcript) if self._tasks else ())
+        if self._taken_back:
             # A turn that its transcript no longer has counts as revoked, for this request only.
             self.flags = self.flags.copy()
-            self.flags[taken_back(index, self.visible, transcript)] |= REVOKED
+            self.flags[list(self._taken_back)] |= REVOKED
         self._expired = index.column("expires") <= at
         self._early = index.column("valid_from") > at
         self._valid_until = index.column("valid_until")
@@ -91,9 +92,13 @@ class View:
         return [slot for slot in slots if self.successor(slot) is None] if self.index.superseding else slots
 
     def group(self, name: str) -> list[int]:
-        """Audit records are not context, so they do not hold their group back."""
+        """Audit records are not context, and nor is what the transcript took back. Neither holds its group back."""
         if name not in self._groups:
-            self._groups[name] = [slot for slot in self.linked("group", name) if not self.flags[slot] & AUDIT]
+            self._groups[name] = [
+                slot
+                for slot in self.linked("group", name)
+                if not self.flags[slot] & AUDIT and slot not in self._taken_back
+            ]
         return self._groups[name]
 
     def is_current(self, slot: int) -> bool:

@@ -113,7 +113,7 @@ def _as_shown(window: Window, slot: int, shown: Shown) -> Placed | None:
         "h" in shown.marks,
     )
     place = cast(Place, shown.place)
-    if place != "data" and (place == "turn") != bool(view.flags[slot] & TURN):
+    if place != "data" and (place == "turn") != bool(view.flags[slot] & TURN and view.is_current(slot)):
         return None
     item = next((form for form in forms if form.form == shown.form), forms[0])
     item = replace(item, place=place, step=shown.step, score=shown.score)
@@ -121,6 +121,7 @@ def _as_shown(window: Window, slot: int, shown: Shown) -> Placed | None:
         window.causes.add(BreakCause.INSTRUCTIONS if place == "pin" else BreakCause.REPLACED)
         return None if place == "data" else replace(window.placed(slot, place, shown.score), step=shown.step)
     item.keeps_media, item.keeps_thinking = "m" not in shown.marks, "t" not in shown.marks
+    item.lists_names = "n" in shown.marks
     if shown.spans is None:
         return item
     if place == "turn":
@@ -139,6 +140,7 @@ def _marks(item: Placed) -> str:
     marks = {
         "h": item.status == "historical",
         "c": item.conflict,
+        "n": item.lists_names,
         "m": not item.keeps_media,
         "t": not item.keeps_thinking,
     }

@@ -25,8 +25,9 @@ _MOST_WEIGHED = 1000
 _SUITED = 0.5
 # A server this small beside the tools' share costs less than a missing tool does.
 _SMALL_SERVER = 0.15
-# What a tool of an unsuited server needs.
-_SURELY_NEEDED = 0.6
+_EXTRAS_BESIDE_A_SERVER = 4
+# A tool of an unsuited server needs this probability, and this share of its words in the latest question.
+_SURELY_NEEDED, _NAMED = 0.6, 0.45
 
 
 class Toolset:
@@ -49,7 +50,7 @@ class Toolset:
             window.previous is None
             or needed - offered
             or (has_news and available - offered)
-            or self._lacks_its_own(offered)
+            or self._may_offer_more(offered - gone)
         ):
             self._offer(self._wanted(needed, offered - gone, brought_whole=self._has_all_it_brought()))
         self._arrange()
@@ -62,11 +63,18 @@ class Toolset:
             self._offer(wanted)
             self._arrange()
 
-    def _lacks_its_own(self, offered: set[int]) -> bool:
-        """A caller may bring back a tool that it had left out for a while."""
+    def _may_offer_more(self, offered: set[int]) -> bool:
+        """A caller may bring back a tool that it had left out for a while, and a catalogue may shrink to fit."""
         window = self._window
-        is_missing = any(self._is_brought(slot) and slot not in offered for slot in window.tools)
-        return is_missing and (self._has_all_it_brought() or self._total(window.tools) <= self.share)
+        if len(offered) >= len(window.tools) or len(window.tools) > _MOST_WEIGHED:
+            return False
+        if self._has_all_it_brought() and any(self._is_brought(slot) and slot not in offered for slot in window.tools):
+            return True
+        # The stored counts are a little low, and save measuring a catalogue that is far too large.
+        counts = (
+            self._view.index.row(slot).counts.get(window.counter.name, {}).get("full", 0) for slot in window.tools
+        )
+        return sum(counts) <= self.share
 
     def _has_all_it_brought(self) -> bool:
         """Until the first compaction, an agent keeps all that it brought."""
@@ -97,25 +105,34 @@ class Toolset:
         """The tools that the task cannot do without, and those that are worth any room that is left. Best first."""
         window, tools = self._window, {slot: self._tool(slot) for slot in usable}
         suits = coverage(tools, self._context())
+        latest = [self._view.candidate(slot).text for slot in self._asking_turns()[-1:]]
+        asked = coverage(tools, "\n".join([window.query.text, *latest])[:_CONTEXT_CHARS])
         servers: dict[object, list[int]] = {}
         for slot in sorted(usable, key=lambda slot: -(chances.get(slot, 0.0) + suits[slot])):
-            candidate = self._view.candidate(slot)
-            servers.setdefault((candidate.producer, TASK in candidate.scope), []).append(slot)
+            servers.setdefault(self._server_of(slot), []).append(slot)
         # Tools of one server lend each other relevance.
         fit = {name: fmean(suits[slot] for slot in slots) for name, slots in servers.items()}
         best, is_small = max(fit.values(), default=0), self.share * _SMALL_SERVER
         musts = [slot for slot in usable if is_general(tools[slot], window.rules.general_tools)]
         extras, room = [], self.share - self._total(musts)
+        has_whole_server = False
         for name in sorted(servers, key=lambda name: (not self._is_brought(servers[name][0]), -fit[name])):
             slots, cost = servers[name], self._total(slot for slot in servers[name] if slot not in musts)
             is_suited = fit[name] >= best * _SUITED or self._is_brought(slots[0])
             if cost <= room and (is_suited or cost <= is_small):
-                musts, room = musts + slots, room - cost
+                musts, room, has_whole_server = musts + slots, room - cost, True
             else:
                 floor = window.policy.task.new_tool_floor if is_suited else _SURELY_NEEDED
-                musts += [slot for slot in slots if chances.get(slot, 0.0) >= floor]
+                musts += [s for s in slots if chances.get(s, 0.0) >= floor and (is_suited or asked[s] >= _NAMED)]
                 extras += slots if is_suited else []
-        return musts, extras
+        # An agent that has one server whole has its means to act, and is better served by room for its turns.
+        return musts, extras[:_EXTRAS_BESIDE_A_SERVER] if has_whole_server else extras
+
+    def _server_of(self, slot: int) -> object:
+        """Its producer or, without one, the catalogue that it was published in."""
+        candidate = self._view.candidate(slot)
+        is_published = candidate.native is not None and candidate.native.digest is not None
+        return candidate.producer or (is_published and candidate.id.rpartition(":")[2]), TASK in candidate.scope
 
     def _chances(self) -> dict[int, float]:
         """The probability that the query, or one of the user's recent turns, needs each tool."""

@@ -36,18 +36,22 @@ class TurnForms:
         if self._has_fixed_shape(item) and spans:
             short = with_short_strings(native_value(item.candidate), spans[0][1], cut_marker(id))
             text = as_text(read_message(short).parts)
+        elif spans and not item.lists_names:
+            text = spliced(whole_text(self._view, slot), spans, cut_marker(id))
         else:
-            text = spliced(whole_text(self._view, slot), spans, cut_marker(id)) if spans else cleared_marker(id)
+            whole = whole_text(self._view, slot) if spans else ""
+            text = cleared_marker(id, [whole[start:end] for start, end in spans])
         count = self._counter.count(text) if tokens is None else tokens
         return replace(item, form="excerpt", text=text, tokens=count, spans=spans)
 
     def cleared(self, slot: int, item: Placed) -> Placed:
         """The least that can stand for the turn."""
         spans = ((0, _LEAST_STRING_CHARS),) if self._has_fixed_shape(item) else ()
-        return self.cut(slot, replace(item, keeps_media=False), spans)
+        return self.cut(slot, replace(item, keeps_media=False, lists_names=False), spans)
 
     def within(self, slot: int, item: Placed, cost: int, focus: str, edges: float = 0.4) -> Placed:
         """As much of the turn as the layout expects to fit in `cost`. Its images go only if they leave no room."""
+        item = replace(item, lists_names=False)
         bare = self._layout.cost(self.cut(slot, replace(item, keeps_media=False), ()))
         if (floor := self._layout.cost(self.cut(slot, item, ()))) > cost - min(item.tokens, cost // 4):
             item, floor = replace(item, keeps_media=item.keeps_media and floor <= bare), min(bare, floor)

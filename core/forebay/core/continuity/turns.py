@@ -32,7 +32,7 @@ def pack_pins(window: Window, slots: set[int], limit: int, or_shortest: bool = F
 def add_pins(window: Window) -> None:
     """A pin that comes later is appended, like anything else that is new. Only an instruction has to go in front."""
     view = window.view
-    missing = {slot for slot in window.pins.slots if slot not in window.items and not view.flags[slot] & TURN}
+    missing = window.pins.slots - window.items.keys() - set(window.turns)
     for slot in window.pins.explicit & window.items.keys():
         if window.items[slot].form not in {form.form for form in window.forms.allowed(slot)}:
             window.items[slot] = window.placed(slot, window.items[slot].place)
@@ -45,13 +45,13 @@ def add_pins(window: Window) -> None:
         window.causes.update(
             BreakCause.TOOLS if view.flags[slot] & TOOL else BreakCause.INSTRUCTIONS
             for slot in missing
-            if view.flags[slot] & (TOOL | LEADING)
+            if window.previous and view.flags[slot] & (TOOL | LEADING)
         )
 
 
 def has_lost_its_present(window: Window) -> bool:
     """Whether the transcript went back to a turn that had been shortened or removed."""
-    old = (slot for slot in window.present if not window.is_new(slot))
+    old = (slot for slot in window.present if slot in window.items or not window.is_new(slot))
     is_gone = any(slot not in window.items or window.items[slot].form != "full" for slot in old)
     return is_gone and BreakCause.WITHDRAWN in window.causes
 

@@ -77,13 +77,13 @@ class Window:
     @cached_property
     def is_tool(self) -> NDArray[np.bool_]:
         """By slot. A capability that is only remembered, or described in a file, is data."""
-        return (self.view.flags & TOOL != 0) & self.view.index.is_from("tool", "state")
+        return np.logical_and(self.view.flags & TOOL, self.view.index.is_from("tool", "state"))
 
     @cached_property
     def is_data(self) -> NDArray[np.bool_]:
-        """By slot: all that is neither a tool nor a current turn of the task, and so has to earn its place."""
-        is_data = self.view.visible & ~self.is_tool & (self.view.flags & CONTINUATION == 0)
-        is_data[self.turns] = False
+        """By slot: all that is no pin, no tool and no current turn of the task, and so has to earn its place."""
+        is_data: NDArray[np.bool_] = self.view.visible & ~self.is_tool & (self.view.flags & CONTINUATION == 0)
+        is_data[[*self.turns, *self.pins.slots]] = False
         return is_data
 
     @cached_property

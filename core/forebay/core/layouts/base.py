@@ -33,6 +33,8 @@ class Placed:
     step: int = 0
     # What a shortened turn keeps of its text. A message with a fixed shape keeps that much of each string instead.
     spans: Spans | None = None
+    # The spans are names that the marker of a cleared result lists.
+    lists_names: bool = False
     keeps_media: bool = True
     keeps_thinking: bool = True
     # Kept by `label`, which planning and rendering ask for many times.

@@ -1,5 +1,6 @@
 """The markers that stand where text was taken out, and the handles by which the model asks for it back."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 
 
@@ -12,5 +13,5 @@ def cut_marker(id: str) -> str:
     return f"[…cut, handle {handle_of(id)}…]"
 
 
-def cleared_marker(id: str) -> str:
-    return f"[cleared, handle {handle_of(id)}]"
+def cleared_marker(id: str, names: Sequence[str] = ()) -> str:
+    return f"[cleared, handle {handle_of(id)}{'; it mentions ' if names else ''}{' '.join(names)}]"

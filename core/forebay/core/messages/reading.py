@@ -95,7 +95,11 @@ def is_item(value: Json) -> bool:
 
 def read_message(value: Json) -> Message:
     """Raises Unreadable. An item of an unknown type is read as one that only its provider can take."""
-    is_unknown_item = "role" not in value and "content" not in value and (string(value, "type") or [*value] == ["id"])
+    is_unknown_item = (
+        "role" not in value
+        and "content" not in value
+        and (string(value, "type") or not value.keys().isdisjoint(("id", "call_id")))
+    )
     is_one = is_item(value) or (is_unknown_item and value.get("type") not in TEXT_BLOCKS)
     message = _item(string(value, "type"), value) if is_one else _message(value)
     opens, follows = _links(value, message)

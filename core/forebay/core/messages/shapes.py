@@ -61,7 +61,8 @@ def is_sendable(value: Json, message: Message, written_in: str, format: str) -> 
     if value.get("role") not in _ROLES[format]:
         return False
     if not (isinstance(content, str) or (isinstance(content, list) and len(blocks) == len(content))):
-        return format == CHAT and content is None and _has_sendable_calls(value)
+        may_be_empty = _has_sendable_calls(value) if format == CHAT else value["role"] == "system"
+        return content is None and may_be_empty
     if not all(string(b, "type") and (b["type"] not in TEXT_BLOCKS or isinstance(b.get("text"), str)) for b in blocks):
         return False
     if written_in == COMMON and format == RESPONSES and any(block["type"] == "text" for block in blocks):

@@ -30,7 +30,7 @@ def assemble(written: Sequence[Written], format: str) -> list[Assembled]:
                 messages.append(new)
             elif messages and _joins(messages[-1].message, message, before, each):
                 last = messages[-1]
-                joined = {**last.message, "content": [*_blocks(last.message), *_blocks(message)]}
+                joined = {**last.message, "content": [*blocks_of(last.message), *blocks_of(message)]}
                 is_one_message = before is not None and _turn_number(before) == _turn_number(each) is not None
                 is_altered = last.is_altered or new.is_altered or not is_one_message
                 messages[-1] = Assembled(joined, list(dict.fromkeys([*last.ids, *ids])), is_altered)
@@ -46,10 +46,10 @@ def assemble(written: Sequence[Written], format: str) -> list[Assembled]:
 
 def _joins(last: Json, message: Json, before: Written | None, each: Written) -> bool:
     """Anthropic's roles alternate. The caller's own neighbours stay as they are, and signed answers stay apart."""
-    if last["role"] != message["role"] or _are_neighbours(before, each):
+    if last["role"] != message["role"] or last["role"] == "system" or _are_neighbours(before, each):
         return False
-    return not any(
-        block.get("type") in ("thinking", "redacted_thinking") for block in [*_blocks(last), *_blocks(message)]
+    return last["role"] == "user" or not any(
+        block.get("type") in ("thinking", "redacted_thinking") for block in [*blocks_of(last), *blocks_of(message)]
     )
 
 
@@ -64,6 +64,6 @@ def _turn_number(written: Written) -> int | None:
     return native.position if native else None
 
 
-def _blocks(message: Json) -> list[Json]:
-    content = message["content"]
+def blocks_of(message: Json) -> list[Json]:
+    content = message.get("content") or []
     return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)

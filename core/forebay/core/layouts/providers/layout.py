@@ -8,7 +8,7 @@ import orjson
 
 from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
 from forebay.core.layouts.labels import label
-from forebay.core.layouts.providers.assembly import assemble
+from forebay.core.layouts.providers.assembly import assemble, blocks_of
 from forebay.core.layouts.providers.conversation import Conversation, Written
 from forebay.core.layouts.providers.roles import Spoken, as_data, speak
 from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
@@ -17,7 +17,6 @@ from forebay.core.messages import (
     ANTHROPIC,
     EMPTY,
     Call,
-    Json,
     Meter,
     Writer,
     add_breakpoints,
@@ -108,7 +107,12 @@ class ProviderLayout:
         segments += [self._segment(each, known) for each in (*instructions, *turns)]
         tokens = Meter.PER_REQUEST + sum(segment.tokens for segment in segments) if segments else 0
         is_apart = writer.format == ANTHROPIC
-        system = [(block, each.items[0].candidate.id) for each in instructions if is_apart for block in _blocks(each)]
+        system = [
+            (block, each.items[0].candidate.id)
+            for each in instructions
+            if is_apart
+            for block in blocks_of(each.messages[0])
+        ]
         messages = assemble(turns if is_apart else [*instructions, *turns], writer.format)
         origins = Origins(
             messages=tuple(tuple(each.ids) for each in messages),
@@ -199,11 +203,6 @@ class ProviderLayout:
             write = writer.assistant if is_answer else writer.user
             return self._count(write(message.parts, message.speaker), [item])
         return item.tokens + 1 + sum(self._media_prices(item) if as_data(spoken)[1] else ())
-
-
-def _blocks(instruction: Written) -> list[Json]:
-    content = instruction.messages[0]["content"]
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
 
 
 def _key(item: Placed) -> Hashable:

@@ -118,7 +118,12 @@ def standing_of(item: Placed, native: Message | None) -> tuple[Standing, Role]:
         return "turn", role  # A transcript's system message among its turns.
     if TASK not in candidate.scope and not (candidate.pin and kind == "message"):
         return "data", "tool"
-    if native is not None and results_in(native.parts) and kind in ("observation", "message", None):
+    if (
+        native is not None
+        and claimed != "assistant"
+        and results_in(native.parts)
+        and kind in ("observation", "message", None)
+    ):
         return "result", "tool"
     if kind == "observation" or candidate.source == "tool":
         return "event", "tool"
