@@ -25,6 +25,7 @@ from forebay.streams.broker import LATEST, Admin, Sender
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import load_settings
+from forebay.streams.snapshots import read_head
 from forebay.streams.topics import Outgoing, topic_of_source
 
 
@@ -106,6 +107,10 @@ class Deployment(ExitStack):
         finally:
             for process in self.processes:
                 process.resume()
+
+    def await_snapshot(self, space: str) -> None:
+        partition = self.tables.partition(self.ledger.partition_of(space))
+        until(lambda: self._check_alive() and read_head(partition, space), "a snapshot")
 
     def metric(self, name: str) -> float:
         """Of the first worker."""

@@ -22,7 +22,7 @@ _CACHE_BYTES = 8 * MIB
 
 def large_space(bench: Bench) -> Figures:
     corpus, size, asked = bench.corpus, bench.sized(100_000), bench.sized(60)
-    with Deployment(bench) as ours:
+    with Deployment(bench, snapshot_rows=bench.sized(5000)) as ours:
         ours.add_worker()
         redis: Any = ours.tables.redis
 
@@ -37,6 +37,7 @@ def large_space(bench: Bench) -> Figures:
         before = memory()
         ours.load(corpus.entries("large", range(size)))
         cold = {str(size): timed(partial(ask, corpus.questions[-2]))}
+        ours.await_snapshot("large")  # It counts toward the memory.
         warm = paced_concurrently(ask, corpus.questions[:asked], _RATE)
         in_redis, in_worker = ((after - start) / size for after, start in zip(memory(), before, strict=True))
         estimate = ours.metric("forebay_cache_bytes") / size

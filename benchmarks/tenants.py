@@ -89,7 +89,8 @@ def cold(bench: Bench) -> Figures:
     """The first answer from a space of 100,000, against reading its rows from Redis and doing nothing with them."""
     corpus, size = bench.corpus, bench.sized(100_000)
     # The cache keeps only the space that was asked last, so asking another makes the large one cold again.
-    with Deployment(bench, cache_bytes=0) as ours, connect(ours.address) as other, ThreadPoolExecutor(1) as pool:
+    deployment = Deployment(bench, cache_bytes=0, snapshot_rows=bench.sized(5000))
+    with deployment as ours, connect(ours.address) as other, ThreadPoolExecutor(1) as pool:
         ours.add_worker()
         ours.load(corpus.entries("large", range(size)))
         ours.load(corpus.entries("small", range(_SMALL // 4)))
@@ -107,6 +108,9 @@ def cold(bench: Bench) -> Figures:
             while cursor != 0:
                 cursor, _ = redis.hscan(key, cursor or 0, count=2000)
 
+        # A space that no worker has ever indexed has no snapshot, and must be indexed row by row.
+        never_indexed = timed(partial(ask_large, _ROUNDS + 1))
+        ours.await_snapshot("large")
         reads, answers, idle = [], [], []
         for number in range(_ROUNDS):
             idle += paced(ask_small, range(20), 20)
@@ -118,6 +122,7 @@ def cold(bench: Bench) -> Figures:
             busy += paced(ask_small, range(3), 20)
         loading.result()
     found = {"read_ms": round(median(reads) * 1000), "first_answer_ms": round(median(answers) * 1000)}
+    found["never_indexed_ms"] = round(never_indexed * 1000)
     return {
         "cold": found | {"neighbour_idle": summary(idle), "neighbour_during_load": summary(busy)},
         "cold_vs_read": median(answers) / median(reads),

@@ -13,6 +13,7 @@ from forebay.agents.answering import Answerer, Job, Reply, error_reply
 from forebay.agents.faust_app import Batch
 from forebay.agents.loading import Loaders
 from forebay.agents.role import Role, Shared
+from forebay.agents.snapshotting import Snapshotter
 from forebay.agents.turns import Turns
 from forebay.agents.watches import Watches
 from forebay.core.waiting import verdict_on_receipts
@@ -50,6 +51,7 @@ class AdmissionRole(Role):
         self._answerer = Answerer(shared.toolkit, self.follower, self.cache, shared.ledger.admin.largest_value)
         self._turns = Turns(shared.settings.max_waiting)
         self._watches = Watches(self, self.follower, self.cache, self._in_turn)
+        self._snapshotter = Snapshotter(self.follower, self.cache, self._in_turn, shared.settings.snapshot_rows)
         self._erasures_seen = [Held()] * shared.ledger.partitions
 
     async def handle(self, batch: Batch) -> None:
@@ -77,7 +79,7 @@ class AdmissionRole(Role):
         self.spawn(self._ack_after(batch, serving))
 
     def chores(self) -> list[tuple[float, Callable[[], Awaitable[None]]]]:
-        return [(0.1, self._watches.tick), (1, self._forget_erased)]
+        return [(0.1, self._watches.tick), (1, self._forget_erased), (2, self._snapshotter.tick)]
 
     async def stop(self) -> None:
         await super().stop()

@@ -1,5 +1,6 @@
 """Settings of the interpreter that keep a request quick while the same process ingests."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -26,3 +27,9 @@ def yield_to_requests() -> None:
     if sys.platform == "linux":
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), min(os.nice(0) + _NICENESS, 19))
+
+
+def release_free_memory() -> None:
+    """After a large load, glibc keeps what was freed. Other C libraries have no such call, and less need of it."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -48,6 +48,8 @@ class Turns:
             lock.release()
             raise
         work.add_done_callback(lambda _: lock.release())
+        # If the caller has given up, asyncio would log a failure as lost.
+        work.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(work)
 
     def _book(self, space: str, count: int, size: int) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any, get_args
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +46,16 @@ _DECODED_ROWS = 4096
 _BYTES_PER = {"space": 6000, "row": 270, "link": 250, "scope": 700, "decoded": 1700}
 
 
+class _CandidateAt:
+    """It is a class because an index is pickled for a snapshot, which a lambda would prevent."""
+
+    def __init__(self, index: "SpaceIndex") -> None:
+        self._index = index
+
+    def __call__(self, slot: int) -> Candidate:
+        return self._index.row(slot).candidate
+
+
 class SpaceIndex:
     def __init__(self) -> None:
         self.position = 0
@@ -53,7 +64,7 @@ class SpaceIndex:
         self.slots: dict[str, int] = {}
         self.ids: list[str] = []
         self.scopes = ScopeIndex()
-        self.relevance = RelevanceIndex(lambda slot: self.row(slot).candidate)
+        self.relevance = RelevanceIndex(_CandidateAt(self))
         self._columns: dict[str, NDArray[Any]] = {name: np.zeros(8, kind) for name, kind in _COLUMNS.items()}
         self._raw: list[bytes] = []
         self._spare: list[int] = []
@@ -62,6 +73,18 @@ class SpaceIndex:
         self.superseding = self.claiming = 0
         self._decoded: dict[int, Row] = {}
         self._row_bytes = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_decoded": {}}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Python hashes a name differently in each process, so the threads are numbered again."""
+        self.__dict__.update(state)
+        threads = self.column("thread")
+        slots = np.flatnonzero((threads != 0) & (self.column("scope") != FREE))
+        _, firsts, numbers = np.unique(threads[slots], return_index=True, return_inverse=True)
+        names = [decode_row(self._raw[slot]).candidate.thread for slot in slots[firsts].tolist()]
+        threads[slots] = np.array(list(map(hash, names)), np.int64)[numbers]
 
     @property
     def nbytes(self) -> int:
@@ -118,7 +141,7 @@ class SpaceIndex:
 
     def _holds(self, id: str, raw: bytes) -> bool:
         slot = self.slots.get(id)
-        return slot is not None and raw.startswith(self._raw[slot]) and self._columns["fingerprint"][slot] == hash(raw)
+        return slot is not None and raw.startswith(self._raw[slot]) and self._columns["fingerprint"][slot] == crc32(raw)
 
     def _add(self, row: Row, raw: bytes) -> int:
         candidate, slot = row.candidate, self._free_slot()
@@ -130,7 +153,7 @@ class SpaceIndex:
         columns["scope"][slot] = self.scopes.acquire(candidate.scope)
         columns["flags"][slot] = flags
         columns["source"][slot] = _SOURCES.index(candidate.source)
-        columns["fingerprint"][slot] = hash(raw)
+        columns["fingerprint"][slot] = crc32(raw)
         columns["time"][slot] = time_of(candidate)
         columns["valid_from"][slot] = micros(candidate.valid_from) if candidate.valid_from else ALWAYS
         columns["valid_until"][slot] = micros(candidate.valid_until) if candidate.valid_until else NEVER

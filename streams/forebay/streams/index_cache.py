@@ -3,18 +3,27 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import orjson
 from cachetools import LRUCache
 
 from forebay.core.index import SpaceIndex
 from forebay.core.sharing import Part, index_for
+from forebay.streams import snapshots
 from forebay.streams.following import Follower, Held, Page
+from forebay.streams.index_codec import encode_index
 from forebay.streams.redis_tables import Look
 
 _INDEXED = b""
 # More rows than this are a load, which goes in slices.
 _FEW_ROWS, _SLICE_ROWS = 256, 32
+
+
+class Encoded(NamedTuple):
+    epoch: int
+    position: int
+    chunks: list[bytes]
 
 
 @dataclass
@@ -50,8 +59,22 @@ class IndexCache:
         with self._lock:
             return [space for space, cached in self._spaces.items() if any(map(spaces.__contains__, cached.epochs))]
 
+    def larger_than(self, rows: int) -> list[str]:
+        with self._lock:
+            return [space for space, cached in self._spaces.items() if len(cached.index.slots) >= rows]
+
+    def encode(self, space: str) -> Encoded:
+        """The space's own rows, for a snapshot. No erasure in a shared space would find a copy of its rows there."""
+        self._give_way()
+        cached = self._get(space) or self._begin(space)
+        self._follow(cached, space)
+        for shared in cached.index.shared:
+            cached.epochs.pop(shared, None)  # The next refresh reads it again.
+            Part(cached.index, shared).keep_only(())
+        return Encoded(cached.epochs[space], cached.index.position, encode_index(cached.index))
+
     def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, Look]:
-        cached = self._get(space) or _Cached(space, index_for(self._follower.partition_of(space).grant(space)))
+        cached = self._get(space) or self._begin(space)
         while (look := self._follow(cached, space, event_id, receipts)).shared != tuple(cached.index.shared):
             self.drop(space)
             cached = _Cached(space, index_for(look.shared))
@@ -65,6 +88,13 @@ class IndexCache:
     def drop(self, space: str) -> None:
         with self._lock:
             self._spaces.pop(space, None)
+
+    def _begin(self, space: str) -> _Cached:
+        partition = self._follower.partition_of(space)
+        head = snapshots.read_head(partition, space)
+        if head and (index := snapshots.restore(partition, space, head, self._give_way)):
+            return _Cached(space, index, {space: head.epoch})
+        return _Cached(space, index_for(partition.grant(space)))
 
     def _follow(self, cached: _Cached, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> Look:
         """Bring the rows of one space, the index's own or a shared one, up to date."""

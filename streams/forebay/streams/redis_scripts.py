@@ -104,3 +104,20 @@ redis.call('EXPIRE', KEYS[3], ARGV[6])
 redis.call('EXPIRE', KEYS[4], ARGV[6])
 return false
 """
+
+# KEYS: meta, erasures, the space's snapshot. ARGV: the space, the index's epoch and position, the writer, and for how
+# many seconds to keep it.
+BEGIN_SNAPSHOT = """
+if redis.call('HGET', KEYS[1], 'epoch') ~= ARGV[2] then return 0 end
+if tonumber(redis.call('ZSCORE', KEYS[2], ARGV[1]) or 0) > tonumber(ARGV[3]) then return 0 end
+redis.call('UNLINK', KEYS[3])
+redis.call('HSET', KEYS[3], 'writer', ARGV[4])
+return redis.call('EXPIRE', KEYS[3], ARGV[5])
+"""
+
+# KEYS: the snapshot. ARGV: the writer, a field and its value.
+EXTEND_SNAPSHOT = """
+if redis.call('HGET', KEYS[1], 'writer') ~= ARGV[1] then return 0 end
+redis.call('HSET', KEYS[1], ARGV[2], ARGV[3])
+return 1
+"""

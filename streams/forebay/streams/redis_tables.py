@@ -23,6 +23,7 @@ CHANGE_LOG_SIZE = 10_000
 # No provider keeps a prompt cached for longer than a day.
 MANIFEST_SECONDS = 25 * 3600
 FIRST_ANSWERS, FIRST_ANSWER_SECONDS = 1000, 600
+SNAPSHOT = "snapshot"
 # Lua's `unpack` takes fewer than 8,000 values.
 _ARGUMENTS = 4000
 _PAGE = 2000
@@ -106,7 +107,7 @@ class Tables:
     def _scripts(self) -> dict[str, Any]:
         return {
             name: self.redis.register_script(getattr(redis_scripts, name))
-            for name in ("READ", "WRITE", "LOOK", "REMEMBER")
+            for name in ("READ", "WRITE", "LOOK", "REMEMBER", "BEGIN_SNAPSHOT", "EXTEND_SNAPSHOT")
         }
 
 
@@ -144,6 +145,7 @@ class Partition:
         for space in draft.erased_spaces:
             yield "ZADD", self.erasures, (draft.positions[space], space)
             yield "HSET", self.meta, ("files_hold_erased", 1)
+            yield "UNLINK", self.key(space, SNAPSHOT), ()
             yield from (("DEL", key, ()) for key in self._answer_keys(space))
         for space in draft.writes.get((NO_SPACE, GRANTS), ()):
             yield from (("DEL", key, ()) for key in self._answer_keys(space))

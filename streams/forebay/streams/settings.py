@@ -88,6 +88,7 @@ class Settings(BaseSettings):
     )
 
     cache_bytes: int = Field(1 << 30, ge=0, description="Of an admission worker's indexes.")
+    snapshot_rows: int = Field(5000, ge=0, description="An index this large is saved in Redis; 0 saves none.")
     embedding_cache_bytes: int = Field(64 << 20, ge=0, description="Of a process's recent embeddings; 0 keeps none.")
     read_ahead_bytes: int = Field(128 << 20, ge=0, description="Of the records that a source worker queues.")
     local_history_bytes: int = Field(

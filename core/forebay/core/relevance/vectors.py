@@ -53,6 +53,8 @@ class VectorBank:
 
     def remove(self, places: list[int]) -> None:
         self._owners[places] = NO_SLOT
+        # An erased vector must not stay in memory, or reach a snapshot.
+        self._vectors[places] = self._signs[:, places] = self._inverse_norms[places] = 0
         self._free += places
 
     def owners(self, visible: Mask) -> Slots:
