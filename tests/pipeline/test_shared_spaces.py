@@ -99,12 +99,26 @@ def test_a_task_keeps_its_prefix_until_what_it_was_shown_changes(client, space, 
     assert "days" not in (last := step()).text and last.continuity.cause == "withdrawn"
 
 
+def test_a_task_is_given_what_a_new_grant_brings(client, space):
+    client.put(book := f"{space}-book", **RULE)
+    client.put(space, id="tea", source="memory", text="Tea is at five.")
+    assert not client.admit(space, QUERY, 500, scope={"task": "t"}).items
+    client.grant(space, [book])
+    assert "30 days" in client.admit(space, QUERY, 500, scope={"task": "t"}).text
+
+
 def test_a_watch_hears_of_a_shared_update(client, space, book):
     client.wait(book)
     with client.watch(space, QUERY, 200) as bundles:
         assert "30 days" in bundles.get(30).text
         client.put(book, **RULE | {"text": "The refund period is 60 days.", "version": 2})
         assert bundles.get(30).watch.changed == (f"@{book}/refunds",)
+
+
+def test_a_shared_tool_keeps_its_name(client, space, book):
+    client.put(book, id="refund_order", source="tool", text="Pays an order back to the customer.")
+    bundle = client.admit(space, QUERY, 500, format="openai-chat", pin=[f"@{book}/refund_order"])
+    assert [tool["function"]["name"] for tool in bundle.tools] == ["refund_order"]
 
 
 def test_a_sweep_takes_erased_text_out_of_the_tenants_first_answers(live_client, live_settings, space):

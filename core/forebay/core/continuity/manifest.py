@@ -74,6 +74,7 @@ def manifest_of(window: Window, rendered: Rendered, was_compacted: bool, recalls
     return Manifest.model_construct(
         step=window.step,
         position=view.index.position,
+        shared_positions=dict(view.index.shared),
         at=view.at,
         budget=previous.budget if previous and not was_compacted else request.ceiling,
         policy=window.policy.stamp.hash,
@@ -99,7 +100,11 @@ def _reason_to_restart(window: Window, previous: Manifest) -> BreakCause | None:
 
 def _left_something_out(window: Window, previous: Manifest) -> bool:
     whole = {shown.id for shown in previous.items if shown.form == "full"}
-    old = (slot for slot in (*window.turns, *window.tools) if window.view.index.row(slot).offset < previous.position)
+    old = (
+        slot
+        for slot in (*window.turns, *window.tools)
+        if window.view.index.row(slot).offset < window.position_for(slot, previous)
+    )
     return len(whole) < len(previous.items) or any(window.view.ids[slot] not in whole for slot in old)
 
 

@@ -15,7 +15,16 @@ from forebay.core.admission.scoring import Need
 from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
 from forebay.core.continuity.turn_forms import TurnForms
-from forebay.core.index import CONTINUATION, LEADING, MESSAGE, OBSERVATION, PIECES, STATES_NEED, TOOL, TURN
+from forebay.core.index import (
+    CONTINUATION,
+    LEADING,
+    MESSAGE,
+    OBSERVATION,
+    PIECES,
+    STATES_NEED,
+    TOOL,
+    TURN,
+)
 from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Place, Placed, Rendered
 from forebay.core.layouts.providers.layout import Setting
@@ -24,6 +33,7 @@ from forebay.core.messages import is_paused, read_native
 from forebay.core.relevance import Query, Scores
 from forebay.core.relevance.scores import Workings
 from forebay.core.scopes import TASK, values
+from forebay.core.sharing import shared_space_of
 from forebay.schemas.codes import BreakCause, Reason
 from forebay.schemas.continuity import Manifest
 
@@ -152,7 +162,12 @@ class Window:
         """Whether it was stored, or became valid, after the last bundle. An inline candidate always is."""
         offset, previous = self.view.index.column("offset").item(slot), self.previous
         valid_from = self.view.index.column("valid_from").item(slot)
-        return previous is None or not 0 <= offset < previous.position or valid_from > previous.at
+        return previous is None or not 0 <= offset < self.position_for(slot, previous) or valid_from > previous.at
+
+    def position_for(self, slot: int, manifest: Manifest) -> int:
+        """Where the row's own space stood for that bundle. A shared space has its own offsets."""
+        shared = shared_space_of(self.view.index, self.view.ids[slot])
+        return manifest.position if shared is None else manifest.shared_positions.get(shared, 0)
 
     def asked_about(self, turns: list[int]) -> dict[int, float]:
         """The few of these old turns that the query is most likely about, with their probabilities."""

@@ -22,6 +22,7 @@ from forebay.core.messages import (
     read_tool,
     within_strict_limits,
 )
+from forebay.core.sharing import plain_id
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.continuity import RECALL_TOOL
 
@@ -52,7 +53,7 @@ def tool_in(candidate: Candidate) -> Tool:
     tool = _defined(candidate.native.value if candidate.native else None) or _defined(parse_object(candidate.text))
     if tool is None:
         found = _LEADING_NAME.match(candidate.text)
-        tool = Tool(found[1] or found[2] if found else candidate.id, candidate.text)
+        tool = Tool(found[1] or found[2] if found else plain_id(candidate.id), candidate.text)
     return tool
 
 
