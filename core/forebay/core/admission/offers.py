@@ -21,7 +21,7 @@ from forebay.schemas.fields import Form
 # Ranking charges each item about half a label, which is what it costs once labels are shared.
 _OVERHEAD = 6
 # However short an item is, it takes a label and some of the model's attention, so it is priced as this many tokens.
-_LEAST_PRICED = 64
+_LEAST_PRICED = 96
 
 
 @dataclass(slots=True)

@@ -65,7 +65,6 @@ def _link_signals(search: Search, field: Field, strengths: Floats) -> Values:
 def meaning_signals(field: Field, cosines: Floats) -> Values:
     own = cosines[field.own]
     yield "meaning", own
-    yield "personal_meaning", own * field.is_personal
     yield "any_meaning", np.minimum(own, _FAINT_COSINE) * ~field.is_turn
     neighbours = {"meaning_before": field.before, "meaning_after": field.after, "earlier_meaning": field.earlier}
     for name, columns in neighbours.items():
@@ -77,8 +76,6 @@ def shape_signals(search: Search, field: Field) -> Values:
     yield "is_tool", field.is_tool
     yield "is_turn", field.is_turn
     yield "is_note", field.is_note
-    yield "is_personal", field.is_personal
-    yield "personal_request", field.is_personal * search.wording.is_personal
     yield "opens_thread", field.is_turn & (field.before == 0)
     length = np.log((field.lengths + 2) / (_FULL_LENGTH + 2))
     yield "turn_length", np.minimum(length, 0) * field.is_turn

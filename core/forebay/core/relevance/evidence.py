@@ -57,7 +57,6 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
         "tool_words": words[0] * field.is_tool,
         "long_note_words": words[0] * values["excess_length"] * field.is_note,
         "outdone": (1 - words[0]) * request["coverage"] * (field.is_note & ~field.is_personal),
-        "personal_words": words[0] * field.is_personal,
     }
     if "linked" in values:
         # A document that is reached by a link is needed for what it adds, and seldom repeats the request's words.
@@ -80,6 +79,13 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
         # A supplied vector comes with none for the parts.
         rows = len(cosines) if len(cosines) == len(words) else 1
         rough = _ROUGH_WORDS * words + _ROUGH_MEANING * (cosines + of_tools)[:rows]
+    if has_personal := field.is_personal.any():
+        values |= {
+            "is_personal": field.is_personal,
+            "personal_request": field.is_personal * search.wording.is_personal,
+            "personal_words": words[0] * field.is_personal,
+            "personal_meaning": values.get("meaning", 0.0) * field.is_personal,
+        }
     if search.context:
         of_candidates, of_context = context_signals(
             search, search.context, field, meaning, cosines[0] if meaning else None
@@ -91,8 +97,8 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
         shares = odds / odds[:, field.rivals].sum(axis=1, keepdims=True)
         values["part"] = np.log(shares.sum(axis=0) / len(shares) / shares[0])
         request["tools_lead"] = (shares[0] * field.is_tool)[field.rivals].sum()
-        personal = (shares[0] * field.is_personal)[field.rivals].sum()
-        request["personal_lead"] = personal * search.wording.is_personal
+        if has_personal and search.wording.is_personal:
+            request["personal_lead"] = (shares[0] * field.is_personal)[field.rivals].sum()
         request["turns_lead"] = (shares[0] * field.is_turn)[field.rivals].sum()
 
     candidates = np.zeros((len(CANDIDATE_SIGNALS), len(field.slots)))

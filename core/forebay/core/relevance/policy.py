@@ -33,7 +33,7 @@ class Weights(Model):
 
 
 class RelevancePolicy(Model):
-    floor: Share = Field(0.005, description="Below this probability nothing enters.")
+    floor: Share = Field(0.006, description="Below this probability nothing enters.")
     price: Share = Field(
         0.05, description="The probability that an item needs to take all the room left; a smaller one needs its share."
     )
