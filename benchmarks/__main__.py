@@ -7,6 +7,7 @@ import platform
 import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from importlib import import_module
 from importlib.metadata import version
 from multiprocessing import get_context
@@ -24,6 +25,7 @@ from forebay.stack import KafkaServer, RedisServer
 # Each is a function of that name in that module.
 MEASUREMENTS = {
     "admission": "in_process",
+    "steps": "steps",
     "live": "latency",
     "ingest": "throughput",
     "workers": "throughput",
@@ -36,6 +38,7 @@ MEASUREMENTS = {
     "prefixes": "prefixes",
     "start_up": "start_up",
 }
+_WITHOUT_KAFKA = {"steps", "prefixes"}
 _RESULTS = CHECKOUT / "benchmarks" / "results.json"
 # The servers have sessions of their own, and would outlive a run that was ended without its clean-up.
 _SIGTERM_AS_INTERRUPT = (signal.SIGTERM, signal.default_int_handler)
@@ -50,7 +53,10 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     results: Figures = json.loads(options.out.read_text()) if options.only and options.out.exists() else {}
     signal.signal(*_SIGTERM_AS_INTERRUPT)
-    with TemporaryDirectory(prefix="forebay-bench-") as folder, KafkaServer(Path(folder, "kafka")) as kafka:
+    with TemporaryDirectory(prefix="forebay-bench-") as folder, ExitStack() as servers:
+        kafka = KafkaServer(Path(folder, "kafka"))
+        if not _WITHOUT_KAFKA.issuperset(options.only or MEASUREMENTS):
+            servers.enter_context(kafka)
         for name in options.only or MEASUREMENTS:
             print(f"{name} ...", file=sys.stderr, flush=True)
             start, load = monotonic(), os.getloadavg()[0]

@@ -62,7 +62,7 @@ def _play(run: dict[str, Any], field: str) -> dict[str, list[bytes]]:
         request = {"id": "r", "space": space, "query": run.get("question") or said[-1], "scope": {"task": "t"}}
         for way, made in prompts.items():
             format, budget = way.split()
-            made.append(_bytes(client.ask(request | {"format": format, "budget": int(budget)})))
+            made.append(_bytes(client.ask(request | {"format": format, "budget": int(budget), "reader": way})))
     return prompts
 
 

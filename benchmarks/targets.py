@@ -16,6 +16,7 @@ TARGETS = {
     "admit_vs_mem0": Target(12, 30),
     "admit_vs_hybrid": Target(1.5, 1.1),
     "admit_growth": Target(6, 2),
+    "step_growth": Target(2, 1.2),
     "round_trip_vs_echo": Target(3, 2),
     "tail_under_ingest": Target(6, 3),
     "fresh_vs_echo": Target(8, 4),
