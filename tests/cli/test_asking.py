@@ -74,3 +74,14 @@ def test_tail_follows_only_what_is_new(live, space):
         assert child.stderr.readline() == "Following bundles.\n"
         live.admit(space, QUERY, 50, id="new")
         assert json.loads(child.communicate()[0])["request"] == "new"
+
+
+def test_admit_only_looks_unless_it_is_told_to_take_a_step(live, space):
+    live.wait(space, live.publish_many([put(space, "db", FACT)]))
+    first = live.admit(space, QUERY, 500, scope={"task": "t"})
+    asking = ("admit", QUERY, "--space", space, "--scope", "task=t")
+    look = forebay(*asking, "--budget", 3)
+    assert look.status == 0 and "step" not in look.err
+    step = forebay(*asking, "--budget", 500, "--continuity", "extend")
+    assert f"step      2, {first.tokens} of {first.tokens} tokens reused" in step.err
+    assert "the prefix broke (restart)" in forebay(*asking, "--continuity", "restart").err

@@ -24,6 +24,10 @@ def command(
     at: Annotated[str | None, Option(metavar="TIME", help="When validity is judged; by default now.")] = None,
     after: Annotated[list[str] | None, Option(metavar="RECEIPT", help="An event to wait for. Repeatable.")] = None,
     deadline: Annotated[float | None, Option(metavar="SECONDS", help="How long to wait for the answer.")] = None,
+    continuity: Annotated[
+        str, Option(metavar="MODE", help="`off` only looks. `extend` or `restart` takes a step of the scope's task.")
+    ] = "off",
+    reader: Annotated[str | None, Option(metavar="NAME", help="Tells apart agents that step with one scope.")] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -50,6 +54,8 @@ def command(
         "tokenizer": tokenizer,
         "at": at,
         "after": after,
+        "continuity": continuity,
+        "reader": reader,
         "deadline_ms": deadline and round(deadline * 1000),
     }
     with live_client(url) as client:

@@ -68,7 +68,8 @@ def parse_task(data: object, budget: int | None, space: str | None) -> Task:
     elif "window" not in fields:
         fields.setdefault("budget", DEFAULT_BUDGET)
     try:
-        # Every method is compared on plain text, whatever format the request asked for.
-        return Task.model_validate(fields | {"format": "text"})
+        # Every method is compared on plain text, whatever format the request asked for. Each task is
+        # judged alone, so it is no step of an agent's loop.
+        return Task.model_validate(fields | {"format": "text", "continuity": "off"})
     except ValidationError as error:
         raise InvalidRecord(describe(error, Task)) from None

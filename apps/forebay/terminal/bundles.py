@@ -36,9 +36,20 @@ def headline(bundle: Bundle) -> str:
     return "nothing was relevant" if reasons == {Reason.IRRELEVANT} else "nothing was both relevant and admissible"
 
 
+def step_summary(bundle: Bundle) -> list[str]:
+    """How a task's bundle relates to the last one. Any other bundle has nothing to say."""
+    if (step := bundle.continuity) is None:
+        return []
+    parts = [f"{step.step:,}", f"{step.reused:,} of {counted(bundle.tokens, 'token')} reused"]
+    parts += [f"the prefix broke ({step.cause})"] if step.cause else []
+    parts += [f"{counted(len(step.cleared), 'item')} cleared"] if step.cleared else []
+    return parts + ([counted(step.recalls, "recall")] if step.recalls else [])
+
+
 def account(bundle: Bundle) -> list[str]:
     change = bundle.watch
     rows = {
+        "step": step_summary(bundle),
         "entered": change.entered if change else [item.id for item in bundle.items],
         "left": change.left if change else [],
         "changed": change.changed if change else [],
