@@ -2,11 +2,13 @@
 
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import orjson
 import typer
+from typer.core import TyperCommand
 
+from forebay.cli import eval_runs
 from forebay.schemas.errors import SetupError
 from forebay.schemas.limits import MAX_BUDGET
 from forebay.terminal.output import progress, say, show, show_table
@@ -18,8 +20,26 @@ if TYPE_CHECKING:
 
 _WARNINGS_SHOWN = 10
 
+_STUDY_FILES = ("store.jsonl", "tasks.jsonl", "labels.json")
+command, _runs = (typer.Typer(add_completion=False, rich_markup_mode=None) for _ in range(2))
+_runs.command()(eval_runs.command)
 
-def command(
+
+class _WithRuns(TyperCommand):
+    """`runs` is a subcommand, unless it is the name of a SOURCE here and no file follows it."""
+
+    commands: ClassVar = {"runs": typer.main.get_command(_runs)}
+
+    def main(self, args: Any = None, prog_name: str | None = None, *more: Any, **options: Any) -> Any:
+        is_source = Path("runs").is_file() or any(Path("runs", name).exists() for name in _STUDY_FILES)
+        has_file = len(args) > 1 and not args[1].startswith("--")
+        if args and args[0] == "runs" and (has_file or not is_source):
+            return self.commands["runs"].main(args[1:], f"{prog_name} runs", *more, **options)
+        return super().main(args, prog_name, *more, **options)
+
+
+@command.command(cls=_WithRuns)
+def evaluate_store(
     source: Annotated[
         Path | None,
         typer.Argument(metavar="[SOURCE]", help="A store of wire-format lines, or a folder. By default the fixture."),
@@ -43,7 +63,10 @@ def command(
         str, typer.Option(metavar="NAME,NAME", help="Of A to F, top-k, control, removal, position and pollution.")
     ] = "",
 ) -> None:
-    """Measure admission beside top-k baselines and, with --reader, what a model then does. Writes JSON and HTML."""
+    """Measure admission beside top-k baselines and, with --reader, what a model then does. Writes JSON and HTML.
+
+    For recorded agent runs, see `forebay eval runs --help`.
+    """
     from forebay.evaluation.experiment import evaluate
     from forebay.evaluation.readers.cache import CachedReader
     from forebay.evaluation.report.page import render_page

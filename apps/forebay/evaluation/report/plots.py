@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from math import ceil, floor, log10
 
 from forebay.evaluation.intervals import Estimate
 
@@ -28,6 +29,25 @@ def lines(title: str, axis: str, ticks: Sequence[str], series: Mapping[str, Sequ
     return _figure(title, bottom + 48, parts, series)
 
 
+def curves(title: str, axis: str, series: Mapping[str, Sequence[float]]) -> str:
+    """Positive amounts at 1, 2, 3 and so on."""
+    left, right, top, bottom = 60, _WIDTH - 20, 10, 200
+    count = max(map(len, series.values()))
+    amounts = _round_ticks(max(map(max, series.values())))
+    xs = [left + (right - left) * at / max(count - 1, 1) for at in range(count)]
+    parts = [_text((left + right) / 2, bottom + 40, axis)]
+    for amount in amounts:
+        y = bottom - amount / amounts[-1] * (bottom - top)
+        parts += [_line(left, y, right, y, "grid"), _text(left - 8, y + 4, f"{amount:,.9g}", "end")]
+    numbers = {1, *(int(tick) for tick in _round_ticks(count) if 1 <= tick <= count)}
+    parts += [_text(xs[number - 1], bottom + 19, f"{number:,}") for number in sorted(numbers)]
+    for number, values in reversed(list(enumerate(series.values()))):
+        ys = (bottom - value / amounts[-1] * (bottom - top) for value in values)
+        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=False))
+        parts.append(f'<g class="series-{number}"><polyline points="{path}"/></g>')
+    return _figure(title, bottom + 48, parts, series)
+
+
 def stacks(title: str, bars: Mapping[str, Mapping[str, float]]) -> str:
     left, right = 96, _WIDTH - 48
     longest = max(sum(bar.values()) for bar in bars.values()) or 1
@@ -43,7 +63,7 @@ def stacks(title: str, bars: Mapping[str, Mapping[str, float]]) -> str:
             x += width
         parts.append(_text(x + 6, y + 17, f"{sum(bar.values()):,.0f}", "start"))
     used = [role if any(bar[role] for bar in bars.values()) else "" for role in every]
-    return _figure(title, 248, parts, used, "part")
+    return _figure(title, 28 + 44 * len(bars), parts, used, "part")
 
 
 def intervals(title: str, rows: Mapping[str, Estimate | None], subject: str = "") -> str:
@@ -64,6 +84,13 @@ def intervals(title: str, rows: Mapping[str, Estimate | None], subject: str = ""
         parts.append(f'<g class="series-{0 if name == subject else 4}">{marks}</g>')
         parts.append(_text(_WIDTH - 4, y + 4, f"{estimate.value:.2f}", "end"))
     return _figure(title, bottom + 24, parts)
+
+
+def _round_ticks(most: float) -> list[float]:
+    """At most six round numbers, from 0 to `most` or just past it."""
+    unit = 10.0 ** floor(log10(most / 5))
+    gap = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= most)
+    return [gap * number for number in range(ceil(most / gap) + 1)]
 
 
 def _figure(title: str, height: float, parts: list[str], legend: Iterable[str] = (), kind: str = "series") -> str:
