@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from forebay.client import Subscription
 from forebay.demo.history import memories
+from forebay.demo.long_loop import a_long_loop_stays_cached
 from forebay.demo.stage import TASK, SceneFailed, Stage, admitted, expect
 from forebay.schemas.outputs import Verdict
 from forebay.terminal.output import counted
@@ -96,7 +97,7 @@ def a_later_task_remembers(stage: Stage) -> str:
 def replay_verifies(stage: Stage) -> str:
     replayed = list(stage.client.replay(stage.space))
     results = Counter(each.result for each in replayed)
-    stage.screen.facts({result: ", ".join(r.request for r in replayed if r.result == result) for result in results})
+    stage.screen.facts({result: counted(count, "bundle") for result, count in results.items()})
     expect(results["identical"] == len(replayed) >= len(stage.bundles), "every bundle to be reproduced")
     return f"All {len(replayed)} bundles came out of the ledger again, byte for byte."
 
@@ -115,5 +116,6 @@ SCENES: dict[str, Callable[[Stage], str]] = {
     "A watch hears from another agent": a_watch_is_told,
     "The task ends, and little is kept": the_task_ends,
     "A later task remembers": a_later_task_remembers,
+    "A long agent loop stays cached": a_long_loop_stays_cached,
     "Every bundle can be replayed": replay_verifies,
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from math import ceil
 
 from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
@@ -22,6 +23,7 @@ _LOOKS = {
 }
 _OTHER_LOOK = ("blue", "░~")
 _FREE_LOOK = ("dim", "·.")
+_CACHED_LOOK, _NEW_LOOK = ("green", "▒="), ("yellow", "█#")
 _LABEL = re.compile(r"\[(memory|tool|retrieval|file|state) .*\]")
 
 
@@ -51,6 +53,23 @@ class Screen:
         self._console.print(Panel(_content(bundle), subtitle=size, subtitle_align="right", border_style="dim"))
         dropped = ", ".join(f"{count} {reason}" for reason, count in drop_reasons(bundle).most_common())
         self.facts({"shares": self._shares(bundle), "dropped": dropped or "nothing"})
+
+    def steps_heading(self, budget: int) -> None:
+        is_ascii = self._console.options.ascii_only
+        cached, new = ((marks[is_ascii], colour) for colour, marks in (_CACHED_LOOK, _NEW_LOOK))
+        window = f"window of {budget:,}"
+        self._console.print(Text.assemble(f"  {'step':<15}{window:<{_BAR}} ", cached, " cached  ", new, " new"))
+
+    def step(self, label: str, bundle: Bundle) -> None:
+        """One line: the tokens that a prompt cache can serve, the new ones, and the cause of a break."""
+        assert bundle.continuity
+        report, is_ascii, bar = bundle.continuity, self._console.options.ascii_only, Text()
+        ends = (_BAR * report.reused // (bundle.budget or 1), ceil(_BAR * bundle.tokens / (bundle.budget or 1)), _BAR)
+        for (colour, marks), end in zip((_CACHED_LOOK, _NEW_LOOK, _FREE_LOOK), ends, strict=True):
+            bar.append(marks[is_ascii] * (end - len(bar)), colour)
+        counts = f" {report.reused:>8,} {bundle.tokens - report.reused:>6,}"
+        cause = f"  {report.cause}: {len(report.cleared)} cleared" if report.cause else ""
+        self._console.print(Text.assemble(f"  {report.step:>2} {one_line(label):<12}", bar, counts, (cause, "bold")))
 
     def _wrapped(self, lead: Text, text: Text) -> None:
         for line in text.wrap(self._console, max(self._console.width - len(lead), _BAR)):

@@ -39,8 +39,10 @@ class Stage:
         self.client.put(self.space, id=id, source=source, text=text, producer=agent, scope={"task": TASK}, **fields)
 
     def ask(self, agent: str, id: str, query: str, budget: int, task: str = TASK) -> Bundle:
+        """Each question stands alone, so it extends no earlier bundle."""
         self.screen.act(agent, "asks", query)
-        return self.show(self.client.admit(self.space, query, budget, id=id, scope={"task": task, "agent": agent}))
+        scope = {"task": task, "agent": agent}
+        return self.show(self.client.admit(self.space, query, budget, id=id, scope=scope, continuity="off"))
 
     def show(self, bundle: Bundle) -> Bundle:
         self.bundles.append(bundle)
