@@ -17,6 +17,8 @@ class Fault:
     prepare: Callable | None = None
     # Called after the load. It must stop every worker.
     stop: Callable | None = None
+    # Whether Redis loses or refuses writes, so that a task may have to start afresh.
+    loses_manifests: bool = False
 
 
 def _redis_faults(when):
@@ -24,7 +26,10 @@ def _redis_faults(when):
     harms = {"killed": redis.kill, "emptied": redis.empty, "scripts-flushed": redis.flush_scripts, "full": redis.fill}
     strikes = {name: redis.strike(harm, is_idle) for name, harm in harms.items()}
     strikes |= {"restored": redis.roll_back(True, is_idle), "rolled-back": redis.roll_back(False, is_idle)}
-    return [Fault(f"redis-{name}-{when}", f"redis-{when}", strike) for name, strike in strikes.items()]
+    return [
+        Fault(f"redis-{name}-{when}", f"redis-{when}", strike, loses_manifests=name != "scripts-flushed")
+        for name, strike in strikes.items()
+    ]
 
 
 FAULTS = [

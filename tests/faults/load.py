@@ -8,12 +8,14 @@ from random import Random
 from time import monotonic, sleep
 
 from faults.checker import fault_in
+from faults.conversation import BUDGET, Conversation
 from faults.model import CANARY, USERS, Model
 from forebay.schemas.errors import Unavailable
 from support.servers import eventually
 
 _SPACES, _WATCHED = 6, 2
 _CYCLE_SECONDS = 1.0
+_STEPS_A_CYCLE = 3
 _DEADLINE_MS = 5000
 # The client's own half second, and room for a busy machine.
 _LATE_SECONDS = _DEADLINE_MS / 1000 + 2.5
@@ -43,10 +45,7 @@ class Driver(threading.Thread):
             for number in count():
                 began = monotonic()
                 self.is_resting = not self.may_write
-                for batch in () if self.is_resting else self.model.cycle(number):
-                    self._insist(self.client.publish_many, [event for event, _ in batch])
-                    self.model.acknowledge(batch)
-                self._ask()
+                self._cycle(number)
                 self.last_cycle = (began, monotonic())
                 if self.is_ending:
                     return
@@ -55,6 +54,12 @@ class Driver(threading.Thread):
             pass
         except Exception as error:
             self.failure = error
+
+    def _cycle(self, number):
+        for batch in () if self.is_resting else self.model.cycle(number):
+            self._insist(self.client.publish_many, [event for event, _ in batch])
+            self.model.acknowledge(batch)
+        self._ask()
 
     def _ask(self):
         """One request pins what was written last. Another pins what is withdrawn or not the caller's, and must fail."""
@@ -90,11 +95,36 @@ class Driver(threading.Thread):
         raise Stopped
 
 
+class Agent(Driver):
+    """It takes steps of one long task, in a space of its own. Its model is a Conversation."""
+
+    def _cycle(self, number):
+        for _ in range(0 if self.is_resting else _STEPS_A_CYCLE):
+            errors = self.errors.total()
+            step = self._insist(self._step, self.model.grow())
+            self.bundles += 1
+            if fault := self.model.fault_in(step.bundle.model_dump(mode="json"), self.errors.total() > errors):
+                self.wrong.append(fault)
+
+    def _step(self, request):
+        return self.client.step(self.model.space, "long", request, BUDGET, deadline_ms=_DEADLINE_MS)
+
+    def check_replay(self):
+        results = Counter(each.result for each in self._insist(self._replay, self.model.space))
+        if set(results) != {"identical"}:
+            self.wrong.append(f"{self.model.space}: its steps replay as {dict(results)}")
+
+    def _replay(self, space):
+        return list(self.client.replay(space))
+
+
 class Load:
     def __init__(self, client, name, seed):
         self.patience = 90
         self.models = [Model(f"{name}-{n}", Random(f"{seed} {name} {n}")) for n in range(_SPACES)]
         self.drivers = [Driver(client, model, n < _WATCHED) for n, model in enumerate(self.models)]
+        self.agent = Agent(client, Conversation(f"{name}-agent", Random(f"{seed} {name} agent")), False)
+        self.drivers.append(self.agent)
         self.recovery = None
         # What a fault sent besides: the places of records that must be dead-lettered, and requests to be answered.
         self.poison, self.flood = [], set()
