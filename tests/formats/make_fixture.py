@@ -12,6 +12,7 @@ from faults.checker import read_topic
 from faults.rig import Rig, own_servers
 from forebay.schemas.ledger import LEDGER_FORMAT
 from forebay.streams.settings import Settings
+from formats.stored import CROSSING
 from support.commands import forebay
 from support.servers import eventually
 
@@ -42,6 +43,11 @@ def play(client):
     client.admit(SPACE, "When is high tide?", 200, id="asked", pin=["tide"])
     client.feedback(SPACE, "asked", used=["tide"], helpful=True)
     client.wait(SPACE)
+    client.put("charts", id="reef", source="file", text="The reef lies north of the harbour.")
+    client.wait("charts")
+    client.grant("voyage", ["charts"])
+    for turns in (1, 3):
+        client.step("voyage", "crossing", {"messages": CROSSING[:turns]}, 1000)
 
 
 def dump_ledger(rig):
@@ -56,6 +62,8 @@ def dump_tables(rig):
         line = {"key": key.decode().removeprefix(rig.prefix)}
         if rig.redis.type(key) == b"zset":
             yield line | {"scores": {name.decode(): n for name, n in rig.redis.zrange(key, 0, -1, withscores=True)}}
+        elif rig.redis.type(key) == b"string":
+            yield line | {"value": _text(rig.redis.get(key))}
         else:
             yield line | {"fields": {name.decode(): _text(value) for name, value in rig.redis.hgetall(key).items()}}
 

@@ -9,12 +9,21 @@ from forebay.streams.broker import Admin
 from forebay.streams.settings import load_settings
 
 SPACE = "harbour"
+CROSSING = [
+    {"role": "user", "content": "Where does the reef lie?"},
+    {"role": "assistant", "content": "To the north."},
+    {"role": "user", "content": "Then steer south."},
+]
 # The fixtures are old, and nothing in them may age out during a test.
 NEVER_SWEEP = {"sweep_seconds": 1e10, "replay_window_seconds": 1e9, "erasure_sweep_seconds": 1e10}
 
 
 def lines(folder, name):
     return [json.loads(line) for line in (Path(__file__).parent / f"{folder}/{name}.jsonl").read_text().splitlines()]
+
+
+def _stored(value):
+    return value if isinstance(value, str) else b64decode(value["base64"])
 
 
 def load(rig, folder):
@@ -26,9 +35,10 @@ def load(rig, folder):
     for table in lines(folder, "tables"):
         if "scores" in table:
             rig.redis.zadd(rig.prefix + table["key"], table["scores"])
+        elif "value" in table:
+            rig.redis.set(rig.prefix + table["key"], _stored(table["value"]))
         else:
-            fields = {k: v if isinstance(v, str) else b64decode(v["base64"]) for k, v in table["fields"].items()}
-            rig.redis.hset(rig.prefix + table["key"], mapping=fields)
+            rig.redis.hset(rig.prefix + table["key"], mapping={k: _stored(v) for k, v in table["fields"].items()})
     # The tables name their topic, and this one is new.
     rig.redis.hset(f"{rig.prefix}:{{0}}:meta", "ledger", topic_id)
 

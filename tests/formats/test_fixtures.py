@@ -7,7 +7,7 @@ import pytest
 
 from faults.rig import Rig, Servers
 from forebay.schemas.ledger import LEDGER_FORMAT, Body, decode_entry
-from formats.stored import NEVER_SWEEP, SPACE, assert_whole, lines, load
+from formats.stored import CROSSING, NEVER_SWEEP, SPACE, assert_whole, lines, load
 
 pytestmark = pytest.mark.parametrize("format", range(1, LEDGER_FORMAT + 1))
 
@@ -23,6 +23,9 @@ def test_it_opens_whole_and_is_rebuilt_the_same(format, kafka_server, redis_serv
         rig.staff(1)
         assert_whole(rig.client)
         assert "built the tables" not in rig.logs()
+        if format > 1:  # A task goes on from its stored manifest, with what its shared space gave it.
+            step = rig.client.step("voyage", "crossing", {"messages": CROSSING}, 1000)
+            assert step.bundle.continuity.step == 3 and "north of the harbour" in str(step.request)
 
         def tables():
             names = [f"7:{SPACE}:{name}" for name in ("rows", "heads", "marks", "fences", "reviews", "ended")]

@@ -13,7 +13,7 @@ from forebay.schemas.fields import Model, Scope
 from forebay.schemas.outputs import Origin, Verdict
 from forebay.schemas.request import Request
 
-LEDGER_FORMAT = 1
+LEDGER_FORMAT = 2
 # Records about a whole partition use this space, which no producer can name.
 NO_SPACE = ""
 
