@@ -131,7 +131,10 @@ class AdmissionRole(Role):
         return error_reply(request.space, request.id, problem)
 
     async def _until(self, job: Job, step: Callable[[], Awaitable[T]]) -> T | None:
-        """Try until a step gives something. The deadline runs from now: a producer's clock may be wrong."""
+        """Repeat a step until it gives a result or the deadline passes.
+
+        The deadline is counted from now, because a producer's clock may be wrong.
+        """
         started = monotonic()
         try:
             async with asyncio.timeout(job.request.deadline_ms / 1000):
@@ -144,7 +147,7 @@ class AdmissionRole(Role):
                     except Unavailable as outage:
                         job.outage = outage.problem
                         self.complain(outage)
-                    # Looking takes the cores from the embedding that is awaited, so look seldom if word will come.
+                    # Polling takes CPU from the awaited embedding, so poll seldom if this process will wake us.
                     will_hear = job.pending == [awaited] and not job.outage and self._is_folded_here(job.request.space)
                     pause = (0.05 if will_hear else 0.003) + (monotonic() - started) / 8
                     with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""One step of answering, on a thread: look at Redis once, and admit if the receipts allow."""
+"""One attempt to answer a request, on a thread: read Redis once, and admit if the awaited events are applied."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,6 +35,8 @@ class Reply:
 
 @dataclass
 class Job:
+    """A request in progress, with what earlier attempts have found out."""
+
     request: Request | Confirm
     timestamp: int
     outcomes: dict[str, Outcome] = field(default_factory=dict)
@@ -64,7 +66,7 @@ class Answerer:
         self._toolkit, self._follower, self._cache = toolkit, follower, cache
 
     def answer(self, job: Job, request: Request, is_alone: bool) -> Reply | None:
-        """None while the request must wait."""
+        """Return the reply, or None while the request must wait for its receipts."""
         if job.question is None:
             # A request with receipts may be waiting for an embedding that needs the other cores.
             threads = self._toolkit.lone_threads if is_alone and not job.pending else 1
@@ -73,7 +75,7 @@ class Answerer:
         index, look = self._cache.refresh(space, event_id, pending)
         job.outcomes |= zip(pending, map(outcome_of, look.receipts), strict=True)
         is_decided, problem = verdict_on_receipts(job.outcomes, is_overdue=False)
-        # Not before the receipts: one of them may be the erasure that takes the first answer.
+        # The receipts are checked first, because one may be an erasure that removes the stored answer.
         if is_decided and look.first_answer:
             return _unpack(look.first_answer)
         if problem or not is_decided:
@@ -91,7 +93,7 @@ class Answerer:
         return reply_of(answered)
 
     def confirm(self, job: Job) -> bool:
-        """Whether every receipt is resolved."""
+        """Update the job's outcomes from Redis, and return whether every receipt is resolved."""
         space = job.request.space
         partition = self._follower.partition_of(space)
         floor = self._follower.floor(partition)

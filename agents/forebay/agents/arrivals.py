@@ -7,7 +7,7 @@ from forebay.core.tables.store import RECEIPTS, Draft
 
 
 class Arrivals:
-    """For the event loop's thread only."""
+    """The receipts that requests are waiting for. Use it only on the event loop's thread."""
 
     def __init__(self) -> None:
         self._awaited: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()

@@ -1,4 +1,4 @@
-"""Retention does not wait for a consumer. What it took from a source topic unread is logged and dead-lettered."""
+"""Logs and dead-letters the ranges of records that Kafka's retention deleted before they were consumed."""
 
 import logging
 

@@ -42,7 +42,7 @@ class Batch:
         return [record for records in self.partitions.values() for record in records]
 
     def ack(self) -> None:
-        """Its offsets are committed once all earlier batches are acked too."""
+        """Mark the batch as handled. Its offsets are committed once all earlier batches are acked too."""
         self.is_acked, self.partitions = True, {}
 
     def ack_partition(self, partition: TopicPartition) -> None:
@@ -167,11 +167,11 @@ class RoleApp(faust.App):
         return {partition: offset or 0 for partition, offset in zip(assigned, offsets, strict=True)}
 
     def FlowControlQueue(self, maxsize: int | None = None, *, clear_on_resume: bool = False) -> Any:
-        """Faust would empty the queue in a rebalance."""
+        """Make a queue that keeps its records through a rebalance, where Faust's own would be emptied."""
         return super().FlowControlQueue(maxsize, clear_on_resume=False)
 
     def _create_directories(self) -> None:
-        """There are no local tables, and the working directory may be read-only."""
+        """Create nothing. There are no local tables, and the working directory may be read-only."""
 
 
 class _AsyncTokens(AbstractTokenProvider):  # type: ignore[misc]

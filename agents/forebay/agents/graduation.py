@@ -1,6 +1,6 @@
-"""The graduation agent: judge what is due, and append the verdicts to the ledger.
+"""The graduation agent judges the items of ended tasks, and appends the verdicts to the ledger.
 
-What is due stands in Redis. A record on the `due` topic only says to look now.
+Redis lists the work that is due. A record on the `due` topic only wakes the agent.
 """
 
 import asyncio

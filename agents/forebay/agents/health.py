@@ -58,7 +58,10 @@ def serve_health(health: Health, host: str, port: int) -> None:
 
 
 def watch_pulse(health: Health, limit: float) -> None:
-    """It counts its own ticks, not the time, so that a process which was frozen and resumed is not taken for stuck."""
+    """Start a thread that exits the process if the event loop has not run for `limit` seconds.
+
+    It counts its own ticks instead of reading a clock, so a process that was suspended is not mistaken for a stuck one.
+    """
 
     def watch() -> None:
         seen, missed = health.pulse, 0

@@ -35,7 +35,7 @@ class Lane:
 
 
 class IntakeQueue:
-    """For one thread. Spaces take turns, and so do the lanes of each space."""
+    """A round-robin queue over spaces, and over the lanes of each space. It is not thread-safe."""
 
     def __init__(self) -> None:
         self._spaces: OrderedDict[str, OrderedDict[Place, Lane]] = OrderedDict()
@@ -44,7 +44,7 @@ class IntakeQueue:
         return bool(self._spaces)
 
     def lanes(self, excluding: Collection[Place] = ()) -> Iterator[Lane]:
-        """In the order of their next turns."""
+        """Yield the lanes in the order in which they will be served."""
         return (lane for lanes in self._spaces.values() for lane in lanes.values() if lane.place not in excluding)
 
     def add(self, space: str, place: Place, waiting: Waiting) -> None:
@@ -54,7 +54,7 @@ class IntakeQueue:
         lane.nbytes += waiting.nbytes
 
     def take(self, lane: Lane, most: int) -> list[Waiting]:
-        """The lane's oldest records. The lane and its space go to the back."""
+        """Remove and return the lane's oldest records, and move the lane and its space to the back of the queue."""
         taken = [lane.waiting.popleft() for _ in range(min(most, len(lane.waiting)))]
         lane.nbytes -= sum(each.nbytes for each in taken)
         lanes = self._spaces[lane.space]

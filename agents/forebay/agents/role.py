@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Shared:
+    """The settings, models and connections that all the roles of one worker use."""
+
     settings: Settings
     toolkit: Toolkit
     ledger: Ledger
@@ -42,6 +44,8 @@ class Stopping(Exception):
 
 
 class Role(ABC):
+    """One of a worker's jobs, with its own consumer group and threads. Subclasses set `name` and implement `handle`."""
+
     name: ClassVar[str]
     threads: ClassVar[int] = 1
 
@@ -71,32 +75,39 @@ class Role(ABC):
 
     @abstractmethod
     async def handle(self, batch: Batch) -> None:
-        """Call the core, write, ack."""
+        """Process one fetch of records, and ack it once its outputs are written, which may be after this returns.
+
+        If this raises, the role starts again from its last commit, so handling a record twice must be harmless.
+        """
 
     def consumed_topics(self) -> tuple[str, ...]:
+        """Return the topics that the role reads, without the prefix."""
         return ROLES[self.name]
 
     @property
     def backlog(self) -> int:
-        """Records that were fetched and still wait."""
+        """The number of records that were fetched and are not handled yet."""
         return 0
 
     def count_handled(self, count: int) -> None:
+        """Add a batch to the metric of handled records."""
         metrics.RECORDS.labels(self.name).inc(count)
 
     def on_new_thread(self) -> None:  # noqa: B027
         """Runs on each of the role's threads before its first work."""
 
     def chores(self) -> list[tuple[float, Callable[[], Awaitable[None]]]]:
-        """What to do besides, and how many seconds apart."""
+        """Return the role's periodic jobs, each with the pause in seconds between its runs."""
         return []
 
     async def start(self) -> None:
+        """Join the consumer group and start the periodic jobs."""
         await self.app.start()
         for pause, chore in self.chores():
             self.spawn(self._repeat(pause, chore))
 
     async def stop(self) -> None:
+        """Cancel the role's tasks and leave the consumer group. Records that were not acked will be delivered again."""
         self._is_stopping = True
         for task in self._tasks:
             task.cancel()
@@ -110,7 +121,7 @@ class Role(ABC):
         return [number for number in range(self.ledger.partitions) if number % count in assigned]
 
     async def send(self, records: Iterable[Outgoing]) -> None:
-        """Returns once the broker has them all. A partition that the topic lacks is left to the key."""
+        """Return once the broker has all the records. If a record names no existing partition, its key picks one."""
         producer, counts, deliveries = self.app.producer, self.shared.partition_counts, []
         for whole in records:
             record = fitted(whole, self.ledger.admin.largest_value)
@@ -128,6 +139,7 @@ class Role(ABC):
                 raise
 
     def send_from_thread(self, records: list[Outgoing]) -> None:
+        """Like `send`, but it blocks one of the role's threads. Raises Stopping if the role stops meanwhile."""
         sending = asyncio.run_coroutine_threadsafe(self.send(records), self._loop)
         while True:
             try:
@@ -138,23 +150,27 @@ class Role(ABC):
                     raise Stopping from None
 
     def in_thread(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> "asyncio.Future[T]":
+        """Run blocking work on one of the role's threads."""
         return self._loop.run_in_executor(self._pool, lambda: work(*args, **kwargs))
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        """Run a task in the background until the role stops. If the task raises, the role fails."""
         task = asyncio.create_task(self._guarded(work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def beat(self) -> None:
-        """A sign of life from long work."""
+        """Tell the supervisor that long work is making progress. Raises Stopping if the role is stopping."""
         self.last_progress = monotonic()
         self.check_running()
 
     def check_running(self) -> None:
+        """Raise Stopping if the role is stopping."""
         if self._is_stopping:
             raise Stopping
 
     def complain(self, outage: Unavailable) -> None:
+        """Log an outage, at most once in ten seconds."""
         if monotonic() - self._last_complaint > 10:
             self._last_complaint = monotonic()
             log.warning("waiting: %s", outage, extra={"role": self.name})
@@ -168,7 +184,7 @@ class Role(ABC):
             await asyncio.sleep(pause)
 
     async def _guarded(self, work: Awaitable[None]) -> None:
-        """Faust would log the exception's message, which may quote a user's text."""
+        """Record an exception as the role's failure. Faust would log its message, which may quote a user's text."""
         try:
             await work
         except Exception as error:

@@ -154,7 +154,7 @@ class SourceRole(Role):
         return self.ledger.admin.place(partition)
 
     def _gaps_before(self, batch: Batch) -> dict[Place, int]:
-        """A consumer that has fallen off the log's start moves on without a word."""
+        """Find the partitions whose offsets jumped. A consumer silently skips records that retention deleted."""
         gaps = {}
         for partition, records in batch.partitions.items():
             place = self._place(partition)
@@ -169,7 +169,7 @@ class SourceRole(Role):
 
 
 def _space_of(record: Record) -> str:
-    """A producer may use any key, so the value is read. What names no space shares one lane."""
+    """Read the space from a record's value, since a producer may use any key. It is empty if there is none."""
     try:
         return str(orjson.loads(record.value or b"")["space"])
     except (ValueError, TypeError, KeyError):

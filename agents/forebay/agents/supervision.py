@@ -25,7 +25,7 @@ class Supervisor:
         self._progress: dict[str, float] = {}
 
     async def run(self) -> None:
-        """Ends only by raising."""
+        """Check the roles periodically. It never returns, and raises when they must be restarted."""
         while True:
             pause = _UNREADY_SECONDS if self._health.problem else _READY_SECONDS
             await asyncio.sleep(pause)
@@ -65,7 +65,7 @@ class Supervisor:
         return await asyncio.to_thread(self._tables_problem)
 
     async def _let_go(self, topics: dict[str, tuple[str, int]]) -> None:
-        """An offset of a deleted topic must not be committed to its successor, where it would skip records."""
+        """Stop committing if a topic was deleted. Its offsets would skip records in a new topic of the same name."""
         if all(name in topics and topics[name][0] == id for name, (id, _) in self._topics.items()):
             return
         self._health.problem = "a topic was deleted"
@@ -76,7 +76,7 @@ class Supervisor:
         await asyncio.to_thread(self._shared.ledger.admin.create_missing)
 
     def _note_stall(self, role: Role, has_work: bool, elapsed: float) -> None:
-        """Time counts only while Kafka answers: waiting for it is not being stuck."""
+        """Exit if a role has work and makes no progress. Time spent waiting for Kafka does not count."""
         moved = self._progress.get(role.name) != role.last_progress
         self._progress[role.name] = role.last_progress
         self._stalled[role.name] = 0 if moved or not has_work else self._stalled[role.name] + elapsed

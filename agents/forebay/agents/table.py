@@ -48,7 +48,7 @@ class TableRole(Role):
         ]
 
     async def _check(self) -> None:
-        """An emptied or rolled-back Redis must be noticed with no record to trip over."""
+        """Check Redis while no records arrive, so that an emptied or rolled-back Redis is still noticed."""
         self.shared.arrivals.partitions = set(owned := self.owned_partitions())
         await self._advance({number: [] for number in owned})
 
@@ -57,7 +57,7 @@ class TableRole(Role):
             await self.in_thread(self._fold, work)
 
     def _fold(self, work: dict[int, list[Record]]) -> None:
-        """A partition that must wait does not keep the others from their turn."""
+        """Apply each partition's records. An outage in one is raised only after the others have been tried."""
         outage = None
         for number in [number for number in work if number < self.ledger.partitions]:
             writer = self._writer(number)

@@ -1,4 +1,4 @@
-"""Fair turns among spaces: one step at a time for each, and a bound on what may wait."""
+"""Schedules requests fairly among spaces: each space runs one step at a time, and the number waiting is bounded."""
 
 import asyncio
 from collections import Counter
@@ -24,11 +24,11 @@ class Turns:
 
     @property
     def is_alone(self) -> bool:
-        """Whether the request that asks is the only one here."""
+        """Whether only one request is in progress."""
         return self._count == 1
 
     def has_room(self, space: str) -> bool:
-        """A hot space is shed before a quiet one."""
+        """Whether another request may wait. Under load, a busy space is refused before a quiet one."""
         load = max(self._count / self._most, self._bytes / _MOST_BYTES)
         return load < 1 or (load < 2 and self._waiting[space] < _QUIET)
 
@@ -39,7 +39,7 @@ class Turns:
         self._book(space, -1, -size)
 
     async def take(self, space: str, start: Callable[[], "asyncio.Future[T]"]) -> T:
-        """A thread cannot be cancelled, so the turn lasts until its work ends, even if the caller has given up."""
+        """Run work under the space's lock. A thread cannot be cancelled, so the lock is held until the work ends."""
         lock = self._locks.get(space) or self._locks.setdefault(space, asyncio.Lock())
         await lock.acquire()
         try:

@@ -71,7 +71,7 @@ class Watches:
             self._role.spawn(self._look_at(space))
 
     def _poll(self, owned_by_number: dict[int, _Owned]) -> list[str]:
-        """One call a partition, however many watches there are. Gives the watched spaces that changed."""
+        """Return the watched spaces that have changed. It polls once for each partition, not for each watch."""
         stirred = []
         for number, owned in owned_by_number.items():
             partition = self._follower.partitions[number]
@@ -138,7 +138,7 @@ class Watches:
         return reply_of(seal_answer(question, news, clock.now(), most_bytes)) if news else None
 
     async def _deliver(self, space: str, id: str, watcher: Watcher, reply: Reply) -> None:
-        """The bundle goes first: once the ledger says that it was sent, nobody sends it again."""
+        """Send the bundle before its ledger record, because a bundle that the ledger calls sent is never sent again."""
         partition = getattr(watcher.standing.entry.body, "reply_partition", None)
         headers = [(CORRELATION, watch_correlation(space, id))]
         await self._role.send([Outgoing("bundles", space.encode(), reply.value, partition, headers)])

@@ -99,7 +99,7 @@ def _run(name: str, summary: str, arguments: list[str]) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # `import` is a keyword, so its module is `import_`.
-        command = import_module(f"forebay.cli.{name.replace('-', '_')}{'_' * (name == 'import')}").command
+        command = import_module(f"forebay.cli.{name.replace('-', '_')}{'_' if name == 'import' else ''}").command
         if not isinstance(app := command, typer.Typer):
             app = typer.Typer(add_completion=False, rich_markup_mode=None)
             app.command(help=command.__doc__ or summary)(command)

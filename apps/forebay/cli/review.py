@@ -65,7 +65,7 @@ def _list(held: list["Remembered"], as_json: bool) -> None:
             emit(item)
             continue
         judged = item.verdict
-        named = ["--verdict", judged.verdict_id, *["--"] * judged.id.startswith("-"), judged.id]
+        named = ["--verdict", judged.verdict_id, *(["--"] if judged.id.startswith("-") else []), judged.id]
         show(_describe(item))
         show(
             f"  To approve: {one_line(shlex.join(['forebay', 'review', 'approve', '--space', judged.space, *named]))}\n"

@@ -25,28 +25,34 @@ T = TypeVar("T")
 
 
 class Auditor(ABC):
-    """The core is imported where it is used: a client that only publishes and admits need not load it."""
+    """Implements the audit methods of `Backend`, which documents them, for a back end that can read the ledger.
+
+    The core is imported inside each method, so that a client which only publishes and admits never loads it.
+    """
 
     def labels(self) -> dict[str, str]:
-        """Only a gateway has tokens."""
+        """Return no labels, because only a gateway ties labels to a token."""
         return {}
 
     @abstractmethod
-    def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]: ...
+    def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
+        """Subscribe to the write gate's verdicts. With `from_start`, those that are still retained come first."""
 
     @abstractmethod
-    def _archives(self, space: str | None) -> Iterator["Archive"]: ...
+    def _archives(self, space: str | None) -> Iterator["Archive"]:
+        """Yield the ledger records of one space, or of each space in turn, with erased content left out."""
 
     @abstractmethod
     def _space_names(self) -> list[str]:
-        """The spaces that have held a candidate. This does not read the ledger."""
+        """List the spaces that have held a candidate, without reading the ledger."""
 
     @abstractmethod
-    def _counter(self, name: str | None) -> "Counter": ...
+    def _counter(self, name: str | None) -> "Counter":
+        """Return the token counter with this name, or the default one for None."""
 
     @abstractmethod
     def _graduate(self, verdict: Verdict) -> Remembered | None:
-        """None if that version has since been replaced, revoked or erased."""
+        """Return the memory that a verdict made, or None if it has since been replaced, revoked or erased."""
 
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         verdicts = self.verdicts(space, from_start)
@@ -111,6 +117,7 @@ class Auditor(ABC):
         return export(self._only(space, lambda archive: archive, f"space {space!r}"), with_erasures)
 
     def _only(self, space: str | None, find: Callable[["Archive"], T | None], what: str) -> T:
+        """Return what `find` gives for the one space in which it finds anything. Raises Refused for none or several."""
         found = {archive.space: result for archive in self._archives(space) if (result := find(archive)) is not None}
         if not found:
             raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no {what}")

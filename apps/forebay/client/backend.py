@@ -30,53 +30,71 @@ class Selection:
 
 
 class Backend(Protocol):
-    """Thread-safe. Records arrive checked, with `event_id` and `time`. A space of None means every space.
+    """Carries a client's calls to this process, to Kafka or to a gateway. Implementations are thread-safe.
 
-    Whatever cannot be reached in time raises Unavailable.
+    Records arrive validated, with `event_id` and `time` set. A space of None means every space. Any method raises
+    Unavailable if the service cannot be reached in time.
     """
 
     def labels(self) -> Mapping[str, str | Sequence[str]]:
-        """The labels that the caller's token is tied to, which a gateway adds to every scope."""
+        """Return the labels that the caller's token is tied to, which a gateway adds to every scope."""
 
     def send(self, events: Sequence[Event]) -> None:
-        """Returns once the events cannot be lost."""
+        """Publish the events, and return once they cannot be lost. They may not have been applied yet."""
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
-        """Returns once none is pending, or at the timeout."""
+        """Return the outcome of each receipt, as soon as none is pending or when `timeout` seconds have passed."""
 
     def ask(self, request: Request) -> Bundle:
-        """An error bundle is returned, not raised."""
+        """Answer a request once the events in its `after` are applied. An error bundle is returned, not raised."""
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
-        """Starts the watch, renews its lease while the subscription is open, and ends it on close."""
+        """Start the watch, renew its lease while the subscription is open, and end it when that is closed."""
 
-    def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]: ...
+    def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
+        """Subscribe to new bundles. With `from_start`, those that are still retained come first."""
 
-    def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]: ...
+    def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
+        """Subscribe to the write gate's verdicts. With `from_start`, those that are still retained come first."""
 
-    def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]: ...
+    def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
+        """Subscribe to what becomes memory, leaving out versions that were replaced, revoked or erased since."""
 
-    def dead_letters(self, space: str | None) -> Iterator[DeadLetter]: ...
+    def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
+        """Yield the retained dead letters. Their content is withheld if their space has had an erasure since."""
 
-    def reviews(self, space: str | None) -> list[Remembered]: ...
+    def reviews(self, space: str | None) -> list[Remembered]:
+        """Return the items that the write gate holds for review, ordered by space and id."""
 
-    def spaces(self, search: Search) -> SpacePage: ...
+    def spaces(self, search: Search) -> SpacePage:
+        """Return one page of the spaces that have held a candidate."""
 
-    def candidates(self, search: CandidateSearch) -> CandidatePage: ...
+    def candidates(self, search: CandidateSearch) -> CandidatePage:
+        """Return one page of the stored candidates that match the search."""
 
-    def requests(self, search: RequestSearch) -> RequestPage: ...
+    def requests(self, search: RequestSearch) -> RequestPage:
+        """Return one page of the past requests that match the search, newest first."""
 
     def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
-        """`answer` is an answer's id or its bundle's hash. Without it, the request's latest answer is meant."""
+        """Explain a past bundle, or one candidate's part in it. Raises Refused if the ledger has no such request.
 
-    def history(self, space: str | None, candidate: str) -> History: ...
+        `answer` is an answer's id or its bundle's hash. Without it, the request's latest answer is explained.
+        """
 
-    def funnels(self, space: str | None) -> list[Funnel]: ...
+    def history(self, space: str | None, candidate: str) -> History:
+        """Return what has happened to one candidate. Raises Refused if the ledger has no such candidate."""
 
-    def replay(self, selection: Selection, policy: "Policy | None") -> Iterator[Replayed]: ...
+    def funnels(self, space: str | None) -> list[Funnel]:
+        """Return, for each space, how many candidates reached each stage from storage to use."""
 
-    def export(self, space: str, with_erasures: bool) -> Iterator[Event]: ...
+    def replay(self, selection: Selection, policy: "Policy | None") -> Iterator[Replayed]:
+        """Admit past requests again and compare the bundles. With a `policy`, also show what it would change."""
 
-    def status(self) -> PipelineStatus: ...
+    def export(self, space: str, with_erasures: bool) -> Iterator[Event]:
+        """Yield events that recreate the space when they are published. `with_erasures` includes its erasures."""
 
-    def close(self) -> None: ...
+    def status(self) -> PipelineStatus:
+        """Report the current state of the pipeline."""
+
+    def close(self) -> None:
+        """Release the back end's connections and threads."""

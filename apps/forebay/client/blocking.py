@@ -55,7 +55,10 @@ _BATCH = 500
 
 
 class Client:
-    """Thread-safe. Whatever it has published, its later requests see. Keyword fields are the wire format's."""
+    """Publishes events and asks for bundles. It is thread-safe, and its requests see all that it has published.
+
+    Keyword arguments are the fields of the wire format.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -94,6 +97,7 @@ class Client:
         return publish_messages(self, space, task, data, **options)
 
     def revoke(self, /, space: str, id: str, **fields: Unpack[RevokeFields]) -> str:
+        """Withdraw a candidate, and everything that was derived from it."""
         return self.publish({"type": "revoke", "space": space, "id": id, **fields})
 
     def erase(self, /, space: str, **fields: Unpack[EraseFields]) -> str:
@@ -101,14 +105,15 @@ class Client:
         return self.publish({"type": "erase", "space": space, **fields})
 
     def end_task(self, /, space: str, task: str, **fields: Unpack[EndTaskFields]) -> str:
-        """The receipt resolves after the task's verdicts."""
+        """End a task, which sends its state through the write gate. The receipt resolves after the verdicts."""
         return self.publish({"type": "end_task", "space": space, "task": task, **fields})
 
     def feedback(self, /, space: str, request: str, **fields: Unpack[FeedbackFields]) -> str:
+        """Report what became of the bundle of a past request."""
         return self.publish({"type": "feedback", "space": space, "request": request, **fields})
 
     def review(self, /, space: str, id: str, decision: Decision, **fields: Unpack[ReviewFields]) -> str:
-        """`approve` or `reject` a held item."""
+        """Decide on an item that the write gate held. `decision` is `approve` or `reject`."""
         return self.publish({"type": "review", "space": space, "id": id, "decision": decision, **fields})
 
     def grant(self, /, space: str, shared: Sequence[str]) -> str:
@@ -116,7 +121,10 @@ class Client:
         return self.publish({"type": "grant", "space": space, "shared": shared})
 
     def wait(self, space: str, receipts: Sequence[str] | None = None, timeout: float = _TIMEOUT) -> dict[str, Outcome]:
-        """What became of these receipts; by default, of all that this client has not seen resolved."""
+        """Wait for these receipts and return their outcomes.
+
+        By default, wait for all of this client's unresolved ones.
+        """
         wanted = (
             self._receipts.pending(space) if receipts is None else [receipts] if isinstance(receipts, str) else receipts
         )
@@ -127,7 +135,7 @@ class Client:
         return outcomes
 
     def admit(self, /, space: str, query: str = "", budget: int | None = None, **fields: Unpack[AdmitFields]) -> Bundle:
-        """A bundle, which is empty if nothing was relevant. Any failure raises a ForebayError."""
+        """Return a bundle for the query, which is empty if nothing was relevant. Any failure raises a ForebayError."""
         bundle = self.ask({"id": new_id(), "space": space, "query": query, "budget": budget, **fields})
         if bundle.error:
             raise error_for(bundle.error)
@@ -189,25 +197,29 @@ class Client:
     def watch(
         self, /, space: str, query: str = "", budget: int | None = None, **fields: Unpack[WatchFields]
     ) -> Subscription[Bundle]:
-        """A first bundle, then another whenever its content would differ, until the subscription is closed."""
+        """Subscribe to a first bundle, and to another whenever its content would differ, until you close it."""
         watch = _checked({"id": new_id(), "space": space, "query": query, "budget": budget, **fields}, Watch, "watch")
         self._await(space, self._receipts.pending(space))
         return self._backend.watch(stamped(watch))
 
     def bundles(self, space: str | None = None, from_start: bool = False) -> Subscription[Bundle]:
+        """Subscribe to new bundles. With `from_start`, those that are still retained come first."""
         return self._backend.bundles(space, from_start)
 
     def verdicts(self, space: str | None = None, from_start: bool = False) -> Subscription[Verdict]:
+        """Subscribe to the write gate's verdicts. With `from_start`, those that are still retained come first."""
         return self._backend.verdicts(space, from_start)
 
     def graduates(self, space: str | None = None, from_start: bool = False) -> Subscription[Remembered]:
-        """What becomes memory, with its content, unless it has been replaced, revoked or erased since."""
+        """Subscribe to what becomes memory, with its content, unless it was replaced, revoked or erased since."""
         return self._backend.graduates(space, from_start)
 
     def dead_letters(self, space: str | None = None) -> Iterator[DeadLetter]:
+        """Yield the records that were refused, each with its cause."""
         return self._settled(space).dead_letters(space)
 
     def reviews(self, space: str | None = None) -> list[Remembered]:
+        """List the items that the write gate holds for review."""
         return self._settled(space).reviews(space)
 
     def spaces(self, *, search: str = "", cursor: str | None = None, limit: int = PAGE_SIZE) -> SpacePage:
@@ -261,7 +273,7 @@ class Client:
     def why(
         self, space: str | None, request: str, candidate: str | None = None, answer: str | None = None
     ) -> Explanation:
-        """The story of one candidate, or of all that the bundle lists.
+        """Explain why one candidate, or each that the bundle lists, entered a past bundle or was left out.
 
         A watch or a reused id has several answers. By default the latest is meant; `answer` picks another, by the
         `answer` that `requests` gives or by the bundle's `hash`.
@@ -269,10 +281,11 @@ class Client:
         return self._settled(space).why(space, request, candidate, answer)
 
     def history(self, space: str | None, candidate: str) -> History:
+        """Return what has happened to one candidate, as the ledger records it."""
         return self._settled(space).history(space, candidate)
 
     def funnel(self, space: str | None = None) -> list[Funnel]:
-        """One for each space."""
+        """Return, for each space, how many candidates reached each stage from storage to use."""
         return self._settled(space).funnels(space)
 
     def replay(
@@ -290,13 +303,15 @@ class Client:
         return self._settled(space).replay(selection, load_policy(Path(policy)) if policy else None)
 
     def export(self, space: str, with_erasures: bool = False) -> Iterator[dict[str, Any]]:
-        """The space as events that `publish_many` takes back."""
+        """Yield the space as events, from which `publish_many` can recreate it."""
         return map(to_data, self._settled(space).export(space, with_erasures))
 
     def status(self) -> PipelineStatus:
+        """Report the current state of the pipeline."""
         return self._backend.status()
 
     def close(self) -> None:
+        """Release the client's connections and threads."""
         self._backend.close()
 
     def __enter__(self) -> Self:
@@ -336,7 +351,7 @@ class Client:
         return request
 
     def _await(self, space: str, receipts: list[str], timeout: float = _TIMEOUT) -> None:
-        """A refusal or a warning stays among the receipts, so that the next request or `wait` reports it."""
+        """Wait for receipts. One with a refusal or a warning is kept, so that the next request or `wait` reports it."""
         outcomes = self._backend.confirm(space, receipts, timeout) if receipts else {}
         accepted = {id: outcome for id, outcome in outcomes.items() if outcome.status in ("applied", "outdated")}
         self._receipts.set_aside(space, (id for id, outcome in accepted.items() if outcome.warning))
@@ -345,6 +360,7 @@ class Client:
             raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "this must follow earlier events, which are not applied yet")
 
     def _settled(self, space: str | None) -> Backend:
+        """Return the back end once this client's writes to the space have been applied."""
         if space is not None:
             self._await(space, self._receipts.pending(space))
         return self._backend

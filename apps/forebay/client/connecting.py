@@ -1,4 +1,4 @@
-"""From an address to a client."""
+"""Creates a client with the back end that an address calls for."""
 
 from typing import Unpack
 
@@ -20,6 +20,7 @@ def connect(address: str | None = None, *, token: str | None = None, **settings:
 def connect_async(
     address: str | None = None, *, token: str | None = None, **settings: Unpack[SettingOptions]
 ) -> AsyncClient:
+    """Like `connect`, but the client's methods are awaited."""
     return AsyncClient(connect(address, token=token, **settings))
 
 

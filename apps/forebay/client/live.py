@@ -170,7 +170,7 @@ class LiveBackend(Auditor):
             return self._connect()
 
     def _connect(self, timeout: float = 6 * CONNECT_SECONDS) -> Line:
-        """It is opened on a thread, so that a caller's deadline holds while the broker is down."""
+        """Open the connection on another thread, so that a caller's deadline holds while the broker is down."""
         with self._lock:
             if (opening := self._opening) is None or (opening.done() and opening.exception()):
                 opening = self._opening = Future()
@@ -210,7 +210,7 @@ class LiveBackend(Auditor):
         return answers
 
     def _erasures(self) -> Callable[[str], LatestErasure]:
-        """Gives a space's latest erasure. A client that was given no Redis asks the workers, which is slower."""
+        """Return a function that finds a space's latest erasure. Without Redis it asks the workers, more slowly."""
         if "redis_url" in self._settings.model_fields_set:
             return lambda space: self._tables.erasure(space)
         return ttl_cache(ttl=_ERASURE_SECONDS)(self._ask_for_erasure)
@@ -265,7 +265,7 @@ def _encode(record: BaseModel) -> bytes:
 
 
 def _read(kind: type[M], value: bytes) -> M:
-    """A newer worker may add fields."""
+    """Decode an output. Unknown fields are ignored, because a newer worker may add some."""
     try:
         return kind.model_validate_json(value, extra="ignore")
     except ValidationError:

@@ -54,7 +54,7 @@ class LiveTables:
         return sorted(held, key=lambda item: (item.verdict.space, item.verdict.id))
 
     def graduate(self, verdict: Verdict) -> Remembered | None:
-        """A verdict is published just before the tables have it."""
+        """Return the memory that a verdict made. It waits, since a verdict is published before the tables have it."""
         partition = self._tables.partition(self._ledger.partition_of(verdict.space))
         give_up = monotonic() + _WAIT_SECONDS
         while monotonic() < give_up:
@@ -67,7 +67,7 @@ class LiveTables:
         raise not_ready()
 
     def erasure(self, space: str) -> LatestErasure:
-        """It waits through a restart or a rebuild of Redis, so that a subscriber need not."""
+        """Return a space's latest erasure, waiting through a restart or a rebuild of Redis."""
         partition = self._tables.partition(self._ledger.partition_of(space))
         give_up = monotonic() + _WAIT_SECONDS
         while True:
@@ -88,7 +88,7 @@ class LiveTables:
         return next((archive.records for archive in self.archives(space)), ())
 
     def _logs(self, number: int, space: str | None) -> Iterable[SpaceLog]:
-        """NO_SPACE's comes first. A client that was given no Redis has no index, and reads the whole partition."""
+        """Read a partition's records by space, with NO_SPACE first. Without Redis, the whole partition is read."""
         ledger, only = self._ledger, None if space is None else [space, NO_SPACE]
         if only and "redis_url" in ledger.settings.model_fields_set:
             records = indexed_records(ledger, self._tables.partition(number), set(map(tag_of, only)))

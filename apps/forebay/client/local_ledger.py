@@ -26,7 +26,7 @@ from forebay.streams.settings import Settings
 
 
 class LocalLedger:
-    """It is not thread-safe. Tests pass their own `now`, to move time by hand."""
+    """Stands in for the ledger topic and Redis. It is not thread-safe. Tests pass `now` to move time by hand."""
 
     def __init__(self, settings: Settings, now: Callable[[], int] = clock.now) -> None:
         self.store = MemoryStore()
@@ -77,7 +77,7 @@ class LocalLedger:
         return draft
 
     def graduate(self, judge: Judge) -> list[Draft]:
-        """Settle what is due and no longer waits. Call it until it gives nothing."""
+        """Append the verdicts and task ends that are ready. Call it until it returns an empty list."""
         entries = self._settler.settle(judge, self.store, self._now())
         return [self.append(entries)] if entries else []
 

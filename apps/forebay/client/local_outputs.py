@@ -38,7 +38,7 @@ class Outputs(Generic[T]):
             return [output for of, output in rest if space in (None, of)]
 
     def subscribe(self, space: str | None, from_start: bool, tick: Callable[[], None]) -> Subscription[T]:
-        """There are no background threads, so a reader's wait is what drives `tick`."""
+        """Subscribe to the outputs. There are no background threads, so `tick` is called while the reader waits."""
         read = self._count - len(self._kept) * from_start
 
         def poll(timeout: float) -> list[T]:

@@ -32,7 +32,7 @@ class Sent:
     erased_before: int | None = None
 
     def to_send(self, put: Put, force: bool = False) -> Put:
-        """The put with the event id under which it will count if it differs from what was sent before."""
+        """Give the put a new event id if its content differs from what was last sent, or else the id last used."""
         content, used = self.events.get(put.id, (put.event_id, put.event_id))
         if force or content != put.event_id:
             return put.model_copy(update={"event_id": new_id()})
@@ -46,7 +46,7 @@ class Sent:
 
 
 class Published:
-    """Thread-safe, and bounded. What it has forgotten is published again, which changes nothing."""
+    """Remembers what was sent. It is thread-safe and bounded, and what it forgets is harmlessly published again."""
 
     def __init__(self) -> None:
         self._forget()

@@ -41,7 +41,7 @@ class Receipts:
                 self._lane(event.space, name)[event.event_id or ""] = _Sent(monotonic() + _SECONDS, tasks)
 
     def pending(self, space: str, ordered: bool | None = None) -> list[str]:
-        """All of a space's, or with `ordered` only those of the events that are, or are not, in ORDERED."""
+        """List a space's unresolved receipts. `ordered` keeps only the events that are, or are not, in ORDERED."""
         with self._lock:
             lanes, now = self._spaces.get(space, {}).items(), monotonic()
             chosen = (lane for name, lane in lanes if ordered in (None, name == "ordered"))

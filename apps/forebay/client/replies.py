@@ -1,4 +1,4 @@
-"""A client's line to the pipeline: it sends records, and hands each answer on its own partition to whoever waits."""
+"""A client's connection to Kafka. It sends records, and passes each reply to the caller that waits for it."""
 
 import random
 import threading
@@ -32,7 +32,7 @@ class Line:
         threading.Thread(target=self._listen, name="forebay-replies", daemon=True).start()
 
     def listen(self, correlation: bytes, listener: Callable[[bytes], None]) -> Callable[[], None]:
-        """Gives the function that stops it."""
+        """Call `listener` with each reply that has this correlation id. Returns a function that stops listening."""
         self._listeners[correlation] = listener
 
         def stop() -> None:

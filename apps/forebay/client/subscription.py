@@ -15,7 +15,7 @@ _SLICE_SECONDS = 0.2
 
 
 class Subscription(Generic[T]):
-    """It belongs to the process that opened it. A forked child can neither read it nor end it for the parent."""
+    """A stream of outputs. Only the process that opened it can read or close it, so a forked child cannot."""
 
     def __init__(self, poll: Callable[[float], Iterable[T]], stop: Callable[[], None]) -> None:
         self._poll, self._stop = poll, stop
@@ -24,7 +24,7 @@ class Subscription(Generic[T]):
         self._pid = os.getpid()
 
     def get(self, timeout: float | None = None) -> T | None:
-        """The next output; None if the timeout passes or the subscription is closed."""
+        """Return the next output, or None if the timeout passes or the subscription is closed."""
         self._fill(timeout)
         return self._ready.popleft() if self._ready else None
 
@@ -35,7 +35,7 @@ class Subscription(Generic[T]):
                 self._stop()
 
     def select(self, pick: Callable[[T], U | None], stop: Callable[[], None] | None = None) -> "Subscription[U]":
-        """This subscription, with each output turned into another or left out. It takes this one over."""
+        """Return a subscription to what `pick` makes of each output, skipping None. Do not read this one again."""
 
         def poll(timeout: float) -> list[U]:
             self._fill(timeout)

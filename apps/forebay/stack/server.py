@@ -63,6 +63,7 @@ class Server(ABC):
         return self.process
 
     def wait_until_ready(self) -> None:
+        """Return once the server answers. Raises SetupError if it exits, or takes over `start_seconds`."""
         deadline = monotonic() + self.start_seconds
         while self.pid is not None:
             if self._answers():
@@ -73,11 +74,13 @@ class Server(ABC):
         raise self._failure(f"exited with status {self._child.wait()}" if self._child else "is not running")
 
     def stop(self) -> None:
+        """Ask the process to end, and wait until it has."""
         if self.process:
             self.process.stop()
         self._reap()
 
     def kill(self) -> None:
+        """End the process at once."""
         if self.process:
             self.process.kill()
         self._reap()
@@ -94,7 +97,8 @@ class Server(ABC):
         """Fetch and write what the process needs, and return its command line."""
 
     @abstractmethod
-    def _answers(self) -> bool: ...
+    def _answers(self) -> bool:
+        """Check once whether the server is ready for clients."""
 
     def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
         # With its own session and none of our pipes, it can outlive us, and Ctrl-C leaves the order of stopping to us.

@@ -24,7 +24,10 @@ from forebay.schemas.outputs import Outcome
 
 @dataclass(frozen=True)
 class Answered:
-    """`value` is the bundle's bytes. A bundle that is too large has no ledger `entry`, and leaves no `manifest`."""
+    """A bundle, with its encoded `value` and what must be stored about it.
+
+    A bundle that is too large becomes an error bundle, which has no ledger `entry` and no `manifest`.
+    """
 
     bundle: Bundle
     value: bytes
@@ -50,6 +53,7 @@ def answer(
 
 
 def seal_answer(question: Question, admission: Admission, now: int, most_bytes: int = MAX_BUNDLE_BYTES) -> Answered:
+    """Encode the bundle and its ledger record, or give an error bundle if either is over `most_bytes`."""
     entry = record_answer(question, admission, now)
     value, record = encode_output(admission.bundle), encode_entry(entry)
     if (size := max(len(value), len(record))) <= most_bytes:
@@ -62,7 +66,7 @@ def seal_answer(question: Question, admission: Admission, now: int, most_bytes: 
 
 
 def _read_manifest(raw: bytes | None) -> Manifest | None:
-    """One that another release wrote may be unreadable. That costs a cache miss, and nothing more."""
+    """Return None for a manifest that this release cannot read. The only cost is one prompt cache miss."""
     try:
         return Manifest.model_validate_json(raw) if raw else None
     except ValidationError:
@@ -81,7 +85,7 @@ def entry_of(space: str, event_id: str, now: int, body: Body) -> Entry:
 def record_answer(question: Question, admission: Admission, now: int) -> Entry:
     request, bundle = question.request, admission.bundle
     answer = Answer(
-        # The receipts have done their work, and the position stands for them.
+        # Replay needs no receipts, because the ledger position already includes their events.
         request=request.model_copy(update={"after": ()}) if request.after else request,
         position=bundle.position or 0,
         shared_positions=bundle.shared_positions or {},

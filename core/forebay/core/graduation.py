@@ -67,7 +67,7 @@ class Judge:
 
 
 def _requires_withdrawn(space: SpaceReader, candidate: Candidate) -> bool:
-    """Such an item could not enter a bundle even during its task."""
+    """Whether it requires a revoked or erased candidate, which kept it out of bundles even during its task."""
     return any(
         head.revoked if (head := space.head(id)) else space.mark(id).erased is not None for id in candidate.requires
     )
@@ -87,7 +87,10 @@ def _with_unlinked(space: SpaceReader, candidate: Candidate, verdict: Verdict) -
 
 
 def _superseded(rows: list[Row], at: int) -> set[str]:
-    """Those with a successor in force that all their readers see. In a pair that name each other, the newer stands."""
+    """Find the ids that have a valid successor which all their readers can see.
+
+    If two candidates supersede each other, the newer one stays current.
+    """
     by_id = {row.candidate.id: row.candidate for row in rows}
     named = {id: set(candidate.supersedes) for id, candidate in by_id.items()}
     found = set()
@@ -103,13 +106,16 @@ def _superseded(rows: list[Row], at: int) -> set[str]:
 
 
 def _texts(candidate: Candidate) -> list[str]:
-    """All that would be kept, and could hold a credential."""
+    """List every text that would be kept with the candidate, and so must be scanned for credentials."""
     rest = candidate.model_dump(mode="json", include={"meta", "claim", "native", "provenance"}, exclude_defaults=True)
     return [candidate.text, *candidate.forms.values(), *([orjson.dumps(rest).decode()] if rest else [])]
 
 
 def _from_outside(space: SpaceReader, ids: set[str]) -> set[str]:
-    """An unknown parent counts as outside. One that has graduated has passed the gate already."""
+    """Find the ids that came from a tool or a document, directly or through `derived_from`.
+
+    An unknown parent counts as outside. A parent that has graduated does not, because it has passed the gate.
+    """
     children: dict[str, list[str]] = {id: [] for id in ids}
     outside = set()
     for id in (upward := list(ids)):

@@ -1,4 +1,10 @@
-"""One space's rows, indexed for admission. Every change is incremental, and no result depends on slot numbers."""
+"""The in-memory index of one space's candidates, which admission reads. It is updated one row at a time.
+
+A slot is a candidate's row number in this index. Each property of the candidates is kept in an array, and the slot is
+the position in all of those arrays, so that NumPy can filter and score every candidate at once. `slots` maps an id to
+its slot, and `ids` maps it back. The slot of a removed candidate is reused, so slots differ between workers. No result
+may depend on their values or their order.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +44,7 @@ _COLUMNS = {
     "place": np.int64,
     "ends": np.bool_,  # It was the last message of its transcript when it was published.
     "lot": np.int64,  # A hash of the id: a cheap order that does not depend on the index's history.
-    "fingerprint": np.int64,  # Of the row's bytes, vectors included.
+    "fingerprint": np.int64,  # A checksum of the row's bytes, vectors included.
 }
 _SOURCES: tuple[ExactSource, ...] = get_args(ExactSource)
 _STANDING_KINDS = ("instruction", "constraint", "goal", "plan")
@@ -47,7 +53,7 @@ _BYTES_PER = {"space": 6000, "row": 270, "link": 250, "scope": 700, "decoded": 1
 
 
 class _CandidateAt:
-    """It is a class because an index is pickled for a snapshot, which a lambda would prevent."""
+    """Looks up the candidate in a slot. A lambda would do, but it could not be pickled for a snapshot."""
 
     def __init__(self, index: "SpaceIndex") -> None:
         self._index = index
@@ -57,6 +63,8 @@ class _CandidateAt:
 
 
 class SpaceIndex:
+    """The candidates of one space as of the ledger `position`, with those of the shared spaces that it draws on."""
+
     def __init__(self) -> None:
         self.position = 0
         # The position of each shared space whose rows it holds too.
@@ -94,6 +102,7 @@ class SpaceIndex:
         return overhead + decoded + self._row_bytes + self.relevance.nbytes
 
     def column(self, name: str) -> NDArray[np.int64]:
+        """Return one property of every candidate, as an array indexed by slot."""
         return self._columns[name][: len(self.ids)]
 
     def linked(self, relation: str, name: str = "") -> Iterable[int]:
@@ -125,7 +134,7 @@ class SpaceIndex:
 
     @contextmanager
     def lent(self, rows: Sequence[Row]) -> Iterator[list[int]]:
-        """Hold a request's inline candidates for its duration. Gives the stored slots whose ids they take."""
+        """Add a request's inline candidates until the block ends. Yields the slots of stored rows with the same ids."""
         displaced = {row.candidate.id: self.slots.get(row.candidate.id) for row in rows}
         added = []
         try:
@@ -146,7 +155,7 @@ class SpaceIndex:
     def _add(self, row: Row, raw: bytes) -> int:
         candidate, slot = row.candidate, self._free_slot()
         flags = _flags(row)
-        # What states a task's need is used as a query, so it keeps its vectors.
+        # Goals, user messages and leading instructions are used as queries, so they keep their vectors.
         self.ids[slot], self._raw[slot] = candidate.id, raw if flags & (STATES_NEED | LEADING) else without_vectors(raw)
         self._row_bytes += len(self._raw[slot])
         columns = self._columns

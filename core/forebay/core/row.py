@@ -19,6 +19,8 @@ _AUTHORITY_OF_SOURCE = {"tool": "live", "retrieval": "document", "file": "docume
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A stored candidate, with its ledger offset, its token counts by tokenizer and form, and its vectors."""
+
     candidate: Candidate
     offset: int = INLINE
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -36,7 +38,7 @@ def authority_of(candidate: Candidate) -> str:
 
 
 def confidence_of(candidate: Candidate, at: int, half_life_days: float) -> float:
-    """Only a stated confidence decays: what was said without one is not doubted for its age."""
+    """Return the confidence at a given time. It decays with age only if the producer stated one."""
     if candidate.confidence is None:
         return 1.0
     return float(candidate.confidence * 0.5 ** (max(at - time_of(candidate), 0) / _DAY / half_life_days))
@@ -59,7 +61,7 @@ def digest(data: bytes) -> str:
 
 
 def squashed(text: str) -> str:
-    """Equal for texts that differ only in white space."""
+    """Collapse white space, so that texts which differ only in white space compare equal."""
     if text.isprintable() and "  " not in text:  # No other white space is printable.
         return text.strip()
     return " ".join(text.split())

@@ -1,4 +1,4 @@
-"""The distinct scopes of a space, numbered, and which of them a request carries."""
+"""Numbers the distinct scopes of a space, so that a request's permissions are checked once for each scope."""
 
 from collections import Counter
 
@@ -48,7 +48,7 @@ class ScopeIndex:
                     del self._by_label[pair]
 
     def seen_from(self, labels: Labels) -> NDArray[np.bool_]:
-        """By scope number: whether a request with these labels sees it."""
+        """Return a mask, indexed by scope number, of the scopes that a request with these labels may see."""
         matched: Counter[int] = Counter()
         for label in labels:
             matched.update(set().union(*(self._by_label.get((label, value), ()) for value in values(labels, label))))

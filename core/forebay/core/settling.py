@@ -24,7 +24,7 @@ _MOST_A_SPACE = 250
 
 
 class Settler:
-    """For one ledger partition. It remembers since when each end has waited, and what it has handed out."""
+    """Ends the tasks of one ledger partition. It remembers how long each has waited, and which records it made."""
 
     def __init__(self) -> None:
         self._noticed: dict[tuple[str, int], int] = {}
@@ -67,9 +67,9 @@ class Settler:
 def settlement(
     judge: Judge, store: Store, due: Due, is_overdue: bool, prefetch: Prefetch = lambda _: None
 ) -> list[Verdict | Ended]:
-    """What settles one item. It is empty while an `end_task` waits for its receipts.
+    """Make the verdicts for a task's end or a late arrival. There are none while an end waits for its receipts.
 
-    An end always takes effect: an item that comes after it passes the same gate.
+    An end always takes effect, because an item that comes after it passes through the same gate.
     """
     space = SpaceReader(store, due.space)
     if due.kind == "late":

@@ -7,10 +7,14 @@ UNCOUNTABLE = 1 << 40
 
 
 class Counter(Protocol):
-    def __hash__(self) -> int: ...
+    """Counts tokens with one tokenizer."""
+
+    def __hash__(self) -> int:
+        """A counter must be hashable, because it is used in the keys of caches."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The tokenizer's name. Stored token counts are filed under it, and bundles report it."""
 
     def count(self, text: str) -> int:
-        """Exact, with no special tokens added or recognised; UNCOUNTABLE if the tokenizer gives up."""
+        """Return the exact count, or UNCOUNTABLE if the tokenizer fails. No special token is added or recognised."""

@@ -1,4 +1,4 @@
-"""When a standing request is looked at again, and whether its bundle is news."""
+"""Decides when a watch (a standing request) is admitted again, and whether its bundle has changed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +20,8 @@ _LONGEST_SLEEP = 3_600_000_000
 
 @dataclass
 class Watcher:
+    """The state of one watch: what it last sent, and at which ledger position it was last admitted."""
+
     standing: Standing
     last: Sent | None = None
     position: int = -1
@@ -27,12 +29,12 @@ class Watcher:
     shared: dict[str, int] = field(default_factory=dict)
 
     def is_due(self, position: int, now: int, positions: Mapping[str, int]) -> bool:
-        """`positions` tells where shared spaces stand now."""
+        """Whether the bundle may have changed. `positions` has the current position of each shared space."""
         has_moved = position != self.position or any(positions.get(s, at) != at for s, at in self.shared.items())
         return (has_moved or now >= self.wake_at) and now <= lease_end(self.standing.entry)
 
     def renewed(self, standing: Standing) -> "Watcher":
-        """A renewal may ask something else, so it is looked at again."""
+        """Return the watcher for a renewed watch. It is due at once, because a renewal may change the request."""
         return Watcher(standing, self.last if standing.began == self.standing.began else None)
 
     def request(self, now: int) -> Request:
@@ -46,6 +48,7 @@ class Watcher:
         )
 
     def look(self, index: SpaceIndex, question: Question) -> Admission | None:
+        """Admit the watch's request, and return the result only if it differs from the last bundle that was sent."""
         admission = admit(index, question)
         self.position, self.wake_at = index.position, _next_change(index, question.request)
         self.shared = dict(index.shared)

@@ -18,7 +18,7 @@ _WITHOUT_CONTENT = (
 
 
 def screened_bundle(bundle: Bundle, erasure_of: Callable[[str], LatestErasure]) -> Bundle:
-    """An erasure in a shared space that the bundle drew on counts too."""
+    """Remove the bundle's content if its space, or a shared space that it drew on, has had an erasure since."""
     positions = {bundle.space: bundle.position or 0, **(bundle.shared_positions or {})}
     if not bundle.items or all(position >= erasure_of(space).position for space, position in positions.items()):
         return bundle

@@ -36,10 +36,15 @@ class Ruling:
 class WriteGate(Protocol):
     """A replacement gate. It is shown what the policy's rules would do, and may return just that."""
 
-    def judge(self, case: Case, default: Ruling) -> Ruling: ...
+    def judge(self, case: Case, default: Ruling) -> Ruling:
+        """Decide whether one item is `graduated`, `discarded` or `held` for review.
+
+        `default` is the ruling of the policy's rules. If this raises or returns an unknown decision, the item is held.
+        It is never called for an item with `consent: false`.
+        """
 
 
-# The first that holds decides.
+# The first rule whose condition holds decides.
 _RULES: list[tuple[GateReason, Decision, Callable[[Case, WriteGateRules], bool]]] = [
     (GateReason.NOT_RETAINED, "discarded", lambda c, _: not c.candidate.retain or c.candidate.kind == "audit"),
     (GateReason.NOT_CURRENT, "discarded", lambda c, _: not c.is_current),
@@ -55,6 +60,7 @@ _RULES: list[tuple[GateReason, Decision, Callable[[Case, WriteGateRules], bool]]
 
 
 def rule(case: Case, rules: WriteGateRules, replacement: WriteGate | None = None) -> Ruling:
+    """Apply the policy's rules to one item, then let the replacement gate, if there is one, overrule them."""
     default = next(
         (Ruling(decision, reason) for reason, decision, holds in _RULES if holds(case, rules)),
         Ruling("graduated", GateReason.RETAINED),

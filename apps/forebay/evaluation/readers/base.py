@@ -20,6 +20,8 @@ class Reply:
 
 
 class Reader(Protocol):
+    """A language model that answers evaluation tasks from a given context."""
+
     name: str
     # All but the prompt that decides a reply, for the cache.
     identity: str
@@ -28,9 +30,10 @@ class Reader(Protocol):
     concurrency: int
 
     def reply(self, prompt: Prompt) -> Reply | None:
-        """None if the prompt exceeds the window. It is never cut to fit."""
+        """Return the model's reply, or None if the prompt exceeds its window. A prompt is never cut to fit."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release whatever the reader holds open."""
 
 
 def prompt_for(task: Task, context: str) -> Prompt:

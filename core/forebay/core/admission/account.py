@@ -1,4 +1,4 @@
-"""The bundle: what entered, and a reason for all that was visible and did not."""
+"""Builds the bundle's account of what entered, and of why each other visible candidate did not."""
 
 from collections import Counter
 from typing import Any
@@ -16,7 +16,7 @@ from forebay.schemas.codes import Reason
 
 
 def seal(**fields: Any) -> Bundle:
-    """A bundle with its hash. The position is left out of it, since hidden rows move the position."""
+    """Make a bundle with its hash. The hash leaves out the ledger position, which hidden rows also move."""
     bundle = Bundle(**fields)
     content = bundle.model_dump(mode="json", exclude_none=True, exclude={"position", "shared_positions", "watch"})
     return bundle.model_copy(update={"hash": digest(orjson.dumps(content))})
@@ -44,7 +44,7 @@ def item_of(placed: Placed) -> dict[str, Any]:
 
 
 def replaced_by(view: View, admitted: dict[int, Placed]) -> list[int]:
-    """What was left out and has its successor in the bundle. To call that irrelevant would mislead."""
+    """List the slots that were left out and whose successor entered. They are reported as superseded."""
     named = (view.find(id) for item in admitted.values() for id in item.candidate.supersedes)
     left_out = (slot for slot in named if slot is not None and slot not in admitted)
     return [slot for slot in left_out if not view.invalid[slot] and view.successor(slot) is not None]
@@ -59,7 +59,7 @@ def reason_for(view: View, misses: dict[int, Reason], slot: int) -> Reason:
 def list_misses(
     view: View, admitted: set[int], misses: dict[int, Reason], need: dict[int, float], most: int
 ) -> tuple[list[dict[str, Any]], dict[Reason, int]]:
-    """The nearest misses, as many again of those that failed on validity, and counts for the rest."""
+    """List the nearest misses and up to as many invalid candidates, and count the rest by reason."""
     need = dict.fromkeys(misses, 0.0) | need
     scored = best_first(need.keys() - admitted, need, view.ids)
     listed = scored[:most]
@@ -81,7 +81,7 @@ def list_misses(
 
 
 def _draw(view: View, mask: NDArray[np.bool_], taken: list[int], count: int) -> list[int]:
-    """Some rows that have no score to rank them, chosen by lot."""
+    """Pick some rows that have no score. They are chosen by a hash of the id, so that the choice is repeatable."""
     if count <= 0:
         return []
     left = mask.copy()

@@ -36,7 +36,7 @@ __all__ = ["Admission", "Question", "admit", "decide", "gate", "inline_rows"]
 
 @dataclass
 class Admission:
-    """A bundle, with the working that the ledger and explanations need, and the manifest for the next step."""
+    """A bundle, with the details that the ledger and explanations need, and the manifest for the next step."""
 
     bundle: Bundle
     offsets: dict[str, int] = field(default_factory=dict)
@@ -48,6 +48,7 @@ class Admission:
 
 
 def admit(index: SpaceIndex, question: Question) -> Admission:
+    """Decide what enters the context window for one request. A refusal is returned as an error bundle."""
     with index.lent(inline_rows(question)) as displaced:
         return decide(gate(index, question.request, displaced), question)
 
@@ -59,12 +60,12 @@ def inline_rows(question: Question) -> list[Row]:
 
 
 def gate(index: SpaceIndex, request: Request, displaced: list[int]) -> View:
-    """Step 1: the space as this request may see it."""
+    """Step 1: restrict the space to what this request may see."""
     return View(index, request.scope, micros(request.at) if request.at else 0, displaced, request.transcript)
 
 
 def decide(view: View, question: Question, also: int | None = None) -> Admission:
-    """`also` is a slot whose signals are wanted even if it is not shortlisted. It changes nothing."""
+    """Run steps 2 to 6. `also` is a slot to score for an explanation, which does not change the bundle."""
     request = question.request
     try:
         if request.recall is not None:
@@ -75,7 +76,7 @@ def decide(view: View, question: Question, also: int | None = None) -> Admission
 
 
 def _select(view: View, question: Question, also: int | None) -> Admission:
-    """The bundle of a request that names no task."""
+    """Choose the bundle of a request that names no task."""
     request, policy, counter = question.request, question.policy, question.counter
     layout = layout_for(request.format, counter, policy)
     claims = Claims(view, resolve=policy.conflicts == "resolve")
@@ -97,6 +98,7 @@ def _select(view: View, question: Question, also: int | None) -> Admission:
 
 
 def _continue_task(view: View, question: Question, also: int | None) -> Admission:
+    """Choose the bundle of a task's request, by extending the last one that its reader got."""
     extension, request = extend(view, question, also), question.request
     window, rendered = extension.window, extension.rendered
     by_id = {item.candidate.id: item for item in window.items.values()}
@@ -145,6 +147,7 @@ def _account(
     need: Need,
     fields: dict[str, Any],
 ) -> Admission:
+    """Build the bundle from the rendered output, with a reason for every visible candidate that was left out."""
     misses = {slot: reason for slot, reason in misses.items() if slot not in admitted}
     shortlisted = tuple(sorted(map(view.ids.__getitem__, misses)))
     misses = dict.fromkeys(replaced_by(view, admitted), Reason.SUPERSEDED) | misses

@@ -7,6 +7,8 @@ from forebay.schemas.codes import Reason
 
 
 class Basket:
+    """The items chosen so far, by slot, with their estimated cost against the budget and the caps on sources."""
+
     def __init__(self, layout: Layout, allowance: int, caps: Mapping[str, int]) -> None:
         self.items: dict[int, Placed] = {}
         self.allowance, self.spent = allowance, 0
@@ -20,7 +22,7 @@ class Basket:
         return self.allowance - self.spent
 
     def offer(self, choice: Mapping[int, Placed]) -> Reason | None:
-        """Take all of these forms, in place of any that their candidates have, or take none and say why."""
+        """Add all of these items, replacing other forms of them. If they do not fit, add none and return why."""
         before = {slot: self.items.get(slot) for slot in choice}
         for slot, item in choice.items():
             self.set(slot, item)

@@ -9,6 +9,11 @@ from forebay.schemas.bundle import Conflict
 
 @dataclass(frozen=True)
 class Dispute:
+    """Current candidates that claim different values for one key.
+
+    There is a `winner` only if the policy resolves it.
+    """
+
     key: str
     parties: list[int]
     winner: int | None
@@ -32,7 +37,7 @@ class Claims:
         return (dispute := self.dispute(slot)) is not None and slot in dispute.losers
 
     def is_marked(self, slot: int) -> bool:
-        """A resolved conflict is marked only on a loser that a pin brings in."""
+        """Whether the model is told of the conflict. Once it is resolved, only a pinned loser carries the mark."""
         return (dispute := self.dispute(slot)) is not None and (dispute.winner is None or slot in dispute.losers)
 
     def report(self, slots: list[int]) -> tuple[Conflict, ...]:

@@ -50,7 +50,7 @@ class Forms:
         return richest.status == "current" and self._lowest(slot, candidate) > RUNG["excerpt"]
 
     def may_cut(self, slot: int) -> bool:
-        """Whether its producer, and the request's pins, allow a verbatim part of it to stand for it."""
+        """Whether its producer and the request's pins allow it to be shortened to an excerpt."""
         return self._lowest(slot, self._view.candidate(slot)) > RUNG["excerpt"]
 
     def excerpt(self, slot: int, tokens: int) -> Placed | None:
@@ -63,7 +63,7 @@ class Forms:
         return replace(full, form="excerpt", text=with_cut_marks(full.text, *span), tokens=count, spans=(span,))
 
     def allowed(self, slot: int) -> list[Placed]:
-        """With those that save no tokens of their own, but may save a label's."""
+        """List every allowed form, including those with no fewer tokens, since their label may be cheaper."""
         view, counter = self._view, self._counter
         row = view.index.row(slot)
         candidate, counts, successor = row.candidate, row.counts.get(counter.name, {}), view.successor(slot)

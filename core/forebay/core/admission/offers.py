@@ -26,16 +26,16 @@ _LEAST_PRICED = 96
 
 @dataclass(slots=True)
 class Offer:
-    """A leader and all that must come with it, at one rung of the ladder of forms."""
+    """One way to admit a candidate: `members` are its slot and those that must come with it, at one `form`."""
 
     rank: tuple[float, str, int]
     members: list[int]
     form: Form
     stored: dict[int, Placed]
     least: int
-    # Set where a repeat of the text would be redundant. A turn or a result means something again.
+    # The text by which duplicates are found. It is None for turns and groups, where a repeat has its own meaning.
     text: str | None
-    # History does not bring its successor in: it waits until that has entered on its own merit.
+    # The successor of a superseded candidate, which must have entered on its own merit first.
     waits_for: int | None
 
 
@@ -123,7 +123,7 @@ def _offers_of(
         stored = {slot: _at_or_below(forms.stored(slot), rung) for slot in members}
         sizes = [item.tokens for item in stored.values()]
         least = sum(sizes)
-        if form == "excerpt":  # It ranks as the whole text would, so it is a fallback and no cheap way in.
+        if form == "excerpt":  # It ranks as the whole text would, so it is only ever a fallback.
             least = sum(rules.excerpt_least if slot in cut else item.tokens for slot, item in stored.items())
             sizes = [forms.stored(slot)[0].tokens for slot in members]
         worth = rules.historical_worth if is_history else worths[form]

@@ -80,6 +80,7 @@ class Packer:
         return basket, self._take(basket, offers)
 
     def _top_up(self, basket: Basket, offers: list[Offer], packed: Packed) -> Packed:
+        """Fill the room that is left when the exact count is lower than the estimate."""
         spare = self._limit - packed.rendered.tokens
         if spare <= basket.room:
             return packed
@@ -92,7 +93,7 @@ class Packer:
         return Packed(basket.items, misses, rendered) if rendered.tokens <= self._limit else packed
 
     def _add_one(self, offers: list[Offer], packed: Packed) -> Packed:
-        """The plan let nothing in, but it may be a few tokens too careful: ask the exact count."""
+        """Try single offers against the exact count when none fitted by the estimate, which can be a little high."""
         spare = self._limit - packed.rendered.tokens
         hopeful = [o for o in offers if o.least <= spare and packed.misses.get(o.members[0]) is Reason.OVER_BUDGET]
         for offer in sorted(hopeful, key=lambda offer: offer.least)[:_LONE_OFFERS_TRIED]:
@@ -130,7 +131,7 @@ class Packer:
         return {slot: reason for slot, reason in misses.items() if slot not in basket.items}
 
     def _choose(self, basket: Basket, offer: Offer, room: int) -> dict[int, Placed]:
-        """Each member's form at the offer's rung. What is already in can only get richer."""
+        """Pick the form of each of the offer's members. An item that is already in never gets a shorter form."""
         rung, held = RUNG[offer.form], basket.items
         choice = {
             slot: offer.stored[slot] for slot in offer.members if slot not in held or RUNG[held[slot].form] > rung
@@ -182,5 +183,8 @@ def _newest_first(offers: list[Offer]) -> list[Offer]:
 
 
 def _standing(item: Placed) -> int:
-    """A copy stands in for another only if it says as much: history is no copy of what is current, or disputed."""
+    """Rank an item among copies of its text. A copy makes another redundant only if its rank is at least as high.
+
+    So a historical copy never replaces a current one, and an unmarked copy never replaces one marked as in conflict.
+    """
     return (item.status == "current") + item.conflict

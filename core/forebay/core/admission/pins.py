@@ -1,4 +1,4 @@
-"""Step 2: what enters whatever the query, with all that must come along."""
+"""Step 2: find the pins, which enter whatever the query is, and the candidates that they require."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ def find_pins(view: View, units: Units, named: Sequence[str]) -> Pins:
     pins = Pins()
     explicit = [slot for slot in view.linked("pin") if view.is_current(slot)]
     for id in named:
-        # Unknown and hidden read alike: the message must not tell them apart.
+        # An unknown id and a hidden one get the same message, so that it does not reveal which ids exist.
         if (slot := view.find(id)) is None:
             raise Refused(ErrorCode.PIN_UNAVAILABLE, f"the pin {id!r} is not a candidate that this request sees")
         if fault := view.fault(slot):

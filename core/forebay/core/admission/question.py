@@ -1,4 +1,4 @@
-"""A request with all that its answer depends on, other than the space's rows."""
+"""The inputs of an admission, other than the space's rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,11 @@ from forebay.schemas.request import Request
 
 @dataclass(frozen=True)
 class Question:
-    """The request has its `at`, and its inline candidates their times. `previous` is its reader's last manifest."""
+    """A request with its vectors, policy and tokenizer.
+
+    The request's `at` and the times of its inline candidates are filled in. `previous` is the manifest of the last
+    bundle that the same reader got.
+    """
 
     request: Request
     embeddings: Mapping[str, Embedding]

@@ -18,7 +18,7 @@ from forebay.core.row import confidence_of
 
 @dataclass
 class Need:
-    """Probabilities by slot. A slot that is absent has none."""
+    """`of` maps a slot to the probability that the request needs that candidate. An absent slot counts as zero."""
 
     relevance: Scores
     of: dict[int, float]
@@ -44,7 +44,7 @@ def best_first(slots: Iterable[int], need: Mapping[int, float], ids: list[str]) 
 
 
 def score(view: View, claims: Claims, query: Query, policy: Policy, also: list[int]) -> Need:
-    """The task's rows are read from `view.working_state`. Those that are not in `view.visible` get no score."""
+    """Estimate how likely each visible candidate is to be needed. The task's state comes from `view.working_state`."""
     task, state = read_task(view, query), np.array(view.working_state, np.intp)
     recalled = view.visible & ~view.invalid
     recalled[state] = False
@@ -69,9 +69,9 @@ def score(view: View, claims: Claims, query: Query, policy: Policy, also: list[i
 
 
 def _relevance(view: View, query: Query, recalled: Mask, has_state: bool, policy: Policy, also: list[int]) -> Need:
-    """The task's own state, and what failed on validity, are scored too, but neither may crowd out the rest.
+    """Score relevance so that the task's own state and invalid rows cannot crowd the rest out of the shortlist.
 
-    State repeats the query's words and enters by recency anyway; an invalid row is wanted only as a nearest miss.
+    State repeats the query's words and enters by recency anyway. An invalid row is scored only to be listed as a miss.
     """
     rules, alone = policy.relevance, replace(query, context=())
     scores = view.index.relevance.score(alone if has_state else query, view.visible, rules, also)

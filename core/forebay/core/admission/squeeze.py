@@ -1,4 +1,4 @@
-"""The smallest way to place the pins. Labels cost tokens and are shared, so the shortest texts need not be it."""
+"""Finds the forms in which the pins take the fewest tokens. Labels count too, so the shortest texts may not win."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product

@@ -1,4 +1,4 @@
-"""What must enter together with a candidate: its group, its requirements and, for history, its successor."""
+"""Finds a candidate's unit: the candidate, its group, what it requires and, if it is superseded, its successor."""
 
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.view import View
@@ -16,7 +16,10 @@ class Units:
         self._followed = 0
 
     def gather(self, leader: int, settled: set[int] | None = None, most: int | None = None) -> list[int] | Reason:
-        """The leader and all that it needs beyond `settled`, or why that cannot be had. Pins pass no `most`."""
+        """Return the slots that must enter with `leader`, or the reason why they cannot.
+
+        Slots in `settled` have entered already and are left out. `most` limits the unit's size. Pins have no limit.
+        """
         view, settled = self._view, settled or set()
         if self._stands_alone(leader) and most != 0:
             self._followed += most is not None
@@ -50,7 +53,7 @@ class Units:
         return members
 
     def _stands_alone(self, slot: int) -> bool:
-        """The usual case, which needs no walk."""
+        """Whether the candidate is valid and has no links to follow, which is the usual case."""
         view, candidate = self._view, self._view.candidate(slot)
         has_ties = candidate.group is not None or candidate.requires or candidate.claim
         return not (has_ties or view.invalid[slot]) and view.successor(slot) is None

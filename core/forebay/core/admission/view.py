@@ -1,4 +1,4 @@
-"""Step 1, the gate: a space as one request may see it. No later step reaches a row but through this."""
+"""Step 1, the gate: the part of a space that one request may see. Later steps read rows only through this view."""
 
 from collections.abc import Iterable, Sequence
 from copy import copy
@@ -16,6 +16,8 @@ from forebay.schemas.continuity import Transcript
 
 
 class View:
+    """Masks over an index: `visible` marks the slots in the request's scope, and `invalid` those that cannot enter."""
+
     def __init__(
         self,
         index: SpaceIndex,
@@ -68,7 +70,7 @@ class View:
         return sorted(slots, key=self._age)
 
     def fault(self, slot: int) -> Reason | None:
-        """Why it may not enter at all, if so."""
+        """Return the reason why the candidate may not enter at all, or None if it may."""
         if not self.invalid[slot]:
             return None
         return next(reason for reason, holds in self._faults(slot) if holds)
@@ -92,7 +94,7 @@ class View:
         return [slot for slot in slots if self.successor(slot) is None] if self.index.superseding else slots
 
     def group(self, name: str) -> list[int]:
-        """Audit records are not context, and nor is what the transcript took back. Neither holds its group back."""
+        """List a group's members. Audit records, and turns that the transcript has dropped, do not count as members."""
         if name not in self._groups:
             self._groups[name] = [
                 slot
@@ -108,14 +110,17 @@ class View:
         return self._valid_until.item(slot) < self.at or self.successor(slot) is not None
 
     def superseders(self, slot: int) -> list[int]:
-        """One that has expired still counts: its end does not make the old value true again."""
+        """List the visible candidates that supersede this one.
+
+        An expired one still counts, because its expiry does not make the old value true again.
+        """
         if not self.index.linked("supersede", self.ids[slot]):
             return []
         others = self.linked("supersede", self.ids[slot])
         return [other for other in others if not self._early[other] and not self.flags[other] & (REVOKED | AUDIT)]
 
     def successor(self, slot: int) -> int | None:
-        """The newest of those that supersede it. In a cycle, the newest member has none."""
+        """Return the newest candidate that supersedes this one. In a cycle, the newest member has no successor."""
         if not (self.index.superseding and self.index.linked("supersede", self.ids[slot])):
             return None
         if slot not in self._successors:

@@ -69,23 +69,23 @@ class Rendered:
 
 
 class Layout(Protocol):
-    """An output format. Packing plans with `cost` and `shared`; only the count from `render` binds it."""
+    """An output format. Packing estimates with `cost` and `shared`, and checks the budget with `render`."""
 
     @property
     def exact(self) -> bool:
         """Whether `tokens` is the count that the model's tokenizer gives."""
 
     def margin(self, budget: int) -> int:
-        """Tokens to keep free because the count is not exact."""
+        """Return how many tokens of the budget to keep free because the count is not exact."""
 
     def cost(self, item: Placed) -> int:
-        """What the item adds by itself."""
+        """Estimate the tokens that the item adds, apart from its shared cost."""
 
     def shared(self, item: Placed) -> tuple[Hashable, int]:
-        """A key and a cost that is paid once for all the items with that key, such as a label's."""
+        """Return a key and a cost that is paid once for all the items with that key, such as the cost of a label."""
 
     def render(self, items: Sequence[Placed]) -> Rendered:
-        """The output, whatever order the items come in. With no items, it has no tokens."""
+        """Order the items, render them and count the result. With no items, the output has no tokens."""
 
     def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
-        """The output in the given order, with its segments. `known` has counts by digest, which saves counting."""
+        """Render the items in the given order, with segments. `known` has token counts by segment digest, to reuse."""

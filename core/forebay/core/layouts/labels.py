@@ -56,7 +56,9 @@ def escape(text: str, only_imitations: bool = False) -> str:
         text = _TAG.sub(lambda found: found[0] + "\\", text)
     if text.isascii() and "[" not in text:
         return text
-    return _ANY_BRACKET.sub(lambda found: found[0] + "\\" * _opens_label(text, found.start(), only_imitations), text)
+    return _ANY_BRACKET.sub(
+        lambda found: found[0] + ("\\" if _opens_label(text, found.start(), only_imitations) else ""), text
+    )
 
 
 def _day(candidate: Candidate) -> str:

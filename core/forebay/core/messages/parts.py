@@ -150,7 +150,7 @@ def not_shown(media: Media) -> str:
     """What stands where a block cannot go."""
     what = media.name or media.url or media.file_id or media.media_type
     what = " ".join(what[:120].replace("[", "(").replace("]", ")").split())
-    return f"[attached {media.kind} not shown{': ' * bool(what)}{what}]"
+    return f"[attached {media.kind} not shown{': ' if what else ''}{what}]"
 
 
 def as_text(parts: Iterable[Part]) -> str:

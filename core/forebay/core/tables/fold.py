@@ -1,4 +1,4 @@
-"""The fold: each ledger record changes the tables once, and the first copy of an event wins."""
+"""Applies ledger records to the tables, which is called folding. Only the first copy of an event has an effect."""
 
 from collections.abc import Iterable
 
@@ -44,9 +44,9 @@ Logged = tuple[int, Entry]
 
 
 def fold(store: Store, records: Iterable[Logged], spared: Spared | None = None) -> Draft:
-    """The writes and outputs that these records call for, in this order. The store is left as it was.
+    """Return the writes and outputs that these records cause, in order. The store itself is not changed.
 
-    Whoever folds a swept ledger in several calls must pass the `spared_in` of all its records to each call.
+    A caller that folds a swept ledger in several calls must pass the `spared_in` of all its records to each call.
     """
     records = list(records)
     draft = Draft(store, spared_in(entry for _, entry in records) if spared is None else spared)
@@ -97,7 +97,7 @@ def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
 
 
 def apply(draft: Draft, offset: int, entry: Entry) -> None:
-    """Add what one record does to a draft."""
+    """Add the effects of one ledger record to the unsaved writes."""
     space = Space(draft, entry.space, offset, entry.appended)
     match entry.body:
         case Verdict() as verdict:

@@ -62,7 +62,7 @@ def put(space: Space, entry: Entry, event: Put) -> Receipt:
 
 
 def repeat(space: Space, event: Put) -> None:
-    """A second copy changes no row, but it may bring erased content back into the ledger."""
+    """Handle a second copy of a put. It changes no row, but may bring erased content back into the ledger."""
     is_marked = any(space.mark(id).erased is not None for id in (event.id, *event.derived_from))
     if is_marked or fenced_until(space, labels_of(event), -(2**63)) is not None:
         space.owe_sweep()
@@ -90,7 +90,7 @@ def _check_version(space: Space, event: Put, old: Head | None) -> None:
 
 
 def _receipt_of_loser(space: Space, data: dict[str, Any], new: Head, old: Head) -> Receipt:
-    """A put that says just what stands has lost nothing, so it gets no warning."""
+    """Make the receipt of a put that did not replace the stored version. Equal content gets no warning."""
     if new.rank == old.rank and old.revoked:
         return Receipt("outdated", space.offset, notice=NoticeCode.REVOKED)
     if new.rank == old.rank and old.state == "discarded":
@@ -104,7 +104,7 @@ def _receipt_of_loser(space: Space, data: dict[str, Any], new: Head, old: Head) 
 
 
 def _memory_behind(space: Space, id: str, old: Head) -> bytes | None:
-    """What must stand again if a task's version of this id is held and then rejected."""
+    """Return the memory to restore if a task's version of this id is held and then rejected."""
     if old.revoked or old.state == "discarded":
         return None
     if TASK in old.scope and old.state != "graduated":

@@ -15,7 +15,7 @@ FOREVER = -1
 
 
 class Head(NamedTuple):
-    """An id's winning version. It holds no text."""
+    """Describes the winning version of an id, without its text."""
 
     version: int
     time: int
@@ -52,6 +52,8 @@ class Mark(NamedTuple):
 
 
 class Receipt(NamedTuple):
+    """The stored outcome of one event."""
+
     status: Literal["applied", "outdated", "rejected", "pending"]
     offset: int  # FOREVER for an event that must never apply twice, however late it comes again.
     taken: int | None = None

@@ -24,7 +24,7 @@ def check_put(space: SpaceReader, event: Put, old: Head | None) -> None:
 
 
 def check_withdrawal(head: Head | None, event: Revoke | Erase) -> None:
-    """An unknown id and somebody else's get the same refusal, so that it tells nothing."""
+    """Refuse to revoke or erase another caller's id. An unknown id gets the same refusal, so nothing leaks."""
     if (event.within or event.owner) and not (
         head and carries(head.scope, event.within or {}) and is_owned(head.labels, event.owner)
     ):

@@ -74,6 +74,8 @@ def _update_of(candidate: Candidate) -> Update | None:
 
 
 class SpaceReader:
+    """Reads and decodes one space's tables."""
+
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
 
@@ -120,14 +122,16 @@ class SpaceReader:
 
 
 class Space(SpaceReader):
+    """Changes one space's tables on behalf of the ledger record at `offset`."""
+
     def __init__(self, draft: Draft, name: str, offset: int, appended: int) -> None:
         super().__init__(draft, name)
         self.draft, self.offset, self.appended = draft, offset, appended
 
     def is_spared(self, fate: str, put: int) -> bool:
-        """Whether a later sweep has recorded that this put had not met that fate by now.
+        """Whether a later sweep recorded that this put was not yet revoked, erased or in conflict at this offset.
 
-        The puts that the decision rested on are tombstoned, so it cannot be made again.
+        The sweep has removed the puts on which that decision rested, so a replay cannot work it out again.
         """
         return fate in self.draft.spared and self.offset < self.draft.spared[fate].get(put, 0)
 
@@ -156,7 +160,7 @@ class Space(SpaceReader):
                 self.set(OF_TASK + task, id, b"1" if present else None)
 
     def close(self, id: str, head: Head, decision: Decision | None = None) -> None:
-        """Take a version off the way to the write gate, and resolve whoever waited for that."""
+        """Stop a version from waiting for the write gate, and resolve the receipt that waited for its verdict."""
         if not head.state and TASK in head.scope:
             for task in values(head.scope, TASK):
                 self.set(OF_TASK + task, id, None)
@@ -166,7 +170,7 @@ class Space(SpaceReader):
             self.set(RECEIPTS, head.waiting, pack(receipt))
 
     def remove(self, id: str, head: Head) -> None:
-        """Leave nothing of an id but its marks."""
+        """Remove everything about an id, except the marks of its revocation and erasure."""
         self.close(id, head)
         self.link(id, head, present=False)
         self.set(HEADS, id, None)

@@ -1,4 +1,4 @@
-"""Standing requests. They are the rows of NO_SPACE, so that a worker follows them as it follows any space."""
+"""Stores watches (standing requests) as the rows of NO_SPACE, so that a worker follows them like any space's rows."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from forebay.schemas.ledger import NO_SPACE, Answer, Entry, decode_entry, encode
 
 
 class Standing(NamedTuple):
+    """A watch as the tables hold it, with the ledger offsets at which it began and was last renewed."""
+
     began: int  # The offset at which it began; a renewal keeps it.
     renewed: int
     entry: Entry
@@ -65,7 +67,7 @@ def read_sent(raw: bytes | None) -> Sent | None:
 
 
 def summarise(sequence: int, error: Problem | None, items: Iterable[Item], offsets: Mapping[str, int]) -> Sent:
-    """Scores are left out: any put shifts them a little, and that is no news."""
+    """Describe a watch's bundle for comparison with the next. Scores are left out, since every put shifts them."""
     signatures = {i.id: f"{offsets.get(i.id)} {i.source} {i.form} {i.status} {i.conflict:d}" for i in items}
     return Sent(sequence, error.code if error else None, signatures)
 

@@ -1,4 +1,4 @@
-"""Revocation and erasure: what each takes now, what it takes with it, and what it holds against later."""
+"""Applies revocations and erasures to their targets, to what was derived from those, and to puts that arrive later."""
 
 from dataclasses import replace
 from typing import Literal
@@ -128,9 +128,9 @@ def flush_copies(space: Space) -> None:
 
 
 def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False) -> int:
-    """Mark the ids, and take them and their descendants. Gives how many were taken.
+    """Revoke or erase the ids and everything derived from them, and return how many candidates that affected.
 
-    With `spare`, the ids' present versions are newer and stay; then only children from up to `time` go.
+    With `spare`, the stored versions of the ids are newer and stay. Only children dated up to `time` are affected.
     """
     count, roots = 0, set(ids)
     reached = set(ids)
@@ -192,7 +192,7 @@ def _destroy(space: Space, id: str, head: Head) -> bool:
 
 
 def _raise_fence(space: Space, wanted: Labels, time: int) -> None:
-    """File it under each value of one of its labels, so that a put need only look under its own."""
+    """Record an erased scope under each value of one of its labels, so that a put need only check its own labels."""
     scope = canonical(wanted)
     for key in [compound(scope[0][0], value) for value in scope[0][1]] if scope else [EVERYTHING]:
         fences = {canonical(labels): until for labels, until in _fences(space, key)}

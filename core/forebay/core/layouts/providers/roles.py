@@ -83,9 +83,9 @@ def speak(item: Placed, format: str, is_step: bool) -> Spoken:
 
 def mark(item: Placed) -> str:
     """What the model must know of an item that has no label. A shortened turn has its own markers."""
-    marks = [label(item)] * item.conflict + [f"[{item.form}]"] * (
-        item.form != "full" and not (item.spans is not None and item.place == "turn")
-    )
+    marks = [label(item)] if item.conflict else []
+    if item.form != "full" and not (item.spans is not None and item.place == "turn"):
+        marks.append(f"[{item.form}]")
     return " ".join(marks)
 
 
