@@ -1,4 +1,4 @@
-"""From a call's body to checked records."""
+"""Reads a call's body and turns it into validated records."""
 
 from collections.abc import Callable
 from functools import partial
@@ -40,7 +40,7 @@ async def read_body(call: Call) -> bytes:
 
 
 async def read_within_limits(call: Call) -> bytes:
-    """Counted as it comes, since a chunked body declares no length."""
+    """Read the body, counting its bytes as they arrive, since a chunked body declares no length."""
     limits, headers = call.gateway.limits, call.request.headers
     message = f"the body is over the limit of {limits.body_bytes:,} bytes; send it in several calls"
     if int(headers.get("content-length", 0)) > limits.body_bytes:
@@ -56,7 +56,7 @@ async def read_within_limits(call: Call) -> bytes:
 
 
 def record_in(body: bytes, kind: type[R]) -> R:
-    """The route implies `type`, and a request or a watch may leave out its `id`."""
+    """Parse the body as one record. The route implies `type`, and a request or a watch may leave out its `id`."""
     name = kind.model_fields["type"].default
     data = _object(load_json(body))
     implied = {"type": name, "id": new_id()} if issubclass(kind, Ask) else {"type": name}
@@ -67,7 +67,7 @@ def record_in(body: bytes, kind: type[R]) -> R:
 
 
 def events_in(body: bytes) -> list[Event]:
-    """One event, an array of them, or JSON Lines."""
+    """Parse the body as one event, an array of events, or JSON Lines."""
     lines = body.split(b"\n", 10 * MAX_LINKS)
     readers: dict[str, Callable[[], WireRecord]]
     if _is_json_lines(lines):

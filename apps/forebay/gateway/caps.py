@@ -1,4 +1,4 @@
-"""The most that a token may say of a candidate: its authority, a pin, its version and its time."""
+"""Limits what a token may claim for a candidate: its authority, a pin, its version and its time."""
 
 from datetime import datetime
 
@@ -15,9 +15,9 @@ CLOCK_SKEW_SECONDS = 60
 
 
 def capped_authority(grant: Grant, candidate: Candidate, is_inline: bool) -> str | None:
-    """An authority that is declared over the cap is refused. One that the source only implies is lowered."""
+    """Return the authority to store. A declared one over the token's cap is refused, and an implied one lowered."""
     cap: str = grant.authority
-    # A claim is what authority decides, so it never gets the allowance that a transcript needs.
+    # Authority settles conflicts between claims, so a claim never gets the higher cap meant for transcripts.
     if _is_passing(candidate, is_inline) and candidate.claim is None:
         cap = min(cap, grant.task_authority, key=AUTHORITIES.index)
     if AUTHORITIES.index(authority_of(candidate)) >= AUTHORITIES.index(cap):

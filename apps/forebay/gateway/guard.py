@@ -1,4 +1,4 @@
-"""What every call passes first: where it comes from, its token, and its limits. It is also counted and logged here."""
+"""Middleware that checks each call's origin, token and limits, and then counts and logs the call."""
 
 import logging
 import re
@@ -101,7 +101,7 @@ class Guard:
         return grant
 
     def _note(self, scope: Scope, status: int, seconds: float) -> None:
-        """Only a route's own name is kept: any other part of a URL is the caller's text."""
+        """Count and log a call. Only a known route is named, because any other part of a URL is the caller's text."""
         route = scope["path"] if scope["path"] in self._routes else "other"
         self._gateway.metrics.calls.labels(route, status).inc()
         self._gateway.metrics.seconds.labels(route).observe(seconds)
@@ -115,13 +115,13 @@ def _is_open(path: str) -> bool:
 
 
 def _echoed(scope: Scope) -> dict[str, str]:
-    """The caller's own mark, by which it can tell that a reply belongs to its call."""
+    """Return the caller's correlation header, by which it can tell that a reply belongs to its call."""
     mark = Headers(scope=scope).get(CORRELATION, "")
     return {CORRELATION: mark} if re.fullmatch(r"[\w-]{1,64}", mark, re.ASCII) else {}
 
 
 def _check_is_local(headers: Headers, is_open: bool) -> None:
-    """Without tokens, only this keeps a web page in the operator's browser from calling, or from rebinding a name."""
+    """Refuse other hosts and origins. Without tokens, only this stops cross-site calls and DNS rebinding."""
     host = headers.get("host", "")
     try:
         is_ours = "@" not in host and is_loopback(urlsplit(f"//{host}").hostname or "")

@@ -23,7 +23,7 @@ class Heartbeat(Model):
 
 
 async def heartbeat(round_trip: Awaitable[object], status: Awaitable[PipelineStatus]) -> Heartbeat:
-    """Any token may ask, so the answer names no server and counts no traffic."""
+    """Check whether the pipeline answers. Any token may ask, so the result names no server and counts no traffic."""
     trip, state = await asyncio.gather(
         asyncio.wait_for(round_trip, _PATIENCE_SECONDS),
         asyncio.wait_for(status, _PATIENCE_SECONDS),

@@ -1,4 +1,4 @@
-"""From a caller's record to the one that the pipeline gets: refused, or confined to what its token is granted."""
+"""Checks a caller's records against its token, and rewrites them so that they stay within the token's scope."""
 
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ def check_space(grant: Grant, space: str) -> None:
 
 
 def confined_event(grant: Grant, fence: Fence, event: Event, now: int) -> Event:
-    """The event must have its `event_id`."""
+    """Return the event as the pipeline should get it, or refuse it. It must already have its `event_id`."""
     check_space(grant, event.space)
     if grant.role == "reader":
         raise forbidden("a reader's token may not publish")
@@ -80,7 +80,7 @@ def _candidate(grant: Grant, fence: Fence, candidate: Candidate, is_inline: bool
 
 
 def _targets(fence: Fence, event: Event) -> Changes:
-    """What keeps a scoped token's event off other people's candidates, tasks, requests and watches."""
+    """Return the field changes that keep a scoped token's event away from other callers' data."""
     match event:
         case Erase(all=True):
             raise forbidden("`all`: a scoped token may erase only by `id` or `scope`")

@@ -1,4 +1,4 @@
-"""A scoped token's labels, and the prefix that keeps the names which it chooses apart from everybody else's."""
+"""Confines a scoped token to its labels, and prefixes the names that it chooses so that they cannot clash."""
 
 from collections.abc import Iterable
 
@@ -21,7 +21,10 @@ def forbidden(message: str) -> Refused:
 
 
 class Fence:
-    """Tokens with the same labels share a prefix. Without labels there is none, and all passes unchanged."""
+    """Translates names and scopes between what a token sends and what is stored.
+
+    Tokens with the same labels share a prefix. A token without labels has no prefix, and nothing of its is changed.
+    """
 
     def __init__(self, grant: Grant) -> None:
         self.tied = grant.scope
@@ -32,6 +35,7 @@ class Fence:
         self.prefix = f"~{digest(identity)[:12]}/" if self.tied else ""
 
     def private(self, name: str, field: str) -> str:
+        """Add the token's prefix to a name. `field` names the input in an error."""
         if len(name) > (most := MAX_NAME_CHARS - len(self.prefix)):
             raise InvalidRecord(f"`{field}`: a scoped token's names have at most {most} characters")
         return self.prefix + name
@@ -40,6 +44,7 @@ class Fence:
         return tuple(self.private(name, field) for name in names)
 
     def public(self, name: str) -> str:
+        """Remove the token's prefix from a stored name."""
         return name.removeprefix(self.prefix)
 
     def is_own(self, name: str) -> bool:
@@ -49,7 +54,7 @@ class Fence:
         return label in self._private
 
     def value(self, label: str, value: str, field: str) -> str:
-        """One value of a label, as it is stored."""
+        """Return the stored form of a label's value, or refuse a value that the token may not use."""
         if not self.tied or label in self._open or value in values(self.tied, label):
             return value
         if label in self._private:
@@ -73,7 +78,7 @@ class Fence:
         }
 
     def may_read(self, scope: Labels) -> bool:
-        """Whether it is the token's, and some request of the token's could see it."""
+        """Whether a candidate with this scope has the token's labels, and one of the token's requests could see it."""
         if not self.tied:
             return True
         return self.tied.keys() <= scope.keys() and all(self._could_ask(scope, label) for label in scope)

@@ -1,4 +1,4 @@
-"""How much one token may ask of one gateway. All of this runs on the event loop, so it needs no lock."""
+"""Rate and concurrency limits for one gateway. They are used only on the event loop, so they need no lock."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class Limits:
 
 
 class Throttled(Unavailable):
-    """Nothing was done, so the same call may be made again."""
+    """The call was over a limit. Nothing was done, so it may be made again after `seconds`."""
 
     def __init__(self, message: str, seconds: float = 1) -> None:
         super().__init__(ErrorCode.OVERLOADED, message)
@@ -33,6 +33,8 @@ class Throttled(Unavailable):
 
 
 class Bucket:
+    """A token bucket that limits calls a second."""
+
     def __init__(self, rate: float) -> None:
         self._rate, self._size = rate, max(rate * _BURST_SECONDS, 1)
         self._level, self._filled = self._size, monotonic()
@@ -46,6 +48,8 @@ class Bucket:
 
 
 class Seats:
+    """Limits how many calls or streams are in progress at once. One more is refused, and does not wait."""
+
     def __init__(self, size: int, what: str) -> None:
         self.taken = 0
         self._size, self._what = size, what
@@ -62,7 +66,7 @@ class Seats:
 
 
 class Allowance:
-    """One token's."""
+    """The rate and concurrency limits of one token."""
 
     def __init__(self, limits: Limits, rate: float | None) -> None:
         self.bucket = Bucket(rate or limits.rate)

@@ -31,7 +31,7 @@ class Listings:
         self._backend, self._grant, self._fence = backend, grant, fence
 
     def spaces(self, search: Search) -> SpacePage:
-        """A scoped token is told only of spaces that hold a candidate of its own."""
+        """List the token's spaces. A scoped token is told only of those that hold a candidate of its own."""
         if self._fence.tied:
             stored = self._across(self._backend.candidates, CandidateSearch())
             return space_page((row.space for row in stored if self._fence.may_read(row.candidate.scope)), search)
@@ -61,7 +61,7 @@ class Listings:
         return request_page(filter(is_wanted, own), search)
 
     def find_answer(self, space: str | None, request: str, answer: str | None) -> PastRequest | None:
-        """The answer that a scoped token means, under its stored names. Its own request comes before a service's."""
+        """Find the stored answer that a scoped token means. Its own request is preferred to one made for it."""
         for name in (self._fence.private(request, "request"), request):
             for row in self._readable_requests(RequestSearch(space=space).model_copy(update={"request": name})):
                 if answer in (None, row.answer, row.hash):
@@ -87,7 +87,7 @@ class Listings:
 
 
 def _all_pages(read: Callable[[S], Any], search: S) -> Iterator[Any]:
-    """Each page costs a read of the ledger, so this asks for one page of any size. Only a gateway gives less."""
+    """Yield every item. Each page costs a read of the ledger, so this asks for one page of unlimited size."""
     cursor = None
     while True:
         page = read(search.model_copy(update={"cursor": cursor, "limit": sys.maxsize}))

@@ -1,4 +1,4 @@
-"""From the pipeline's outputs to what a scoped token is shown: only its own, under the names that it gave."""
+"""Filters the pipeline's outputs for a scoped token, and restores the names that the token gave."""
 
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +58,7 @@ def is_own_now(fence: Fence, history: History) -> bool:
 
 
 def own_history(fence: Fence, history: History, is_own_id: Callable[[str], bool]) -> History | None:
-    """An id may have changed hands, so each version is judged by its own scope."""
+    """Keep the parts of a history that the token may read. Each version is checked, since an id can change owner."""
     versions = [version for version in history.versions if fence.may_read(version.candidate.scope)]
     if not versions:
         return None

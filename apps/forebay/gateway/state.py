@@ -1,4 +1,4 @@
-"""What one gateway holds, and what a route gets of it for one call."""
+"""The gateway's long-lived state, and the context that a route gets for one call."""
 
 import asyncio
 from collections.abc import Callable
@@ -63,7 +63,7 @@ class Gateway:
         return self._callers[grant.name]
 
     def stepping_client(self, tenant: Tenant) -> Client:
-        """One for each token, until its grant changes."""
+        """Return the token's client for steps, which is kept until the token's grant changes."""
         name = tenant.grant.name
         if name not in self._stepping or self._stepping[name][0] is not tenant:
             self._stepping[name] = tenant, stepping_client(tenant)
@@ -95,7 +95,10 @@ class Call:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Seats bound the threads. A shared pool would let one token's long waits hold up everybody."""
+    """Run blocking work outside any shared pool, where one token's long waits would hold up everybody.
+
+    The limits on calls in progress bound the number of threads.
+    """
     return await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
 
 

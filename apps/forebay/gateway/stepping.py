@@ -33,5 +33,5 @@ class _TenantBackend:
 
 
 def stepping_client(tenant: Tenant) -> Client:
-    """Keep it between calls: it remembers what it has published, so that the next step sends only what is new."""
+    """Make a client for one token. Keep it between calls, so that each step publishes only what is new."""
     return Client(cast(Backend, _TenantBackend(tenant)))

@@ -1,4 +1,4 @@
-"""Answers that go on: server-sent events, and JSON Lines."""
+"""Streamed responses: server-sent events and JSON Lines."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -29,7 +29,7 @@ _ALIVE = ServerSentEvent(comment="alive", sep="\n")
 
 
 class EventStream(EventSourceResponse):
-    """It is listening before the status goes out, and closes its subscription however the call ends."""
+    """Sends a subscription as events. It subscribes before the status is sent, and closes however the call ends."""
 
     def __init__(self, call: Call, name: str, subscribe: Callable[[], Subscription[Any]]) -> None:
         super().__init__(
@@ -68,7 +68,7 @@ class EventStream(EventSourceResponse):
 
 
 async def json_lines(call: Call, read: Callable[[], Iterator[M]], encode: Callable[[M], bytes]) -> Response:
-    """A failure before the first line gets its status. A later one is the last line."""
+    """Stream outputs as JSON Lines. A failure before the first line sets the status; a later one is the last line."""
     outputs = await call.run(read)
 
     def more() -> bytes:

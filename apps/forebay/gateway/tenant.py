@@ -1,4 +1,4 @@
-"""The back end as one token may use it. No route reaches the pipeline but through this."""
+"""Applies one token's permissions to the back end. Routes reach the pipeline only through this."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -40,7 +40,7 @@ class Tenant:
         self.listings = Listings(backend, grant, self.fence)
 
     def publish(self, events: Sequence[Event]) -> list[str]:
-        """All are sent, in order, or none is."""
+        """Send the events in order and return their receipts. If any is forbidden, none is sent."""
         confined, now = [], clock.now()
         for number, event in enumerate(events, 1):
             try:
@@ -66,7 +66,7 @@ class Tenant:
         return outbound.shown_bundle(self.fence, self._backend.ask(request))
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
-        """The watch is this connection's, so its event id is fresh: a repeat would be ignored, and never start."""
+        """Start a watch for this connection. It gets a new event id, because a repeated one would be ignored."""
         # Starting a watch ends any other of its id, and a reader may end nothing.
         id = new_id() if self.grant.role == "reader" else watch.id
         renewed = stamped(watch, id=id, event_id=new_id(), lease_seconds=_LEASE_SECONDS)
@@ -147,13 +147,13 @@ class Tenant:
         return self._across(space, self._backend.dead_letters)
 
     def need_overview(self) -> None:
-        """Lag and metrics count everybody's traffic."""
+        """Refuse a token that does not cover everything, because lag and metrics count everybody's traffic."""
         self._need_no_scope()
         if not self.grant.has_every_space:
             raise forbidden("this takes a token for every space")
 
     def _own_review(self, review: Review) -> Review:
-        """The review is tied to the verdict that was checked, so the fold refuses it if the item changes meanwhile."""
+        """Tie a review to the verdict that was checked here, so that it fails if the item changes meanwhile."""
         for held in self._backend.reviews(review.space):
             verdict, scope = held.verdict, held.candidate.scope
             is_meant = verdict.id == review.id and review.verdict in (None, verdict.verdict_id)
@@ -177,7 +177,7 @@ class Tenant:
         return space
 
     def _one(self, space: str | None) -> str | None:
-        """A search of every space would tell where else a name is used."""
+        """Require a restricted token to name a space, since a search of all would reveal where else a name is used."""
         if (space := self._narrowed(space)) is None and (self.fence.tied or not self.grant.has_every_space):
             raise InvalidRecord("`space`: this token must name one")
         return space

@@ -38,7 +38,7 @@ class TokenFile:
             log.warning("a token is short enough to guess", extra={"caller": name})
 
     def _current_version(self) -> tuple[int, ...]:
-        """The inode shows a file that was swapped in, which is how Kubernetes updates a secret."""
+        """Identify the file's version. The inode is included, because Kubernetes swaps in a new file."""
         try:
             status = self._path.stat()
         except OSError:

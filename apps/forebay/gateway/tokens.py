@@ -59,12 +59,12 @@ class Grant(Model):
 
     @property
     def has_patterns(self) -> bool:
-        """Whether its spaces cannot be listed."""
+        """Whether any of its spaces is a pattern, so that they cannot be listed."""
         return any("*" in each for each in self.spaces)
 
     @property
     def is_unbounded(self) -> bool:
-        """Trusted within its spaces as far as somebody who can reach Kafka."""
+        """Whether it is trusted, within its spaces, as much as somebody who can reach Kafka directly."""
         return self.role == "operator" and not self.scope
 
     def reaches(self, space: str | None) -> bool:
@@ -92,7 +92,7 @@ class Keyring:
         self.weak = [grant.name for token, grant in tokens if len(token) < _SHORTEST_SAFE]
 
     def find(self, token: str) -> Grant | None:
-        """Every entry is compared, by digest, so the time tells nothing about any token or its length."""
+        """Return the token's grant. Every entry is compared by digest, so the time taken reveals nothing."""
         digest = sha256(token.encode()).digest()
         found = [grant for known, grant in self._grants if hmac.compare_digest(known, digest)]
         return found[0] if found else None

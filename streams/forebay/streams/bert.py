@@ -13,7 +13,7 @@ _WORDS = "embeddings.word_embeddings.weight"
 
 
 class Bert:
-    """Thread-safe. The table of words is most of a multilingual model, so it stays on disk and is read by the row."""
+    """A thread-safe BERT model. Its word embeddings are most of its size, so they are read from disk row by row."""
 
     def __init__(self, weights_file: Path, config_file: Path) -> None:
         config = orjson.loads(config_file.read_bytes())
@@ -65,5 +65,5 @@ class Bert:
 
 
 def _gelu(states: States) -> States:
-    """The usual approximation by tanh, since numpy has no error function."""
+    """Compute GELU by its usual tanh approximation, since numpy has no error function."""
     return np.asarray(states * (0.5 + 0.5 * np.tanh(states * (0.7978846 + 0.03567741 * states * states))))

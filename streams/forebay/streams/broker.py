@@ -57,7 +57,7 @@ def reaching(settings: Settings) -> Iterator[None]:
 
 
 def _open(kind: Any, settings: Settings, **options: Any) -> Any:
-    """A client that cannot reach the broker raises from its constructor, and would leave its thread retrying."""
+    """Open a Kafka client. If its constructor fails, close its network thread, which would go on retrying."""
     networks = []
 
     def network(**config: Any) -> Any:
@@ -78,7 +78,10 @@ def no_topics(settings: Settings, topic: str) -> Unavailable:
 
 
 class Closing:
+    """A context manager that calls `close` at the end of its block."""
+
     def close(self) -> None:
+        """Release the connections and threads that the object holds."""
         raise NotImplementedError
 
     def __enter__(self) -> Self:
@@ -89,7 +92,7 @@ class Closing:
 
 
 class Admin(Closing):
-    """Topics are named without the prefix."""
+    """Creates and inspects topics and consumer groups. Its methods take topic names without the prefix."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -127,12 +130,12 @@ class Admin(Closing):
         self.largest_value = check_topics(self.settings, self._configs()) - topics.ENVELOPE_BYTES
 
     def largest_input(self) -> int:
-        """The largest message that every topic for producers takes, as far as Kafka tells."""
+        """Return the size of the largest message that all the input topics accept, as far as Kafka reveals it."""
         stated = (config.get("max.message.bytes") for config in self._configs(topics.INBOXES).values())
         return min([self.settings.kafka_max_message_bytes, *(int(limit) for limit in stated if limit)])
 
     def _configs(self, names: Iterable[str] = topics.ALL) -> dict[str, dict[str, str]]:
-        """A topic that this user may not describe has an empty one."""
+        """Read the topics' settings. They are empty for a topic that this user may not describe."""
         wanted = {named(self.settings, topic): topic for topic in names}
         with reaching(self.settings):
             resources = [ConfigResource("TOPIC", name) for name in wanted]
@@ -146,7 +149,7 @@ class Admin(Closing):
         return [(name, partition) for name in names for partition in range(found[name][1])]
 
     def offsets(self, places: Iterable[Place], when: int) -> dict[Place, int]:
-        """At EARLIEST, LATEST or a time in milliseconds; -1 where no record is that late."""
+        """Find each partition's offset at EARLIEST, LATEST or a time in milliseconds. It is -1 if none is that late."""
         wanted = {self.partition(place): place for place in places}
         with reaching(self.settings):
             found = self.client.list_partition_offsets(dict.fromkeys(wanted, when), isolation_level=1) if wanted else {}
@@ -171,7 +174,7 @@ class Admin(Closing):
         self.client.close()
 
     def _of_groups(self, ask: Callable[[], Any]) -> Any:
-        """A new broker makes its group coordinator only when it is first asked for one."""
+        """Ask about consumer groups, with retries, since a new broker creates its coordinator on first use."""
         give_up = monotonic() + CONNECT_SECONDS
         with reaching(self.settings):
             while True:
@@ -184,7 +187,7 @@ class Admin(Closing):
 
 
 class Sender(Closing):
-    """Thread-safe. It refuses a message over `largest` bytes without sending it."""
+    """A thread-safe producer. It refuses a message over `largest` bytes without sending it."""
 
     def __init__(self, settings: Settings, largest: int | None = None) -> None:
         self._settings, self._largest = settings, largest or settings.kafka_max_message_bytes
@@ -193,7 +196,7 @@ class Sender(Closing):
         after_fork(self._leave_producer)
 
     def start(self, record: Outgoing) -> Any:
-        """Gives kafka-python's future."""
+        """Begin to send a record, and return kafka-python's future for its delivery."""
         if self._has_failed():
             with self._reopening:
                 if self._has_failed():
@@ -237,7 +240,7 @@ class Sender(Closing):
 
 
 class Reader(Closing):
-    """It joins no group and commits nothing. Not thread-safe."""
+    """A consumer that joins no group and commits nothing. It is not thread-safe."""
 
     def __init__(self, settings: Settings, starts: Mapping[Place, int], **options: Any) -> None:
         self._settings, self._pid = settings, os.getpid()
@@ -290,7 +293,7 @@ def read_range(settings: Settings, place: Place, start: int, end: int) -> Iterat
 
 
 def read_offsets(settings: Settings, place: Place, offsets: Sequence[int]) -> Iterator[Record]:
-    """The records at these offsets, which must rise, less any that compaction has removed."""
+    """Yield the records at these ascending offsets, except any that compaction has removed."""
     if not offsets:
         return
     wanted, waiting_since = set(offsets), monotonic()

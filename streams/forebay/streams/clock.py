@@ -10,7 +10,7 @@ _last = 0
 
 
 def now() -> int:
-    """Never the same twice and never backwards in one process, so that its events keep their order."""
+    """Return the time. It strictly increases within a process, so that the process's events keep their order."""
     global _last
     with _lock:
         _last = max(_last + 1, time_ns() // 1000)

@@ -1,4 +1,4 @@
-"""From the settings to the options of the Kafka and Redis clients."""
+"""Turns the settings into options for the Kafka and Redis clients."""
 
 import ssl
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ _REDIS_REPLY_SECONDS = 10
 
 
 def kafka_options(settings: Settings) -> dict[str, Any]:
-    """What all of kafka-python's clients take."""
+    """Return the options that all of kafka-python's clients share."""
     options: dict[str, Any] = {
         "bootstrap_servers": settings.kafka_servers.split(","),
         "client_id": "forebay",
@@ -42,7 +42,7 @@ def kafka_tokens(settings: Settings) -> "TokenProvider | None":
 
 
 def kafka_login(settings: Settings) -> tuple[str, str, str] | None:
-    """The mechanism, user and password."""
+    """Return the SASL mechanism, user and password, or None without SASL."""
     if not settings.kafka_security_protocol.startswith("SASL"):
         return None
     if not (settings.kafka_username and settings.kafka_password):
@@ -63,7 +63,7 @@ def kafka_tls(settings: Settings) -> ssl.SSLContext | None:
 
 
 def open_redis(settings: Settings) -> "Redis":
-    """It does not retry by itself: each caller knows what a lost reply means for it."""
+    """Open a Redis client that never retries, because only the caller knows whether a repeat is safe."""
     from redis import Redis, RedisCluster
     from redis.backoff import NoBackoff
     from redis.retry import Retry

@@ -43,7 +43,7 @@ class TokenCounter:
 
 
 class _PiecewiseCounter(TokenCounter):
-    """Bundles are made of the same lines again and again. Only digests are kept, so that no erased text is."""
+    """Caches the counts of lines, which bundles often repeat. It keeps only digests, so no erased text stays."""
 
     def __init__(self, name: str, encode: Callable[[str], Sequence[int]]) -> None:
         super().__init__(name, encode)
@@ -76,7 +76,7 @@ class Counters:
             raise SetupError(f"the tokenizer {default!r} is not tiktoken's; add it to FOREBAY_TOKENIZERS as NAME=PATH")
 
     def get(self, name: str | None = None) -> TokenCounter:
-        """Only a configured name is loaded: a request must not make a worker fetch what it likes."""
+        """Return a configured tokenizer. Other names are refused, so that a request cannot trigger a download."""
         name = name or self.default
         if name not in self._sources:
             message = f"`tokenizer`: {name!r} is not configured; there are {', '.join(self._sources)}"

@@ -15,7 +15,7 @@ _ENTRY_OVERHEAD_BYTES = 800
 
 
 class EmbeddingCache:
-    """Thread-safe. A thread that asks for a text which another is embedding waits for that result."""
+    """A thread-safe cache. If another thread is embedding the same text, the caller waits for that result."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity

@@ -36,9 +36,10 @@ _loaded: dict[str, "Encoder"] = {}
 
 
 class Encoder:
-    """Thread-safe. Text in a language that the model cannot read gets no vectors.
+    """A thread-safe sentence encoder. Text in a language that the model cannot read gets no vectors.
 
-    More `threads` give the same vectors sooner, for more processor time in all: they suit a text that is alone.
+    More `threads` give the same vectors sooner but use more CPU in total, so they suit a text with none waiting behind
+    it.
     """
 
     def __init__(self, name: str, model_file: Path, tokenizer_file: Path) -> None:
@@ -86,7 +87,7 @@ class Encoder:
         self._session = cache(partial(_open_session, self._model_file))
 
     def _vector(self, text: str, max_tokens: int, threads: int = 1) -> NDArray[np.floating[Any]]:
-        # One text a run: a quantised model scales its activations by batch, so a vector would depend on its company.
+        # Texts are not batched: a quantised model scales by batch, so a vector would depend on the other texts.
         tokens = list(self._tokenizer.encode(text).ids)
         if len(tokens) > max_tokens:
             tokens = tokens[: max_tokens // 2] + tokens[-max_tokens // 2 :]

@@ -1,4 +1,4 @@
-"""Follows one space's rows in Redis, and never takes them from tables that are not whole or have gone backwards."""
+"""Reads a space's changes from Redis. It refuses tables that are incomplete or have gone back in time."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,14 +17,14 @@ Floor = tuple[int, int]
 
 @dataclass
 class Held:
-    """How much of a space a follower has. Epoch -1 is nothing."""
+    """The epoch and position up to which a caller has a space's rows. An epoch of -1 means that it has none."""
 
     epoch: int = -1
     position: int = 0
 
 
 class Follower:
-    """Thread-safe."""
+    """Remembers the highest position seen in each partition, to notice a rollback of Redis. It is thread-safe."""
 
     def __init__(self, ledger: Ledger, tables: Tables) -> None:
         self._ledger = ledger
@@ -44,9 +44,9 @@ class Follower:
         receipts: Sequence[str] = (),
         digest: Callable[[Page], Page] = lambda page: page,
     ) -> Look:
-        """The mode is `changes` or `all`, and the rows are exactly those at the look's position.
+        """Read the rows that changed since `held`. The result's mode is `changes`, or `all` if it has every row.
 
-        A large space comes in pages. `digest` may use each at once, and gives what is to stand for it in the rows.
+        A large space comes in pages. `digest` may consume each page at once, and returns what to keep in its place.
         """
         for _ in range(_SCANS_TRIED):
             look = self._look(partition, space, held, event_id, receipts)
@@ -63,10 +63,11 @@ class Follower:
         raise not_ready()
 
     def floor(self, partition: Partition) -> Floor:
-        """Take it before a read, and give it to `check` after."""
+        """Return the highest epoch and cursor seen so far. Call it before a read, and pass the result to `check`."""
         return self._highest[partition.number]
 
     def check(self, partition: Partition, state: State, floor: Floor) -> None:
+        """Raise Unavailable if the tables are not ready, belong to another ledger, or are older than `floor`."""
         has_gone_back = state.epoch <= floor[0] and state.cursor < floor[1]
         if not state.is_ready or state.ledger != self._ledger.id or has_gone_back:
             raise not_ready()

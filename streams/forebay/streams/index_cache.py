@@ -36,7 +36,7 @@ class _Cached:
 
 
 class IndexCache:
-    """Thread-safe, as long as only one thread at a time works on one space."""
+    """An LRU cache of indexes. It is thread-safe, as long as only one thread at a time works on each space."""
 
     def __init__(self, follower: Follower, capacity: int, give_way: Callable[[], None] = lambda: None) -> None:
         """`give_way` is called before each slice of a load. It may wait, or raise."""
@@ -64,7 +64,7 @@ class IndexCache:
             return [space for space, cached in self._spaces.items() if len(cached.index.slots) >= rows]
 
     def encode(self, space: str) -> Encoded:
-        """The space's own rows, for a snapshot. No erasure in a shared space would find a copy of its rows there."""
+        """Encode the space's own rows for a snapshot. Shared rows are left out, as their erasure would miss it."""
         self._give_way()
         cached = self._get(space) or self._begin(space)
         self._follow(cached, space)
@@ -74,6 +74,7 @@ class IndexCache:
         return Encoded(cached.epochs[space], cached.index.position, encode_index(cached.index))
 
     def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, Look]:
+        """Bring the space's index up to date with Redis, and return it with the result of that read."""
         cached = self._get(space) or self._begin(space)
         while (look := self._follow(cached, space, event_id, receipts)).shared != tuple(cached.index.shared):
             self.drop(space)
@@ -101,7 +102,7 @@ class IndexCache:
         part = Part(cached.index, space)
 
         def digest(page: Page) -> Page:
-            """So that a large space is never in memory twice: the process would keep that room."""
+            """Index each page as it arrives, so that a large space is never in memory twice."""
             self._apply(cached, part, page)
             return dict.fromkeys(page, _INDEXED)
 

@@ -29,7 +29,7 @@ _ALLOWED = {
 
 @cache
 def code_digest() -> str:
-    """Of all that decides what an index holds. A release's number would miss a checkout's own changes."""
+    """Hash all the code that decides what an index holds. A version number would miss changes in a checkout."""
     digest = blake2b(" ".join([sys.version, *map(version, ("numpy", "pystemmer", "regex"))]).encode(), digest_size=12)
     for package in (forebay.core, forebay.schemas):
         for file in sorted(Path(package.__path__[0]).rglob("*")):

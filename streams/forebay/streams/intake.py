@@ -68,6 +68,6 @@ def take_event(
 
 
 def _internal_fault(record: Record) -> Problem:
-    """One record must not stop its partition for ever."""
+    """Log an unexpected failure and make it a dead letter's cause, so that it cannot block the partition."""
     log.exception("failed on a record", extra={"origin": default_event_id(record)})
     return Problem(code=ErrorCode.INTERNAL, message="Forebay failed on this record; the worker's log has the place")

@@ -55,6 +55,7 @@ class Ledger:
         return int(tag_of(space), 16) % self.partitions
 
     def append(self, entry: Entry, headers: Headers | None = None, partition: int | None = None) -> Outgoing:
+        """Make the Kafka record that appends an entry. The caller sends it."""
         body = entry.body
         is_ignored = isinstance(body, StoredPolicy) or (isinstance(body, Answer) and body.watch is None)
         return self.append_bytes(entry.space, encode_entry(entry), is_ignored, headers, partition)
@@ -70,7 +71,7 @@ class Ledger:
         )
 
     def roll(self, partition: int) -> Outgoing:
-        """A tombstone for nothing. Kafka closes a segment, and so can compact it, only when a record is appended."""
+        """Make a dummy tombstone. Kafka closes a segment, and so can compact it, only when a record is appended."""
         return self.append_bytes(NO_SPACE, None, True, None, partition)
 
     def span(self, partition: int) -> tuple[int, int]:
@@ -95,9 +96,9 @@ class Ledger:
         tags: Collection[bytes] | None = None,
         preview: Callable[[Record], None] = lambda _: None,
     ) -> Iterator[Record]:
-        """What compaction will leave, whether or not it has run. A large partition is read twice.
+        """Yield the records that are not tombstoned, whether or not Kafka has compacted the partition yet.
 
-        `preview` is shown every record before the first one is given out.
+        `preview` sees every record before the first is yielded. A large partition is read twice.
         """
         kept: dict[bytes | int, Record] | None = {}
         tombstoned: set[bytes] = set()

@@ -18,13 +18,13 @@ _PROGRESS, _UPTO = "", "upto"
 
 
 def indexed_upto(partition: Partition) -> tuple[State, int]:
-    """It is 0 for tables that an earlier release built."""
+    """Return the tables' state and the offset up to which the index is complete, or 0 if it was never built."""
     state, (upto,) = partition.read([("HGET", partition.key(_PROGRESS, _TABLE), (_UPTO,))])
     return state, int(upto or 0)
 
 
 def index_commands(partition: Partition, records: Iterable[Record], upto: int) -> Iterator[Command]:
-    """What extends the index over these records, which must be all from its end to `upto`."""
+    """Yield the commands that index these records. They must be all those from the index's end to `upto`."""
     added: dict[bytes, list[bytes | int]] = {}
     removed: dict[bytes, list[bytes]] = {}
     for record in records:

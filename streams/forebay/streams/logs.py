@@ -19,7 +19,7 @@ _LIBRARIES["forebay.agents.faust_app"] = logging.ERROR
 
 
 def _message(record: logging.LogRecord) -> str:
-    """Libraries quote exceptions: asyncio after its first words, and Faust as an argument."""
+    """Format a log message without the exception text that asyncio and Faust include, which may quote a user."""
     if record.name == "asyncio":
         return re.split(r"[\n(<]", record.getMessage(), maxsplit=1)[0]
     if isinstance(record.args, tuple):

@@ -30,7 +30,7 @@ class SourceRecord:
 
 
 class Mapper(Protocol):
-    """A class that takes no arguments. Several threads call one instance, and a record may be mapped twice."""
+    """Converts records to events. It is created with no arguments, is shared by threads, and may see a record twice."""
 
     def map(self, record: SourceRecord) -> Iterable[Event | Mapping[str, Any] | InvalidRecord]:
         """The events for one record, in order, or none to ignore it.

@@ -18,7 +18,7 @@ _SERVER_SECONDS = 5
 
 
 class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """Thread-safe. Each new connection to a broker asks it for a token."""
+    """Supplies a token for each new connection to a broker. It is thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         has_login = settings.kafka_oauth_token_url and settings.kafka_username and settings.kafka_password
@@ -70,5 +70,5 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 
 @cache
 def token_provider(settings: Settings) -> TokenProvider:
-    """One for all the connections of a process, so that they share a token."""
+    """Return the provider that all the connections of this process share."""
     return TokenProvider(settings)

@@ -27,17 +27,17 @@ def origin_of(record: Record) -> Origin:
 
 
 def default_event_id(record: Record) -> str:
-    """The timestamp tells it from the record that had this place before the topic was recreated."""
+    """Derive an id from the record's place. The timestamp keeps it unique if the topic is ever recreated."""
     return f"{record.topic}:{record.partition}:{record.offset}:{record.timestamp}"
 
 
 def timestamp_of(record: Record) -> int:
-    """In microseconds. A producer may send none, or one beyond any date."""
+    """Return the record's time in microseconds, or the present if its timestamp is missing or absurd."""
     return int(record.timestamp) * 1000 if 0 <= (record.timestamp or -1) < 2**47 else clock.now()
 
 
 def echoed(record: Record) -> Headers:
-    """The headers that an answer or a ledger record carries on."""
+    """Return the record's headers that are copied to its reply or its ledger record."""
     found = {name: value for name, value in record.headers or () if name in _ECHOED}
     return [(name, value) for name, value in found.items() if value and len(value) <= _HEADER_BYTES]
 

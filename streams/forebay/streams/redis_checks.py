@@ -1,4 +1,4 @@
-"""What Forebay must know of a Redis server. Managed services withhold some of it, and that must never pass unsaid."""
+"""Checks that a Redis server is safe to use. If a managed service hides a setting, that is always reported."""
 
 import logging
 from typing import Any
@@ -22,7 +22,7 @@ def primaries(tables: Tables) -> list[Any]:
 
 
 def read_info(node: Any, section: str) -> dict[str, Any]:
-    """It is empty if INFO is renamed or not allowed."""
+    """Read a section of INFO. The result is empty if the command is renamed or not allowed."""
     try:
         return dict(node.info(section))
     except ResponseError:

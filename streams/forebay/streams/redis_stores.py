@@ -1,4 +1,4 @@
-"""The core's Store over Redis: pinned to one cursor for the fold, or following the tables for a reader."""
+"""Implements the core's Store on Redis, either at one fixed cursor for the fold or at the latest for a reader."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,7 +17,7 @@ def not_ready() -> Unavailable:
 
 
 def latest_erasure(partition: Partition, space: str) -> LatestErasure:
-    """Tables that an earlier release filled know only its position, from the list of erased spaces."""
+    """Read a space's latest erasure. Tables from an earlier release have its position but not its time."""
     state, (stored, position) = partition.read(
         [("HGET", partition.key(space, ERASURE), (LATEST,)), ("ZSCORE", partition.erasures, (space,))]
     )
@@ -27,7 +27,7 @@ def latest_erasure(partition: Partition, space: str) -> LatestErasure:
 
 
 class RedisStore:
-    """For one piece of work: it keeps what it has read. It raises Moved rather than mix two states."""
+    """A caching store for one piece of work. If it is `pinned` to a state, it raises once Redis leaves that state."""
 
     def __init__(self, partition: Partition, pinned: State | None = None) -> None:
         self._partition, self._pinned = partition, pinned

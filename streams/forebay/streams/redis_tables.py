@@ -1,4 +1,7 @@
-"""One ledger partition's tables in Redis. Every read comes with their state, and every write is fenced by it."""
+"""One ledger partition's tables in Redis.
+
+Every read also returns the partition's state, and every write succeeds only if that state is still the expected one.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -58,6 +61,11 @@ def _hint(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class State:
+    """Where a partition's tables stand.
+
+    Each rebuild raises `epoch`, and `cursor` is the next ledger offset to apply.
+    """
+
     ledger: str
     epoch: int  # 0 if Redis knows nothing of the partition.
     cursor: int
@@ -72,6 +80,11 @@ class State:
 
 @dataclass(frozen=True)
 class Look:
+    """One atomic read of a space: its changed rows, and the receipts and stored answer that a request needs.
+
+    `mode` says what `rows` holds: the `changes`, `all` rows, or nothing because the space needs a paged `scan`.
+    """
+
     state: State
     position: int
     receipts: list[bytes | None]
@@ -82,7 +95,7 @@ class Look:
 
 
 class Tables:
-    """Thread-safe. It connects when first used."""
+    """The thread-safe connection to Redis. It connects when it is first used."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -118,7 +131,7 @@ class Partition:
         self.meta, self.positions, self.erasures = (self.stem + name for name in ("meta", "positions", "erasures"))
 
     def key(self, space: str, table: str) -> str:
-        """The space's length comes first, so that no name can pose as another space's table."""
+        """Return a table's Redis key. The length of the space's name comes first, so that no two keys can collide."""
         return f"{self.stem}{len(space)}:{space}:{table}"
 
     def read(self, commands: Iterable[Command] = ()) -> tuple[State, list[Any]]:
@@ -126,7 +139,7 @@ class Partition:
         return _state(state), replies
 
     def write(self, expected: State, new: State, commands: Iterable[Command] = (), vouch: bool = False) -> State:
-        """All or nothing, and only from the expected epoch and cursor."""
+        """Run the commands atomically if the epoch and cursor are as expected, and raise otherwise."""
         head = [expected.epoch, expected.cursor, new.epoch, new.cursor, int(new.is_built), int(vouch)]
         if not self.tables.run("WRITE", *self._flatten(commands, head)):
             raise Moved
@@ -154,13 +167,13 @@ class Partition:
         return read_grant(self.fetch({(NO_SPACE, GRANTS): [space]})[1][NO_SPACE, GRANTS, space])
 
     def forget_answers(self, space: str, event_id: str | None = None) -> None:
-        """One request's first answer, or all of the space's."""
+        """Delete the stored answer to one request, or all of the space's stored answers."""
         answers, order = self._answer_keys(space)
         with reaching_redis():
             self.tables.redis.hdel(answers, event_id) if event_id else self.tables.redis.delete(answers, order)
 
     def look(self, space: str, epoch: int, position: int, event_id: str = "", receipts: Sequence[str] = ()) -> Look:
-        """In one step: what has changed in a space since a position, and what a request must know besides."""
+        """Atomically read what has changed in a space since a position, with a request's receipts and answer."""
         keys = [
             self.meta,
             self.positions,
@@ -172,14 +185,17 @@ class Partition:
         return Look(_state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant))
 
     def manifest(self, space: str, reader: str) -> bytes | None:
-        """What the reader's last bundle held."""
+        """Return the manifest of the reader's last bundle, if one is stored."""
         found: bytes | None = self.read([("GET", self.key(space, f"manifest:{reader}"), ())])[1][0]
         return found
 
     def remember(
         self, space: str, position: int, event_id: str, answer: bytes, reader: str = "", manifest: bytes | None = None
     ) -> bytes | None:
-        """Keep a request's first answer for a while, unless an erasure has overtaken it. Gives an earlier one."""
+        """Store a request's answer for redeliveries, unless the space has had an erasure since `position`.
+
+        If an answer is stored already, that one is returned and nothing changes.
+        """
         keys = [self.meta, self.erasures, *self._answer_keys(space), self.key(space, f"manifest:{reader}")]
         kept = [FIRST_ANSWERS, FIRST_ANSWER_SECONDS, manifest or b"", MANIFEST_SECONDS]
         first: bytes | None = self.tables.run("REMEMBER", keys, [space, position, event_id, answer, *kept])

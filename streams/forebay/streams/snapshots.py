@@ -35,7 +35,7 @@ def read_head(partition: Partition, space: str) -> Head | None:
 
 
 def is_stale(partition: Partition, space: str) -> bool:
-    """A snapshot is renewed well before the change log stops reaching back to it."""
+    """Whether a new snapshot is due. That is well before the change log stops reaching back to the old one."""
     if (head := read_head(partition, space)) is None:
         return True
     _, (changes,) = partition.read([("ZCOUNT", partition.key(space, "changes"), (f"({head.position}", "+inf"))])

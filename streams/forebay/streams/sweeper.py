@@ -111,7 +111,7 @@ def _when_idle(node: Any, beat: Beat) -> dict[str, Any]:
 
 
 def await_tables(partition: Partition, end: int, beat: Beat) -> None:
-    """Nothing is tombstoned before it has been applied and its outputs sent."""
+    """Wait until the tables reach `end`, since a record may be tombstoned only after it has been applied."""
     give_up = monotonic() + _CATCH_UP_SECONDS
     while not (state := partition.read()[0]).is_ready or state.cursor < end:
         if monotonic() > give_up:
@@ -121,7 +121,7 @@ def await_tables(partition: Partition, end: int, beat: Beat) -> None:
 
 
 def _repeated_policies(log: SpaceLog) -> list[int]:
-    """Each worker stores its policies when it starts."""
+    """List the offsets of duplicate policies. Every worker appends its policies each time it starts."""
     first: dict[str, int] = {}
     stored = [(offset, entry.body.hash) for offset, entry in log.records if isinstance(entry.body, StoredPolicy)]
     return [offset for offset, hash in stored if first.setdefault(hash, offset) != offset]

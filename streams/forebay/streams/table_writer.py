@@ -1,4 +1,4 @@
-"""Keeps one partition's tables equal to the fold of its ledger, whatever has happened to Redis."""
+"""Applies one ledger partition to Redis, and catches up or rebuilds if Redis has lost data."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -31,7 +31,7 @@ _INDEXED_A_CHECK = 5000
 
 
 class TableWriter:
-    """Not thread-safe. Any number may work on one partition: the fence lets only one of them write each batch."""
+    """It is not thread-safe, but writers may share a partition: only one of them succeeds in writing each batch."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class TableWriter:
                 raise
 
     def rebuild(self) -> None:
-        """Start from nothing. Requests wait meanwhile, since the partition is not ready."""
+        """Empty the tables and replay the whole ledger. Requests wait meanwhile, as the partition is not ready."""
         start, end = self._ledger.span(self._partition.number)
         if start > 0:
             raise SetupError(
@@ -119,14 +119,14 @@ class TableWriter:
             self._index_older_records()
 
     def _index_older_records(self) -> None:
-        """An earlier release applied them. Each check indexes one stretch, so that new records are not held up."""
+        """Index some records that an earlier release applied, few enough not to delay new ones."""
         upto = min(self._indexed + _INDEXED_A_CHECK, self._state.cursor)
         records = self._ledger.raw(self._partition.number, self._indexed, upto)
         self._partition.write(self._state, self._state, index_commands(self._partition, records, upto))
         self._indexed = upto
 
     def _known_cursor(self) -> int:
-        """A writer that has been away does not know how far others got, but their commits do."""
+        """Return the least cursor that Redis should have. After a pause, use other writers' commits too."""
         is_away = self._checked is None or monotonic() - self._checked > _AWAY_SECONDS
         return max(self._highest, self._announced()) if is_away else self._highest
 
@@ -201,7 +201,7 @@ class TableWriter:
             self._stand_ins |= stand_ins_in(entries)
 
     def _announced(self) -> int:
-        """The table agents commit an offset only after its outputs are sent."""
+        """Return the offset below which all outputs have been sent, which is the table agents' commit."""
         return self._ledger.admin.committed("table").get(("ledger", self._partition.number), 0)
 
     def _wipe(self) -> None:

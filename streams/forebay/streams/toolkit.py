@@ -49,12 +49,12 @@ class Toolkit:
 
     @property
     def encoder(self) -> Encoder | None:
-        """It is loaded once a process. A `cached_property` would hold a lock meanwhile, which a fork could copy."""
+        """The process's encoder. This is no `cached_property`, whose lock a fork could copy while it is held."""
         return load_encoder(self._settings.encoder)
 
     @cached_property
     def judge(self) -> Judge:
-        """The default policy's write gate: a task's end names no policy."""
+        """The write gate of the default policy, which applies to every task, since a task's end names no policy."""
         if (name := self.default_policy.gate.plugin) is None:
             return Judge(self.default_policy, has_secret)
         found = entry_points(group="forebay.gates", name=name)
@@ -65,7 +65,7 @@ class Toolkit:
     def prepare(
         self, event: Event, event_id: str, timestamp: int, now: int, origin: Origin | None = None, threads: int = 1
     ) -> Entry:
-        """The event's ledger record, with its time fixed and its tokens and vectors computed, once and for all."""
+        """Make the event's ledger record. Its time, token counts and vectors are stored, so a rebuild reuses them."""
         if event.time is None:
             event = event.model_copy(update={"time": from_micros(timestamp)})
         if event.meta and not isinstance(event, Put | Watch | Feedback):
@@ -97,7 +97,7 @@ class Toolkit:
     def pose(
         self, request: Request, timestamp: int, embeddings: dict[str, Embedding] | None = None, threads: int = 1
     ) -> Question:
-        """The request with every default resolved, so that it can be asked again."""
+        """Fill in the request's defaults and embed its query, so that admission has all that it needs."""
         policy, counter = self._policy(request.policy), self.counters.get(request.tokenizer)
         time = request.time or from_micros(timestamp)
         at = request.at or time

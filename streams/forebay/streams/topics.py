@@ -27,7 +27,7 @@ Headers = list[tuple[str, bytes]]
 
 @dataclass(slots=True)
 class Outgoing:
-    """`topic` is the name without the prefix."""
+    """A record that is ready to be sent. `topic` is the name without the prefix."""
 
     topic: str
     key: bytes | None

@@ -34,7 +34,8 @@ def details(title: str, data: Table) -> str:
 def table(data: Table) -> str:
     def row(tag: str, cells: list[str]) -> str:
         short = [cell if len(cell) <= _MOST_CHARACTERS else cell[:_MOST_CHARACTERS] + "…" for cell in cells]
-        return f"<tr>{''.join(element(tag, cell, 'prose' if at in data.prose else '') for at, cell in enumerate(short))}</tr>"
+        elements = (element(tag, cell, "prose" if at in data.prose else "") for at, cell in enumerate(short))
+        return f"<tr>{''.join(elements)}</tr>"
 
     body = "".join(row("td", cells) for cells in data.rows[:MOST_ROWS])
     return f'<div class="table"><table>{row("th", data.header)}{body}</table></div>' if body else ""

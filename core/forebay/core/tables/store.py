@@ -40,24 +40,31 @@ Spared = Mapping[str, Mapping[int, int]]
 
 
 def compound(*names: str) -> str:
-    """One key from several names, none of which can run into the next."""
+    """Join several names into one key, in such a way that different names never give the same key."""
     return orjson.dumps(names).decode()
 
 
 def trimmed(raw: bytes) -> bytes:
-    """A copy for keeping. orjson gives even a few bytes of output in an allocation of 4 KB, and never shrinks it."""
+    """Copy bytes that will be kept. orjson allocates 4 KB even for a few bytes of output, and never shrinks it."""
     return bytes(memoryview(raw))
 
 
 class Store(Protocol):
-    def get(self, space: str, table: str, key: str) -> bytes | None: ...
+    """Read access to the tables of one ledger partition, whether they are in memory or in Redis."""
 
-    def scan(self, space: str, table: str) -> Mapping[str, bytes]: ...
+    def get(self, space: str, table: str, key: str) -> bytes | None:
+        """Return the value of a key in one of a space's tables, or None if there is none."""
+
+    def scan(self, space: str, table: str) -> Mapping[str, bytes]:
+        """Return a whole table, which is empty if it does not exist.
+
+        The caller must not change it or rely on its order.
+        """
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """An event that the fold rejected. It is owed a dead letter."""
+    """An event that was rejected when it was applied to the tables. The caller must send a dead letter for it."""
 
     offset: int
     entry: Entry
@@ -66,7 +73,7 @@ class Refusal:
 
 @dataclass
 class Draft:
-    """A store with unsaved writes over it, and the outputs that they call for."""
+    """Unsaved writes on top of a store, with the verdicts and refusals to publish. Reads see the unsaved writes."""
 
     base: Store
     spared: Spared = field(default_factory=dict)
