@@ -37,3 +37,20 @@ def test_each_step_has_its_tokens_and_each_break_its_cause(page, served, agent, 
     expect(page.get_by_text(f"Step 3 of its task reuses {bundles[2].continuity.reused} tokens")).to_be_visible()
     expect(page.get_by_role("region", name="What the model saw")).to_contain_text(FACT)
     expect(page.get_by_text("This is not the bundle that was sent")).to_have_count(0)
+
+
+def test_the_providers_cached_tokens_and_cost_stand_beside_forebays_count(page, served, agent, space):
+    usages = [
+        {"input_tokens": 400, "cached_tokens": 0, "cost": 0.01},
+        {"input_tokens": 600, "cached_tokens": 350},
+        None,
+    ]
+    for usage in usages:
+        step = agent.step(space, "t1", {"messages": [{"role": "user", "content": QUERY}]}, 2000)
+        agent.feedback(space, step.bundle.request, usage=usage)
+    agent.wait(space)
+    visit(page, served, "tasks", space=space, task="t1")
+    expect(page.get_by_role("group", name="Provider's cache")).to_contain_text("35%")
+    expect(page.get_by_role("group", name="Cost")).to_contain_text("$0.0100stated or at list price, for 1 of 3 steps")
+    expect(page.get_by_role("row", name="Step 2").locator(".number")).to_contain_text(["600", "350"])
+    expect(page.get_by_role("group", name="Would save")).to_have_count(0)

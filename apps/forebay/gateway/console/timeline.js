@@ -39,6 +39,30 @@ const COLUMNS = {
   Change: change,
 };
 
+// A provider's own figures are shown only for a task that has them.
+const used = (field) => (step) => step.usage?.[field];
+const has = (field) => (steps) => steps.some((step) => used(field)(step) !== undefined);
+const usedInAll = (steps, field) => total(steps, (step) => used(field)(step) ?? 0);
+const dollars = (amount) => `$${amount.toFixed(amount < 1 ? 4 : 2)}`;
+const reported = (steps, field) => `${count(steps.filter((step) => has(field)([step])).length)} of ${plural(steps.length, "step")}`;
+
+const USAGE_TILES = {
+  input_tokens: (steps) => tile("Billed input", count(usedInAll(steps, "input_tokens")), `tokens by the provider's count, for ${reported(steps, "input_tokens")}`),
+  cached_tokens: (steps) => tile("Provider's cache", percent(usedInAll(steps, "cached_tokens") / (usedInAll(steps, "input_tokens") || 1)), `${plural(usedInAll(steps, "cached_tokens"), "token")} read from it`),
+  cost: (steps) => tile("Cost", dollars(usedInAll(steps, "cost")), `stated or at list price, for ${reported(steps, "cost")}`),
+  original_tokens: (steps) => tile("Would save", count(total(steps, (step) => (step.usage?.original_tokens ?? step.tokens) - step.tokens)), `of the ${plural(usedInAll(steps, "original_tokens"), "token")} sent in shadow mode`),
+};
+
+const USAGE_COLUMNS = { input_tokens: ["#Billed", count], cached_tokens: ["#From cache", count], cost: ["#Cost", dollars] };
+
+function columnsFor(steps) {
+  const { Change, ...counted } = COLUMNS;
+  const billed = Object.entries(USAGE_COLUMNS)
+    .filter(([field]) => has(field)(steps))
+    .map(([field, [title, print]]) => [title, (step) => (has(field)([step]) ? print(used(field)(step)) : "")]);
+  return { ...counted, ...Object.fromEntries(billed), Change };
+}
+
 /** `requests` come newest first. Each reader of a task has a prompt cache of its own, and so a timeline of its own. */
 export function timeline(requests) {
   const isStep = (past) => Boolean(past.continuity) && !past.is_recall;
@@ -56,11 +80,14 @@ export function timeline(requests) {
 
 function oneReader(steps) {
   const { space, scope, format, reader, budget } = steps.at(-1);
+  const columns = columnsFor(steps);
+  const usageTiles = Object.entries(USAGE_TILES).filter(([field]) => has(field)(steps)).map(([, make]) => make(steps));
   return h("section.stack", null,
     facts({ Space: name(space), Scope: labels(scope), Format: format, Reader: reader && name(reader), Budget: count(budget) }),
     h(".tiles", null, TILES.map((make) => make(steps))),
+    usageTiles.length > 0 && h(".tiles", null, usageTiles),
     h(".pair", null, CHARTS.map((each) => chart(each, steps))),
-    card("Steps", table(Object.keys(COLUMNS), steps.map((step) => Object.values(COLUMNS).map((cell) => cell(step))))));
+    card("Steps", table(Object.keys(columns), steps.map((step) => Object.values(columns).map((cell) => cell(step))))));
 }
 
 /** The table has the same figures and links, so the columns are left out of the tab order. */
@@ -71,11 +98,11 @@ function chart({ title, names, parts }, steps) {
     return h(isBreak(step) ? "a.broken" : "a", { href: address("bundles", bundleOf(step)), title: label, tabindex: -1 },
       parts(step).map(([part, tokens]) => segment(tokens / top, { "data-source": part })));
   };
-  const used = new Set(steps.flatMap(parts).map(([part]) => part));
+  const drawn = new Set(steps.flatMap(parts).map(([part]) => part));
   return card(title,
     h("p.soft.small", null, `The tallest column is ${plural(top, "token")}. A dashed line is a break.`),
     h(steps.length > MOST_SPACED_COLUMNS ? ".chart.dense" : ".chart", { role: "group", "aria-label": title }, steps.map(column)),
-    h("ul.row.legend", null, names.filter((part) => used.has(part)).map((part) => h("li", null, source(part)))));
+    h("ul.row.legend", null, names.filter((part) => drawn.has(part)).map((part) => h("li", null, source(part)))));
 }
 
 function otherRow(past) {
