@@ -1,8 +1,12 @@
 """The step call over HTTP: as routes, and as the client's own call on a gateway."""
 
+import inspect
 from uuid import uuid4
 
 import pytest
+
+from forebay.client import Client
+from forebay.gateway.step_calls import StepCall
 
 
 def transcript(owner, rounds):
@@ -35,6 +39,10 @@ def test_a_step_publishes_only_what_is_new(guarded, space, token, monkeypatch):
         assert len(sent) == (2 if rounds else 3)
 
 
+def test_the_route_takes_every_argument_of_the_step_call():
+    assert list(StepCall.model_fields) == list(inspect.signature(Client.step).parameters)[1:]
+
+
 def test_two_users_may_give_their_conversations_one_name(guarded, space):
     for user in ("ana", "bo"):
         body = {"space": space, "conversation": "t", "budget": 2000, "offer_recall": True}
@@ -62,7 +70,7 @@ def test_the_client_steps_through_a_gateway_with_a_scoped_token(ana, bo, space):
     [
         ({"budget": -1}, "ana", 400, "`budget`"),
         ({"scoop": {}}, "ana", 400, "scoop"),
-        ({"request": {"messages": 3}, "format": "anthropic"}, "ana", 400, "must be lists"),
+        ({"request": {"messages": 3}}, "ana", 400, "must be lists"),
         ({"scope": {"user": "bo"}}, "ana", 403, "tied to another"),
         ({}, "viewer", 403, "may not publish"),
     ],

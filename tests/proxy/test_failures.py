@@ -14,7 +14,8 @@ from forebay.schemas.errors import Unavailable
 from support.commands import forebay, started
 from support.provider_replies import Use
 from support.provider_rules import FORMATS
-from support.proxy import Agent, eventually, log_part, proxying
+from support.proxy import Agent, log_part, proxying
+from support.servers import eventually
 
 
 def long_chat(rounds=6):
@@ -117,7 +118,7 @@ def test_the_providers_usage_is_recorded_with_its_price(proxy, upstream, space, 
     agent = Agent(proxy.url, format, stream, space=space)
     agent.say("Read the log.")
     agent.call()
-    usage = eventually(lambda: proxy.client.requests(space).items[0].usage)
+    usage = eventually(lambda: proxy.client.requests(space).items[0].usage, "the usage")
     assert usage.input_tokens > usage.cached_tokens > usage.output_tokens == 10
     fresh, cached, output = (1, 0.1, 5) if format == "anthropic" else (2.5, 1.25, 10)
     dollars = (usage.input_tokens - usage.cached_tokens) * fresh + usage.cached_tokens * cached + 10 * output

@@ -7,7 +7,8 @@ from aiohttp import web
 
 from support.provider_replies import Think, Use
 from support.provider_rules import FORMATS
-from support.proxy import Agent, eventually
+from support.proxy import Agent
+from support.servers import eventually
 
 BUDGET = 5000
 
@@ -51,7 +52,7 @@ def test_the_proxy_answers_a_recall_and_later_requests_keep_it(agent, upstream, 
     assert "secret1r30x" in json.dumps(second.messages[-1])
     assert extends(third, second)
     assert third.raw.count(b"Let me see.") == 1
-    eventually(lambda: all(past.usage for past in proxy.client.requests(space).items if past.continuity))
+    eventually(lambda: all(past.usage for past in proxy.client.requests(space).items if past.continuity), "the usage")
 
 
 def test_a_recall_beside_the_agents_own_call_is_hidden_and_answered_later(agent, upstream):

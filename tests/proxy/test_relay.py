@@ -13,7 +13,8 @@ from aiohttp import web
 from forebay.proxy.sse import events_in
 from support.commands import refusing_address
 from support.provider_rules import FORMATS
-from support.proxy import eventually, proxying
+from support.proxy import proxying
+from support.servers import eventually
 from support.upstream import PATHS, running_upstream
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
@@ -103,7 +104,7 @@ def test_a_stream_is_relayed_as_it_arrives_and_a_disconnect_cancels_it(proxy, up
             got += next(chunks)
         assert (got, cancelled.is_set()) == (FIRST, False)
     assert cancelled.wait(60)
-    eventually(lambda: not proxy.service.gateway.calls.taken)
+    eventually(lambda: not proxy.service.gateway.calls.taken, "the call to end")
 
 
 def test_a_stream_that_breaks_does_not_look_finished(proxy, upstream):

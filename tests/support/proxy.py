@@ -1,7 +1,6 @@
 """A real proxy in a thread of the test's process, and a small agent on each of the official SDKs."""
 
 import threading
-import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -52,15 +51,6 @@ def proxying(upstream, grants=None, backend=None, budget=100_000, **options):
         finally:
             server.should_exit = True
             thread.join(30)
-
-
-def eventually(read):
-    """For what the proxy does after it has answered."""
-    give_up = time.monotonic() + 60
-    while not (value := read()):
-        assert time.monotonic() < give_up
-        time.sleep(0.01)
-    return value
 
 
 def log_part(number):

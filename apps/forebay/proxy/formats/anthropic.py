@@ -16,6 +16,9 @@ class Anthropic(Format):
     def error(self, code: str, message: str) -> Json:
         return {"type": "error", "error": {"type": code, "message": message}}
 
+    def error_event(self, error: Json) -> Json:
+        return {**error, "type": "error"}
+
     def with_results(self, reply: list[Json], results: dict[str, str], later: list[Any]) -> list[Any]:
         """All the results of a reply are blocks at the start of one message."""
         if not results:
