@@ -36,9 +36,10 @@ MEASUREMENTS = {
     "audit": "tenants",
     "cold": "tenants",
     "prefixes": "prefixes",
+    "proxy": "proxy",
     "start_up": "start_up",
 }
-_WITHOUT_KAFKA = {"steps", "prefixes"}
+_WITHOUT_KAFKA = {"steps", "prefixes", "proxy"}
 _RESULTS = CHECKOUT / "benchmarks" / "results.json"
 # The servers have sessions of their own, and would outlive a run that was ended without its clean-up.
 _SIGTERM_AS_INTERRUPT = (signal.SIGTERM, signal.default_int_handler)
