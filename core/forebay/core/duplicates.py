@@ -24,7 +24,7 @@ _NEVER = 2**63
 
 
 def is_duplicate(space: SpaceReader, candidate: Candidate, at: int) -> bool:
-    """Whether a memory with this text is the last word for everybody who would see the graduate."""
+    """Whether an up-to-date memory with this text is already visible to everybody who would see the graduate."""
     if candidate.supersedes:  # One that corrects another is news, even if it says what was said before.
         return False
     scopes = list(_wider_scopes(without_task(candidate.scope)))

@@ -33,7 +33,7 @@ def dead_letter(
 
 
 def letter_for(entry: Entry, problem: Problem) -> DeadLetter:
-    """For an event that was well formed. Its bytes are written anew, with the time that it was given."""
+    """Make the dead letter of a well-formed event. The event is encoded again, with the time that it was given."""
     return dead_letter(encode(entry.body), entry.origin, entry.space, entry.event_id, problem, entry.appended)
 
 

@@ -57,7 +57,7 @@ def _densest(text: str, query: str, width: int) -> int:
 
 
 def _folded(text: str) -> str:
-    """In lower case, and as long as it was: only this one letter would grow."""
+    """Lower the case without changing the length. Only the dotted capital I would grow."""
     return text.replace("İ", "i").lower()
 
 

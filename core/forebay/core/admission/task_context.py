@@ -26,7 +26,7 @@ class TaskContext:
 
 
 def read_task(view: View, query: Query) -> TaskContext:
-    """Only a few rows are read, however long the task is. They need not be in `view.visible`."""
+    """Add the task's recent turns to the query. It reads only a few rows, which need not be in `view.visible`."""
     if not view.working_state:
         return TaskContext(query)
     state = np.array(view.working_state)

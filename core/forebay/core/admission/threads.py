@@ -10,7 +10,7 @@ Slots = NDArray[np.intp]
 
 
 def in_order(index: SpaceIndex, slots: Slots) -> list[int]:
-    """By time and id, but a thread's turns keep their stated positions, whatever the producers' clocks said."""
+    """Sort by time and id, except that a thread's turns keep their stated positions whatever their times."""
     times = index.column("time")
     slots = slots[times[slots].argsort()]
     if np.any(np.diff(times[slots]) == 0):
@@ -49,7 +49,10 @@ def _past(index: SpaceIndex, slots: Slots, instructions: int, turns: int) -> Slo
 
 
 def _past_the_latest_end(index: SpaceIndex, slots: Slots) -> Slots:
-    """Both the clock and the ledger must say that the end came later. Either alone can be out of order."""
+    """Find the messages beyond the transcript's latest stated end.
+
+    Both their time and their offset must be before that end's, since either alone can be out of order.
+    """
     times, offsets = index.column("time"), index.column("offset")
     if not len(ends := slots[index.column("ends")[slots] != 0]):
         return slots[:0]

@@ -1,1 +1,1 @@
-"""What can be learnt from one space's ledger records: replay, explanations, counts, and what may be tombstoned."""
+"""Works from one space's ledger records to replay and explain requests, count usage, and plan sweeps."""

@@ -15,7 +15,7 @@ def unseen(id: str) -> str:
 
 
 def absence(archive: Archive, index: SpaceIndex, entry: Entry, answer: Answer, id: str) -> str:
-    """The cause, in words. The index must stand at the answer's position."""
+    """Say in words why the request did not see the id. The index must be at the answer's position."""
     if (slot := index.slots.get(id)) is not None:
         return f"it was out of scope. {_scope_mismatch(index.row(slot).candidate.scope, answer.request.scope)}"
     survey = Survey(archive.space, archive.records)

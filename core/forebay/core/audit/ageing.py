@@ -1,4 +1,4 @@
-"""What has left the replay window. Current memory never does, nor anything that a surviving record leans on."""
+"""Finds the records that have left the replay window. Current memory, and what other records depend on, stays."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -82,7 +82,7 @@ class Ageing:
 
     @cached_property
     def _needed(self) -> set[str]:
-        """The living, the ancestors through which an erasure reaches them, and the dead that still bind them."""
+        """The ids that must stay: live ones, their ancestors, and dead ones that supersede or are grouped with them."""
         current, tables = self._current, self._survey.tables
         living = {id for id, (offset, put) in current.items() if not self._is_dead(offset, put)}
         earlier = dict(tables.earlier_heads())

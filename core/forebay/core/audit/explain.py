@@ -24,7 +24,7 @@ _ROOM_REASONS = (Reason.OVER_BUDGET, Reason.SOURCE_CAP, Reason.SUPERSEDED)
 def explain(
     archive: Archive, counter_for: Callable[[str | None], Counter], entry: Entry, answer: Answer, id: str | None
 ) -> Explanation:
-    """The story of one candidate in full, or of all that the bundle lists without the search for a budget."""
+    """Explain one candidate, or all that the bundle lists. Only for one does it search for the budget needed."""
     if answer.erased:
         raise Refused(ErrorCode.NOT_FOUND, "this request was erased")
     player = Player(archive, counter_for)
@@ -97,7 +97,7 @@ def _outbid_by(view: View, admission: Admission, slot: int) -> tuple[str, ...]:
 
 
 def _budget_needed(view: View, question: Question, id: str) -> int | None:
-    """By doubling and then halving. Greedy packing is not monotonic, so a smaller budget may also do."""
+    """Find by bisection a budget at which the id enters. Packing is greedy, so a smaller one may work too."""
 
     def enters(budget: int) -> bool:
         request = question.request.model_copy(update={"budget": budget, "window": None, "reserve": None})

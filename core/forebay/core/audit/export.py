@@ -16,7 +16,7 @@ from forebay.schemas.ledger import Ended
 
 
 def export(archive: Archive, with_erasures: bool) -> Iterator[Event]:
-    """Erasures are left out unless asked for: published into a space that has content, they would destroy it."""
+    """Yield the space as events. Erasures are optional, since they would destroy content in a space that has some."""
     space, survey = archive.space, Survey(archive.space, archive.records)
     for offset, entry in archive.records:
         if with_erasures and isinstance(entry.body, Erase) and survey.outcomes.get(offset) == "applied":
@@ -48,7 +48,7 @@ def export(archive: Archive, with_erasures: bool) -> Iterator[Event]:
 
 
 def _put(survey: Survey, head: Head, row: Row | None) -> Put:
-    """It is made from the ledger's record, since a row does not keep the producer's vector."""
+    """Rebuild a put from its ledger record, since a row does not keep the producer's vector."""
     candidate = survey.entries[head.offset].body
     assert isinstance(candidate, Candidate)
     if head.state == "graduated" and row:

@@ -15,7 +15,7 @@ from forebay.schemas.reports import Funnel, Stages
 
 
 def funnel(archive: Archive, now: int) -> Funnel:
-    """`now` decides what has expired, and which successors have come into force."""
+    """Count the candidates at each stage. `now` decides what has expired, and which successors are valid."""
     survey = Survey(archive.space, archive.records)
     answers = [(entry, answer) for entry, answer in archive.answers() if answer.error is None]
     rows = {id: decode_row(raw) for id, raw in survey.store.scan(archive.space, ROWS).items()}
@@ -59,7 +59,7 @@ def funnel(archive: Archive, now: int) -> Funnel:
 
 
 class _Staleness:
-    """Only a successor that stands in the tables counts: not one that was rejected, discarded, held or withdrawn."""
+    """Finds admitted items that went out of date. A rejected, discarded, held or revoked successor does not count."""
 
     def __init__(self, survey: Survey, rows: Iterable[Row], now: int) -> None:
         self._revoked = survey.taken["revoked"]

@@ -16,7 +16,7 @@ from forebay.schemas.listings import CandidateSearch, CandidateState, StoredCand
 
 
 class Inventory:
-    """Validity is judged at `now`, in microseconds."""
+    """The stored candidates of one space, with their states at `now`, which is in microseconds."""
 
     def __init__(self, space: str, records: Sequence[Logged], now: int) -> None:
         self._space, self._now = space, now

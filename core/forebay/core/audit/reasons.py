@@ -61,7 +61,7 @@ def grounds(view: View, question: Question, slot: int, item: Item) -> str:
 
 
 def particulars(miss: Miss, reason: Reason) -> str:
-    """It names only candidates that the request could see, and ids that those candidates name themselves."""
+    """Explain a miss. It names only candidates that the request could see, and ids that those name themselves."""
     told = _PARTICULARS[reason](miss) if reason in _PARTICULARS else None
     return told or MEANINGS[Reason][reason]
 

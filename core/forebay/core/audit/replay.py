@@ -1,4 +1,4 @@
-"""Replay: the tables as they stood for each past request, and the request asked again."""
+"""Rebuilds the tables as they were for each past request, and admits the request again."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

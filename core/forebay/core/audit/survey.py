@@ -15,6 +15,8 @@ from forebay.schemas.outputs import Verdict
 
 
 class Survey:
+    """Replays a space's records one at a time, and keeps what sweeps and audits need to know about each."""
+
     def __init__(self, space: str, records: Sequence[Logged]) -> None:
         self.space, self.records = space, records
         self.entries = dict(records)

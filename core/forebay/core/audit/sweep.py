@@ -1,4 +1,4 @@
-"""The sweep of one space: what to append, and then what to tombstone, so that the fold of the rest is the same."""
+"""Plans the sweep of one space: the records to append and to tombstone, such that a replay gives the same tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _NO_CUTOFF = -(2**63)
 
 @dataclass(frozen=True)
 class Sweep:
-    """Carry it out in this order. Stopping anywhere leaves a ledger that folds to the same tables."""
+    """Append `before`, tombstone the offsets in order, then append `after`. It is safe to stop at any point."""
 
     before: list[Entry]
     tombstones: list[int]
@@ -38,7 +38,7 @@ class Sweep:
 
 
 def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | None) -> Sweep:
-    """Erased content always goes; with a `cutoff`, so does what was over before then."""
+    """Plan to remove erased content and, with a `cutoff`, whatever stopped mattering before that time."""
     if not records:
         return Sweep([], [], [])
     whole = with_stand_ins(records)
@@ -104,7 +104,7 @@ def without_erased(space: str, records: Sequence[Logged]) -> Sequence[Logged]:
 
 
 def _in_safe_order(survey: Survey, first: list[int], puts: set[int], others: set[int]) -> list[int]:
-    """Effects before their causes: answers before what they saw, and descendants before their ancestors."""
+    """Order tombstones so that effects go before causes: answers before their items, children before parents."""
     answers = others.intersection(offset for offset, _, _ in survey.answers)
     destroyed = [offset for offset in reversed(survey.destroyed) if offset in puts]
     by_id = sorted(([at for at, _ in versions if at in puts] for versions in survey.puts.values()), reverse=True)
@@ -174,7 +174,7 @@ def _swept(survey: Survey, ageing: Ageing, upto: int, cutoff: int) -> Iterator[S
 
 
 def _spent_bookkeeping(survey: Survey) -> set[int]:
-    """Earlier sweeps' records, once nothing that they speak of is left and a later one stands for them."""
+    """Find the records of earlier sweeps that a later one replaces, or whose subjects are all gone."""
     spent: set[int] = set()
     latest: dict[str, int] = {}
     watched = {getattr(entry.body, "id", None) for _, entry in survey.records if entry.body.type == "watch"}

@@ -1,6 +1,6 @@
-"""Makes room in a full window: once, and for many steps to come.
+"""Compacts a full window, freeing enough room that it need not be done again for many steps.
 
-The order of the passes in `compact` is the order in which things go. What the user said goes last.
+The passes in `compact` remove the least useful things first. What the user said is removed last.
 """
 
 from collections.abc import Callable, Collection
@@ -46,7 +46,7 @@ class Compactor:
         self._trim = Trimmer(window)
 
     def shorten_new_results(self, tokens: int, reserve: int) -> None:
-        """A result that would crowd out the rest is shortened as it enters. That breaks no prefix."""
+        """Shorten new results that would crowd out the rest. They are new, so the cached prefix survives."""
         window = self._window
         new = [
             slot for slot in window.newest_exchange if slot in window.items and window.items[slot].step == window.step
@@ -60,7 +60,7 @@ class Compactor:
         self._trim.share_out(new, int(max(share, room * _TRAIL * 4, free * 0.75)))
 
     def compact(self, reserve: int, is_new_question: bool) -> None:
-        """Leave `reserve` tokens free at the least. Raises Refused if the pins and the present cannot fit."""
+        """Free at least `reserve` tokens. Raises Refused if the pins and the present cannot fit."""
         window, trim = self._window, self._trim
         self._toolset.narrow()
         trim.measure()
@@ -87,7 +87,7 @@ class Compactor:
         self._squeeze(window.limit - reserve)
 
     def _plan(self, reserve: int, words: set[int], useful: list[int]) -> _Plan:
-        """The low mark rises by what is in use, so a window of stale output is emptied far more than a busy one."""
+        """Choose the target sizes. The low mark rises with what is in use, so stale output is cut the most."""
         window, rules = self._window, self._window.rules
         standing = window.cost(self._standing()) + self._trim.size - window.cost(window.items)
         room, present = window.limit - standing - reserve, window.cost(self.present - window.pins.slots)
@@ -100,11 +100,11 @@ class Compactor:
         return _Plan(room, standing + int(low), standing + int(high), in_use)
 
     def _users_claim(self, room: int) -> float:
-        """The user's earlier words make way for no result, however large, unless they are most of the window."""
+        """Return the tokens reserved for the user's earlier turns, which no tool result may take."""
         return min(self._window.cost(self._users_words()), room * _USERS_SHARE)
 
     def hold_caps(self) -> bool:
-        """Remove the oldest turns of a source that is over its cap. Tells whether any went."""
+        """Remove the oldest items of each source that is over its cap, and return whether any were removed."""
         window, count = self._window, len(self._window.items)
         for source, share in window.policy.packing.caps.items():
             turns = [slot for slot in self._optional("turn", "data") if self._view.index.source(slot) == source]
@@ -115,7 +115,7 @@ class Compactor:
         return len(window.items) < count
 
     def _squeeze(self, wanted: int) -> None:
-        """The passes work on estimates. This goes on until the exact count fits."""
+        """Shrink the window until its exact count fits. The earlier passes worked only on estimates."""
         window = self._window
         window.remove_incomplete()
         trim, optional = self._trim, [*self._optional("data", "pin"), *self._last_to_go()]
@@ -186,7 +186,7 @@ class Compactor:
         return sorted(trail, key=lambda slot: (group := view.candidate(slot).group) is not None and group in listing)
 
     def _users_words(self) -> set[int]:
-        """With them stand the latest system messages among the turns, and a provider's summary of what went before."""
+        """Return the user's turns, with the latest system messages and any summary by the provider."""
         turns = self._optional("turn")
         reminders = [slot for slot in turns if self._view.candidate(slot).kind == "instruction"]
         distinct = {self._view.candidate(slot).text: slot for slot in reminders}
@@ -194,7 +194,7 @@ class Compactor:
         return {*kept, *filter(self._window.is_users, turns), *filter(self._is_summary, turns)}
 
     def _last_to_go(self) -> list[int]:
-        """What is left of the turns. The first thing that the user said, which is often the task, outlasts the rest."""
+        """Order the remaining turns for removal. The user's first turn often states the task, so it goes last."""
         turns, words = self._optional("turn"), self._users_words()
         last_answer = self._last_answer(turns, words)
         users = [slot for slot in turns if slot in words]
@@ -206,7 +206,7 @@ class Compactor:
         ]
 
     def _last_answer(self, turns: list[int], but_for: set[int]) -> list[int]:
-        """The user's latest turn may make sense only after it."""
+        """Find the latest answer, without which the user's latest turn may make no sense."""
         latest = (slot for slot in turns[-_LATEST_TURNS:] if slot not in but_for)
         return [slot for slot in latest if self._view.candidate(slot).group is None][-1:]
 
@@ -214,7 +214,7 @@ class Compactor:
         return bool(self._view.flags[slot] & OBSERVATION)
 
     def _is_answer(self, slot: int) -> bool:
-        """Only an answer with calls is worth shortening: the calls stay readable, and their arguments are the bulk."""
+        """Whether it is an answer with tool calls, whose arguments can be shortened and stay readable."""
         return not self._is_result(slot) and self._view.candidate(slot).group is not None and not self._is_summary(slot)
 
     def _is_summary(self, slot: int) -> bool:

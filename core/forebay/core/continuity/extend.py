@@ -31,7 +31,7 @@ class Extension:
 
 
 def extend(view: View, question: Question, also: int | None = None) -> Extension:
-    """Raises Refused if a pin is unavailable, or if the pins and the user's latest turn cannot fit."""
+    """Build the task's next bundle. Raises Refused if a pin is unavailable, or the pins and latest turn cannot fit."""
     window, previous = Window(view, question), question.previous
     toolset = Toolset(window)
 
@@ -85,13 +85,13 @@ def _make_room(window: Window, toolset: Toolset, new_turns: list[int], reserve: 
 
 
 def _is_worth_it(window: Window) -> bool:
-    """Room is made for data only if there are old turns or old data that could go."""
+    """Whether there are enough old turns and old data to justify a compaction that makes room for new data."""
     old = [slot for slot in (*window.in_place("data"), *window.in_place("turn")[:-2]) if slot not in window.pins.slots]
     return window.cost(old) > window.limit * _MOST_RESERVE
 
 
 def _offer_recall(window: Window, is_about_to_cut: bool) -> None:
-    """The tool is offered from the first step at which there is something to get back, and then stays."""
+    """Offer the recall tool from the first step at which anything is left out, and at every step after it."""
     if not window.request.offer_recall or window.request.format == "text" or window.setting.offers_recall:
         return
     was_offered = window.previous is not None and window.previous.offers_recall
@@ -102,7 +102,7 @@ def _offer_recall(window: Window, is_about_to_cut: bool) -> None:
 
 
 def _keep_what_fits(window: Window, entered: list[int]) -> Rendered:
-    """The data was counted by itself, and may take a token more where it joins the rest."""
+    """Remove the weakest new data until the window fits. It was counted alone, and joining it can add tokens."""
     weakest_last = sorted(entered, key=lambda slot: -window.items[slot].score)
     while (rendered := window.render()).tokens > window.limit and weakest_last:
         window.remove([weakest_last.pop()], Reason.OVER_BUDGET)

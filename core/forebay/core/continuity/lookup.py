@@ -72,7 +72,7 @@ def _page_of_one(window: Window, slot: int, page: int) -> Rendered:
 
 
 def _pages(window: Window, slot: int, text: str) -> Iterator[tuple[int, int]]:
-    """Pages end at a line's end where they can. Joined, they are the text."""
+    """Yield the start and end of each page of the text. Pages break at the end of a line where possible."""
     room = window.request.ceiling - _rendered(window, [_with_text(window, slot, "", False)], 1_000_000).tokens - 4
     start = 0
     while start < len(text) or not (start or text):
@@ -91,7 +91,7 @@ def _pages(window: Window, slot: int, text: str) -> Iterator[tuple[int, int]]:
 
 
 def _search(window: Window) -> list[int]:
-    """The task's turns by the words that they hold, tools by what they do, and all else as admission scores it."""
+    """Rank what the query finds: turns by their words, tools by their descriptions, and the rest by relevance."""
     view, query = window.view, window.request.query
     found = _turns_with(window, query)
     tools = coverage({slot: tool_in(view.candidate(slot)) for slot in window.tools}, query)

@@ -1,4 +1,4 @@
-"""From a manifest to the window that it describes, less whatever must leave; and from a window to its manifest."""
+"""Restores a window from the manifest of the last bundle, and writes the manifest of the next one."""
 
 from dataclasses import replace
 from typing import cast
@@ -109,7 +109,7 @@ def _left_something_out(window: Window, previous: Manifest) -> bool:
 
 
 def _as_shown(window: Window, slot: int, shown: Shown) -> Placed | None:
-    """The item as the reader saw it. Changed data leaves, so that its next change breaks less of the prefix."""
+    """Restore an item as the reader saw it. Changed data gives None, so that it is added again at the end."""
     view, forms = window.view, window.forms.allowed(slot)
     is_same_put = 0 <= shown.offset == view.index.column("offset").item(slot)
     is_same = is_same_put or _checksum_of(forms[0]) == shown.checksum

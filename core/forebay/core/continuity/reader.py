@@ -1,4 +1,4 @@
-"""Whose manifest a request extends."""
+"""Identifies a request's reader. Each reader of a task has its own manifest."""
 
 import orjson
 
@@ -8,7 +8,7 @@ from forebay.schemas.request import Request
 
 
 def reader_of(request: Request) -> str | None:
-    """The key of its manifest within the space, or None if it has none. The request's tokenizer must be resolved."""
+    """Return the key of the request's manifest, or None if it keeps none. Its tokenizer must be resolved."""
     if TASK not in request.scope or request.continuity == "off":
         return None
     thread = request.transcript.thread if request.transcript else None

@@ -20,7 +20,10 @@ _BLOCK_TOKENS, _LABEL_TOKENS = 25, 12
 
 
 class Recalling:
-    """Making it scores the space. `heirs` take the place of what has just left, and inherit its score."""
+    """Scores the space when it is created, and then adds what is worth recalling.
+
+    `heirs` maps the slots that replace items which have just left to the scores that they inherit.
+    """
 
     def __init__(self, window: Window, new_turns: list[int], heirs: dict[int, float], also: int | None) -> None:
         self._window, self._new_turns, self._heirs = window, new_turns, heirs
@@ -93,7 +96,11 @@ class Recalling:
         return need
 
     def _contenders(self) -> dict[int, float]:
-        """Within a turn the bar is higher, and a repeated request recalls only what is new to the space."""
+        """Return the slots that may enter now, with their probabilities.
+
+        After a new question, anything may. Otherwise a candidate must be new, replace one that left, or score highly
+        after a new turn.
+        """
         window, floor = self._window, self._window.rules.recall_floor
         # What has just been withdrawn, or removed to make room, does not come back in the same step.
         just_left = {shown.id for shown in window.previous.items} if window.previous else set()
@@ -109,7 +116,7 @@ class Recalling:
         }
 
     def _room(self, free: int) -> int:
-        """Data that may well be needed takes what it must. The rest leaves room for the turns to come."""
+        """Return how many tokens new data may take. Unless it is very likely needed, room is kept for later turns."""
         window = self._window
         is_one_off = window.request.continuity == "off" or (window.previous is None and window.request.format == "text")
         if is_one_off or not window.in_place("turn"):

@@ -21,7 +21,7 @@ def shared_segments(previous: Manifest, rendered: Rendered) -> int:
 
 
 def drop_unbound_thinking(window: Window, previous: Manifest | None, rendered: Rendered) -> bool:
-    """Tells whether any was dropped."""
+    """Drop the signed thinking that follows a change in the prefix, and return whether there was any."""
     signed = [slot for slot, item in window.items.items() if item.keeps_thinking and _has_thinking(window, slot)]
     if not signed or window.request.format == "text":
         return False

@@ -1,4 +1,4 @@
-"""How well each tool, and each server's tools together, suit what a task's instructions and turns speak of."""
+"""Measures how well a tool's name and description match the words of a task."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ def terms_in(text: str) -> set[str]:
 
 
 def is_general(tool: Tool, words: Iterable[str]) -> bool:
-    """A shell resembles no query, and serves any task. So does whatever the provider runs itself."""
+    """Whether the tool suits any task although it matches no query, like a shell or one that the provider runs."""
     own = split_identifier(tool.name).lower().split()
     return tool.raw is not None or tool.is_deferred or any(word in own for word in words)
 

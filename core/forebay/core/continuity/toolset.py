@@ -1,4 +1,4 @@
-"""Which tools a task is offered. A catalogue that fits its share goes whole; from a larger one, a steady set."""
+"""Chooses the tools that a task is offered: all if they fit their share of the budget, or else a stable subset."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -56,7 +56,7 @@ class Toolset:
         self._arrange()
 
     def narrow(self) -> None:
-        """Hold the tools to their share. Those that the agent brought may pass it only until the window is full."""
+        """Cut the tools down to their share. The agent's own tools may exceed it only until the window is full."""
         window = self._window
         if window.cost(set(window.in_place("tool")) - window.pins.slots) > self.share:
             wanted = self._wanted(set(self._asked_for(window.in_place("turn"))), set(), brought_whole=False)
@@ -64,7 +64,7 @@ class Toolset:
             self._arrange()
 
     def _may_offer_more(self, offered: set[int]) -> bool:
-        """A caller may bring back a tool that it had left out for a while, and a catalogue may shrink to fit."""
+        """Whether more tools could now be offered, because the caller brought one back or all of them fit."""
         window = self._window
         if len(offered) >= len(window.tools) or len(window.tools) > _MOST_WEIGHED:
             return False
@@ -77,7 +77,7 @@ class Toolset:
         return sum(counts) <= self.share
 
     def _has_all_it_brought(self) -> bool:
-        """Until the first compaction, an agent keeps all that it brought."""
+        """Whether the agent still keeps all its own tools, which it does until the first compaction."""
         return self._window.previous is None or not self._window.previous.is_compacted
 
     def _wanted(self, needed: set[int], kept: set[int], brought_whole: bool) -> dict[int, float]:
@@ -95,7 +95,10 @@ class Toolset:
                 s for s in window.tools if (s in chances or s in kept | needed or s in brought) and self._is_usable(s)
             ]
         musts, extras = self._ranked(usable, chances)
-        first = [*(slot for slot in usable if slot in needed or slot in window.pins.slots), *(brought * brought_whole)]
+        first = [
+            *(slot for slot in usable if slot in needed or slot in window.pins.slots),
+            *(brought if brought_whole else []),
+        ]
         if kept and set(self._fitting(first, musts)) <= kept:
             return {slot: window.items[slot].score for slot in kept}
         chosen = self._fitting(first, [*musts, *(slot for slot in usable if slot in kept), *extras])
@@ -129,7 +132,7 @@ class Toolset:
         return musts, extras[:_EXTRAS_BESIDE_A_SERVER] if has_whole_server else extras
 
     def _server_of(self, slot: int) -> object:
-        """Its producer or, without one, the catalogue that it was published in."""
+        """Identify the tool's server by its producer or, without one, by the catalogue that it was published in."""
         candidate = self._view.candidate(slot)
         is_published = candidate.native is not None and candidate.native.digest is not None
         return candidate.producer or (is_published and candidate.id.rpartition(":")[2]), TASK in candidate.scope
@@ -187,7 +190,7 @@ class Toolset:
             window.causes.add(BreakCause.TOOLS)
 
     def _arrange(self) -> None:
-        """A provider gets the tools in the order in which they were published or brought. Text only ever grows."""
+        """Put the tools in the order in which they were published or brought. Text output is only appended to."""
         window = self._window
         if window.previous and (window.request.format == "text" or not window.request.transcript):
             return

@@ -10,7 +10,7 @@ from forebay.schemas.codes import Reason
 
 
 class Trimmer:
-    """`size` is the window's last exact count, corrected by the estimated cost of each change since."""
+    """Shrinks a window. `size` is its last exact count, corrected by the estimated cost of each change since."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -29,7 +29,7 @@ class Trimmer:
                 act(slot)
 
     def remove(self, slot: int, reason: Reason = Reason.OVER_BUDGET) -> None:
-        """Take it out, with its group."""
+        """Remove an item together with its group."""
         window, group = self._window, self._window.view.candidate(slot).group
         slots = [mate for mate in ([slot] if group is None else window.view.group(group)) if mate in window.items]
         self.size -= window.cost(slots)
@@ -37,7 +37,7 @@ class Trimmer:
         window.remove(slots, reason)
 
     def clear(self, slot: int) -> None:
-        """Leave the least that can stand for it."""
+        """Replace an item with its shortest form, which is often just a marker."""
         self._shorten(slot, 0)
 
     def share_out(self, slots: Iterable[int], room: int) -> None:

@@ -45,7 +45,7 @@ class TurnForms:
         return replace(item, form="excerpt", text=text, tokens=count, spans=spans)
 
     def cleared(self, slot: int, item: Placed) -> Placed:
-        """The least that can stand for the turn."""
+        """Return the turn's shortest form, without its media."""
         spans = ((0, _LEAST_STRING_CHARS),) if self._has_fixed_shape(item) else ()
         return self.cut(slot, replace(item, keeps_media=False, lists_names=False), spans)
 

@@ -30,7 +30,7 @@ def pack_pins(window: Window, slots: set[int], limit: int, or_shortest: bool = F
 
 
 def add_pins(window: Window) -> None:
-    """A pin that comes later is appended, like anything else that is new. Only an instruction has to go in front."""
+    """Append the pins that the window lacks. A new instruction or tool is noted as a cause of a break."""
     view = window.view
     missing = window.pins.slots - window.items.keys() - set(window.turns)
     for slot in window.pins.explicit & window.items.keys():
@@ -67,7 +67,7 @@ def append_turns(window: Window) -> list[int]:
         if isinstance(unit, Reason) and slot not in window.pins.slots:
             window.misses[slot] = Reason.CONFLICT_LOST if window.claims.has_lost(slot) else unit
             continue
-        # A member that is a turn has its own moment, unless that has passed.
+        # A member that is itself a new turn is left for the outer loop, which adds it in order.
         for member in [*([] if isinstance(unit, Reason) else unit[1:]), slot]:
             is_turn = bool(view.flags[member] & TURN) and view.is_current(member)
             if member == slot or (member not in window.items and not (is_turn and window.is_new(member))):
@@ -92,7 +92,7 @@ def _unseen(window: Window, shown: list[int]) -> list[int]:
 
 
 def _restore_positions(window: Window) -> None:
-    """A turn that arrives late, or is edited, takes its own place in its thread."""
+    """Move a turn that arrived late, or was edited, to its own position in its thread."""
     shown = window.in_place("turn")
     if (ordered := by_position(window.view.index, np.array(shown, np.intp))) != shown:
         swaps = dict(zip(shown, ordered, strict=True))

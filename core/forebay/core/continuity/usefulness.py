@@ -1,4 +1,4 @@
-"""What of a window's old results the agent is likeliest to need again: whole results, and the names in the others."""
+"""Estimates which old tool results, and which names in cleared results, the agent is likely to need again."""
 
 import re
 from collections import Counter, defaultdict
@@ -24,7 +24,10 @@ _MOST_TOKENS_A_RESULT = 300
 
 
 def usefulness(window: Window, results: Sequence[int]) -> dict[int, float]:
-    """By how many of its identifiers the agent has used since, and by its age. A new and unused result has about 1."""
+    """Rate each result by its age and by how many of its identifiers the agent has used since.
+
+    A new result that has not been used gets about 1.
+    """
     view, turns = window.view, window.in_place("turn")
     used: set[str] = set()
     worths, answers, age = {}, 0, 0

@@ -49,7 +49,10 @@ def no_need() -> Need:
 
 
 class Window:
-    """`items` is what the model will see, in order. `previous` is the manifest that it extends, if any."""
+    """The window that is being built. `items` is what the model will see, by slot and in order.
+
+    `previous` is the manifest that it extends, if any.
+    """
 
     def __init__(self, view: View, question: Question) -> None:
         request, policy = question.request, question.policy
@@ -86,12 +89,12 @@ class Window:
 
     @cached_property
     def is_tool(self) -> NDArray[np.bool_]:
-        """By slot. A capability that is only remembered, or described in a file, is data."""
+        """A mask by slot of the callable tools. A capability that comes from memory or a file counts as data."""
         return np.logical_and(self.view.flags & TOOL, self.view.index.is_from("tool", "state"))
 
     @cached_property
     def is_data(self) -> NDArray[np.bool_]:
-        """By slot: all that is no pin, no tool and no current turn of the task, and so has to earn its place."""
+        """A mask by slot of what enters only by relevance: all but the pins, the tools and the task's turns."""
         is_data: NDArray[np.bool_] = self.view.visible & ~self.is_tool & (self.view.flags & CONTINUATION == 0)
         is_data[[*self.turns, *self.pins.slots]] = False
         return is_data
@@ -165,7 +168,7 @@ class Window:
         return previous is None or not 0 <= offset < self.position_for(slot, previous) or valid_from > previous.at
 
     def position_for(self, slot: int, manifest: Manifest) -> int:
-        """Where the row's own space stood for that bundle. A shared space has its own offsets."""
+        """Return the position that the row's space had in that manifest. A shared space has its own offsets."""
         shared = shared_space_of(self.view.index, self.view.ids[slot])
         return manifest.position if shared is None else manifest.shared_positions.get(shared, 0)
 

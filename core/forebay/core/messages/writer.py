@@ -1,4 +1,4 @@
-"""What a provider's writer does: it spells, in that provider's format, a message that was written in another."""
+"""The base class for writing messages and tools in one provider's format, whatever format they came in."""
 
 import re
 from abc import ABC, abstractmethod
@@ -14,6 +14,8 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 class Writer(ABC):
+    """Writes the parts of messages as one provider's JSON. The class attributes state that provider's limits."""
+
     format: str
     is_tokenizer_public = True
     longest_name = 64
@@ -25,34 +27,34 @@ class Writer(ABC):
 
     @abstractmethod
     def attachment(self, media: Media, role: Role) -> Json | None:
-        """The block for an image or file in a user's turn or a tool's result, if the provider takes it there."""
+        """Return the block for an image or a file, or None if the provider does not accept it in this role."""
 
     @abstractmethod
     def function(self, name: str, description: str, schema: Json, strict: bool) -> Json:
-        """A function tool's definition."""
+        """Return the definition of a function tool."""
 
     @abstractmethod
     def user(self, parts: Sequence[Part], speaker: str = "") -> Json:
-        """A user's message, which is never blank."""
+        """Return a user message with these parts. Its content must never be blank."""
 
     @abstractmethod
     def assistant(self, parts: Sequence[Part], speaker: str = "") -> list[Json]:
-        """The messages of one answer. Its calls' ids and names are valid already."""
+        """Return the messages that make up one answer. The ids and names of its calls are already valid."""
 
     @abstractmethod
     def result(self, result: Result, call: Call) -> Json:
-        """The message that answers the call."""
+        """Return the message that gives a tool's result for this call."""
 
     def system(self, role: Role, text: str) -> Json:
-        """An instruction that stands among the turns."""
+        """Return the message for an instruction that appears among the turns."""
         return {"role": role, "content": text}
 
     def name(self, wanted: str) -> str:
-        """The name itself if the provider takes it, or else the nearest that it does."""
+        """Return the tool name unchanged if the provider accepts it, or else the nearest name that it accepts."""
         return valid_name(wanted, self.longest_name)
 
     def call_id(self, wanted: str) -> str:
-        """The id itself if the provider takes it, or else the nearest that it does."""
+        """Return the call id unchanged if the provider accepts it, or else the nearest id that it accepts."""
         return wanted[: self.longest_call_id] or "unnamed"
 
     def blocks(self, parts: Iterable[Part], role: Role, speaker: str = "") -> list[Json]:
@@ -67,7 +69,7 @@ class Writer(ABC):
         return content
 
     def content(self, parts: Iterable[Part], role: Role, speaker: str = "") -> str | list[Json]:
-        """Text alone goes as one string, which every server that copies the API takes."""
+        """Return a message's content. Plain text becomes one string, which every compatible server accepts."""
         blocks = self.blocks(parts, role, speaker)
         return "\n".join(b["text"] for b in blocks) if all(b["type"] == self.text_block for b in blocks) else blocks
 

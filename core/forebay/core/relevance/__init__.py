@@ -1,4 +1,4 @@
-"""Scores each visible candidate as the probability that a request needs it. `index.py` is the way in."""
+"""Scores each visible candidate as the probability that a request needs it. Start with `index.py`."""
 
 from forebay.core.relevance.index import RelevanceIndex
 from forebay.core.relevance.policy import RelevancePolicy

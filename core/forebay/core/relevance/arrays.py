@@ -30,7 +30,7 @@ def highest(values: NDArray[Any], slots: Slots, tie_breaks: NDArray[np.int64], c
 
 
 def distinct(slots: Slots) -> Slots:
-    """As `np.unique`, at a fraction of its cost on a few hundred values."""
+    """Do what `np.unique` does, but much faster on a few hundred values."""
     ordered = np.sort(slots, axis=None)
     first = np.ones(len(ordered), np.bool_)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])

@@ -46,7 +46,7 @@ def word_signals(search: Search, field: Field) -> Values:
 
 
 def _link_signals(search: Search, field: Field, strengths: Floats) -> Values:
-    """A link is as strong as the match that its chain started from. A document that the request names goes first."""
+    """Yield the signals of links between documents. A link is as strong as the match that its chain began with."""
     named, near, far = signals = np.zeros((3, len(field.context)))
     named[field.columns[search.named]] = 1
     if len(search.named):

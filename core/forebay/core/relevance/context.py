@@ -18,7 +18,10 @@ _MOST_TERMS = 32
 
 
 class ContextMatch:
-    """`scores` is each slot's BM25 for the words that the turns have and the request lacks; `vector` is the turns'."""
+    """Matches candidates with the earlier turns.
+
+    `scores` is each slot's BM25 for the words that the turns have and the request lacks. `vector` blends their vectors.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,10 @@ _ROUGH_WORDS_ALONE, _ROUGH_WORDS, _ROUGH_MEANING = 6, 4, 7
 
 @dataclass(frozen=True)
 class Evidence:
-    """`candidates` has a row for each of CANDIDATE_SIGNALS and a column for each slot; `rivals` are columns."""
+    """The values of all signals. `candidates` has a row for each of CANDIDATE_SIGNALS and a column for each slot.
+
+    `rivals` are the columns of the candidates against which the others are compared.
+    """
 
     candidates: Floats
     request: Floats

@@ -1,4 +1,4 @@
-"""The slots being scored, with their neighbours and the term matches of them all."""
+"""Holds how each query term matches the candidates that are being scored, and their neighbours in a thread."""
 
 import numpy as np
 
@@ -43,9 +43,9 @@ class Field:
         return np.asarray(self.details["shape"] & shape > 0)
 
     def _rivals(self, search: Search) -> Slots:
-        """Where, among the slots, are those that set the standard for the rest.
+        """Return the positions in `slots` of the candidates against which the others are compared.
 
-        A pin enters anyway, and the request's own stored copy matches it perfectly: neither may crowd out the others.
+        Pins and the request's own stored copy are left out, so that their matches cannot crowd out the rest.
         """
         standing = self.has(Shape.PINNED)
         if (messages := self.has(Shape.MESSAGE)).any():

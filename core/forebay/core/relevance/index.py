@@ -19,7 +19,7 @@ from forebay.schemas.ledger import Embedding
 
 
 class RelevanceIndex:
-    """Slots are small whole numbers that the caller allocates, and may use again after `remove`."""
+    """Searches and scores candidates by slot. The caller allocates slots, and may reuse one after `remove`."""
 
     def __init__(self, candidate_at: Callable[[int], Candidate]) -> None:
         self._candidate_at = candidate_at
@@ -42,7 +42,7 @@ class RelevanceIndex:
         self._rows.remove(slot, candidate)
 
     def embedding_of(self, slots: Sequence[int]) -> Embedding | None:
-        """One vector for these rows together, of the encoder of the last that has any."""
+        """Blend these rows' vectors into one, using the encoder of the last row that has any."""
         rows = self._rows
         numbers = [number for number in rows.bank_of[list(slots)].tolist() if number]
         for key, bank in rows.banks.items():

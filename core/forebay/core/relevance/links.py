@@ -18,7 +18,7 @@ _FOLLOWED_A_STEP = 4
 
 
 class Link(NamedTuple):
-    """`targets` are mentioned by `source`. `steps` is 1 if `source` is a best match."""
+    """The documents that `source` mentions by title. `steps` is 1 if `source` is itself one of the best matches."""
 
     source: int
     targets: Slots
@@ -38,7 +38,7 @@ class Links:
         return highest(self._rows.lengths[slots], slots, self._rows.tie_breaks, self._most)
 
     def follow(self, named: Slots, leaders: Slots, scores: Floats, steps: int) -> list[Link]:
-        """Each step goes on from the documents of the last that best match the request, by `scores`.
+        """Follow mentions for up to `steps` steps, each from the documents of the last step with the best `scores`.
 
         If the request names documents, only the chains that start from those go further than one step.
         """

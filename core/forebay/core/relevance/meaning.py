@@ -50,7 +50,10 @@ class MeaningMatch:
         return quantised((pair / np.maximum(np.linalg.norm(pair, axis=1, keepdims=True), 1)).sum(axis=0))
 
     def cosines(self, slots: Slots, wanted: NDArray[np.int8] | None = None) -> tuple[Floats, Floats]:
-        """Of each slot's closest passage, and of its first. Row 0 is for the whole request, the rest for its parts."""
+        """Return the cosines of each slot's closest passage, and of its first passage.
+
+        Row 0 is for the whole request, and the other rows are for its parts.
+        """
         closest, first = self._closest(self._wanted if wanted is None else wanted, slots)
         if self._background:
             closest, first = (np.maximum(c - self._background, 0) / (1 - self._background) for c in (closest, first))
@@ -76,7 +79,7 @@ class MeaningMatch:
         return closest, first
 
     def _unrelated_cosine(self) -> float:
-        """Some encoders put unrelated texts at 0.7, not 0. A sample of the space shows where, less surely if small."""
+        """Estimate from a sample the cosine of unrelated texts, which is 0.7 with some encoders."""
         slots, hashes = self._bank.owners(self._visible), self._rows.tie_breaks
         sample = distinct(highest(hashes[slots] >> 1, slots, hashes, _BACKGROUND_SAMPLE))
         if len(sample) < 2:

@@ -62,7 +62,10 @@ def judge(evidence: Evidence, weights: Weights, policy: RelevancePolicy) -> Judg
 
 
 def _falls_short(evidence: Evidence, chances: Floats, policy: RelevancePolicy) -> Mask:
-    """One in a hundred is a lead among thousands of candidates, and below chance among ten. No one floor suits both."""
+    """Mark the candidates that are far less likely than the best. The bar is lower in a larger space.
+
+    A probability of 0.01 is promising among thousands of candidates and poor among ten, so no fixed floor suits both.
+    """
     share = policy.share_of_best * min(1, _SMALL_SPACE / max(evidence.visible_count, 1))
     is_tool, rivals = evidence.values("is_tool") > 0, evidence.rivals
     best_other, best_tool = (chances[rivals][is_tool[rivals] == kind].max(initial=0) for kind in (False, True))

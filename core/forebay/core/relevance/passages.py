@@ -7,7 +7,7 @@ _PASSAGE_CHARS = 700
 
 
 def split_passages(text: str) -> list[str]:
-    """The first passage introduces the text. A text too long for them all is sampled evenly."""
+    """Split a text into passages, with its opening first. A text that is too long for them is sampled evenly."""
     title, purpose, body = outline(text)
     passages = [purpose[:_PASSAGE_CHARS]] if purpose else []
     count = min(-(-len(body) // _PASSAGE_CHARS), 1 if purpose else MAX_PASSAGES)

@@ -11,7 +11,7 @@ DIGITS = 8
 
 @dataclass(frozen=True)
 class Workings:
-    """`judgements` holds the one that scored each slot."""
+    """What is kept to explain the scores. `judgements` has, for each slot, the model's result that scored it."""
 
     judgements: list[Judgement]
     given_scores: Floats

@@ -48,7 +48,7 @@ class Search:
         return self.meaning.comparable(slots) if self.meaning else np.zeros(len(slots), np.bool_)
 
     def _shortlist(self) -> Slots:
-        """In the order of their ids' hashes, so that no later sum depends on slot numbers."""
+        """Gather the slots to score. They are ordered by a hash of the id, so no sum depends on slot numbers."""
         scores, matched = self.words.scores()
         rankings = [highest(scores, matched, self.rows.tie_breaks, self._size)]
         found = [self.words.best(self._few, part) for part in self.wording.parts]
@@ -85,7 +85,7 @@ class Search:
                 yield self.meaning.best_among(self.visible, self._few, self.meaning.with_request(context.vector))
 
     def _standing_out(self) -> Iterator[Slots]:
-        """What is worth a look although it may match nothing."""
+        """Yield the slots that deserve a score even without a match, such as those marked as important."""
         rows = self.rows
         if rows.given_count:
             yield self._highest(rows.given_scores, rows.given_scores > 0, self._size)
@@ -103,7 +103,7 @@ class Search:
         return highest(values[slots], slots, self.rows.tie_breaks, count)
 
     def _neighbours(self, slots: Slots) -> list[Slots]:
-        """An answer follows the turn that shares the request's words more often than it precedes it."""
+        """Return one turn before each slot and two after it, since an answer usually follows the matching turn."""
         step = self.rows.threads.neighbours
         following = step(slots, self.visible, after=True)
         return [step(slots, self.visible, after=False), following, step(following, self.visible, after=True)]

@@ -128,7 +128,7 @@ def _grams(word: str, size: int) -> tuple[str, ...]:
 
 
 class _TermsByWord(dict[str, tuple[str, ...]]):
-    """A dict, because a hit then runs no Python, and indexing is mostly hits."""
+    """A cache of each word's terms. It is a dict so that a hit, which is the usual case, runs no Python code."""
 
     def __missing__(self, word: str) -> tuple[str, ...]:
         terms = _terms(word[:_MAX_RUN_CHARS])

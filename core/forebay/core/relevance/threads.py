@@ -62,7 +62,7 @@ class Threads:
         return found
 
     def _scan(self, found: Slots, visible: Mask, after: bool) -> None:
-        """Passes long hidden runs with one sweep of each thread concerned."""
+        """Skip long runs of hidden turns, with one pass over each thread concerned."""
         hidden = found[(found != NO_SLOT) & ~visible[found]]
         nearest = np.arange(len(visible))
         nearest[NO_SLOT] = NO_SLOT

@@ -112,7 +112,7 @@ class VectorBank:
         return self._end - 1
 
     def _measure(self) -> None:
-        """Norms and signs of new vectors wait for a search, because they cost far less in bulk."""
+        """Compute the norms and signs of new vectors. This waits for a search, since it is cheaper in bulk."""
         while self._unmeasured:
             places = [self._unmeasured.pop() for _ in range(min(len(self._unmeasured), 1024))]
             vectors = self._vectors[places]

@@ -65,7 +65,7 @@ class Turn(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """`at` is in microseconds since 1970."""
+    """The text to match, with its vectors and earlier turns. `at` is in microseconds since 1970."""
 
     text: str
     embedding: Embedding | None
@@ -124,7 +124,7 @@ def term_rank(term: str) -> int:
 
 
 def term_shares(words: list[str]) -> dict[str, float]:
-    """A word that gives several terms must not count several times over."""
+    """Give each term its share of its word, so that a word with several terms does not count several times."""
     shares: dict[str, float] = {}
     for terms in map(terms_of, words):
         for term in terms:
