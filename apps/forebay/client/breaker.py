@@ -20,9 +20,9 @@ _PROBING_SECONDS = 60.0
 
 
 class Breaker:
-    """Thread-safe. `probe` returns if the service answers, and raises Unavailable if not. It runs on its own thread.
+    """Fails calls at once when a service has been silent for `patience` seconds and a probe gets no answer either.
 
-    Calls fail fast only when the service has been silent for `patience` seconds and a probe gets no answer either.
+    It is thread-safe. `probe` runs on its own thread, returns if the service answers, and raises Unavailable if not.
     """
 
     def __init__(self, service: str, patience: float, probe: Callable[[], object]) -> None:

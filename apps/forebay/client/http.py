@@ -1,4 +1,4 @@
-"""The back end that is a gateway."""
+"""The back end that calls a gateway over HTTP."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -136,7 +136,7 @@ class HttpBackend:
         self._calls.close()
 
     def _leave_streams(self) -> None:
-        """Stopping one of the parent's readers would shut down its socket for the parent too."""
+        """Forget the parent's streams after a fork. Stopping one would close the parent's socket too."""
         self._readers = set()
 
     def _get(self, kind: type[T], path: str, query: Query) -> T:
@@ -179,7 +179,7 @@ def _query(search: Search) -> Query:
 
 
 def _json(data: object) -> bytes:
-    """Not orjson: these names have met no check yet, and may hold a lone surrogate."""
+    """Encode with `json`, because these values are not validated yet and orjson refuses a lone surrogate."""
     return json.dumps(data, default=str).encode()
 
 

@@ -51,7 +51,7 @@ class Calls:
             return response.read()
 
     def open(self, path: str, timeout: float, query: Query | None = None, body: bytes | None = None) -> httpx.Response:
-        """A response whose body is still to be read. Any call may be made twice, since records carry their ids."""
+        """Make a call and return its response with the body unread. Retries are safe, since records carry their ids."""
         if self._http.is_closed:
             raise Unavailable(ErrorCode.UNAVAILABLE, "this client is closed")
         params = {name: _text(value) for name, value in (query or {}).items() if value is not None}
@@ -91,13 +91,13 @@ class Calls:
         self._breaker = Breaker("the gateway", _PATIENCE_SECONDS, self._probe)
 
     def _leave_connections(self) -> None:
-        """Processes that shared a kept-alive connection would read each other's replies."""
+        """Open new connections after a fork. Processes that shared one would read each other's replies."""
         if not self._http.is_closed:
             abandon(self._http)
             self._start()
 
     def _probe(self) -> None:
-        """Any status will do: it shows that the gateway answers."""
+        """Check that the gateway answers, with any status."""
         self._send("v1/access", {}, None, monotonic() + _CONNECT_SECONDS).close()
 
     def _send(self, path: str, params: Mapping[str, str], body: bytes | None, end: float) -> httpx.Response:
@@ -138,7 +138,7 @@ def error_in(data: Mapping[str, object]) -> ForebayError | None:
 
 
 def lines_of(response: httpx.Response) -> Iterator[bytes]:
-    """Not `iter_lines`, which also breaks at characters that JSON leaves unescaped, such as U+2028."""
+    """Yield the body's lines. `iter_lines` would also break at characters that JSON leaves unescaped, like U+2028."""
     parts: list[bytes] = []
     pid = os.getpid()
     for chunk in response.iter_bytes():

@@ -18,7 +18,7 @@ _BUFFERED = 100
 
 
 class EventReader(Generic[T]):
-    """A thread reads ahead, so that a wait can time out without breaking the connection."""
+    """Reads a stream of events on its own thread, so that a wait can time out without breaking the connection."""
 
     def __init__(self, calls: Calls, response: httpx.Response, parse: Callable[[bytes], T]) -> None:
         self._calls, self._response, self._parse = calls, response, parse

@@ -36,7 +36,7 @@ class HistoryMeter:
         self._receipts_before = 0
 
     def count(self, store: Store, offset: int, entry: Entry, size: int) -> None:
-        """Call it before the entry is saved. A new, lasting candidate is not history: a bulk load cuts nothing."""
+        """Count an entry before it is saved. A new lasting candidate is not history, so bulk loads are free."""
         body = entry.body
         is_lasting = isinstance(body, Put) and TASK not in body.scope and body.expires_at is None
         if is_lasting and store.get(entry.space, HEADS, getattr(body, "id", "")) is None:
@@ -77,7 +77,7 @@ class EndedTask(NamedTuple):
 
 
 def bare_ended_tasks(records: Iterable[Logged]) -> list[EndedTask]:
-    """Of one space's records."""
+    """Find, in one space's records, the ended tasks that have no puts left."""
     ended: dict[str, EndedTask] = {}
     in_use: set[str] = set()
     for offset, entry in records:

@@ -12,7 +12,7 @@ S = TypeVar("S", bound=Search)
 
 
 def checked_search(kind: type[S], /, **fields: object) -> S:
-    """A field that is None keeps its default."""
+    """Validate a listing's arguments. One that is None keeps its default."""
     try:
         return kind.model_validate({name: value for name, value in fields.items() if value is not None})
     except ValidationError as error:

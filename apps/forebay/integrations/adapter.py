@@ -11,7 +11,7 @@ from forebay.schemas.limits import DEFAULT_DEADLINE_MS
 
 
 class Adapter:
-    """It holds nothing of a run, so one serves any number of runs, one after another or at once."""
+    """The base of the frameworks' adapters. It keeps no state of a run, so any number of runs may share one."""
 
     def __init__(
         self,

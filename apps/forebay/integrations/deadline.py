@@ -26,7 +26,7 @@ class Deadline:
 
 
 class DeadlineCall(Generic[T]):
-    """Starts at once, on a daemon thread: a pool's thread, stuck on a dead broker, would hold up the program's exit."""
+    """Starts work at once on a daemon thread. A pool's thread could get stuck and block the program's exit."""
 
     def __init__(self, work: Callable[[Deadline], T], seconds: float) -> None:
         self._deadline = Deadline(seconds)

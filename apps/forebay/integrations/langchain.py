@@ -25,7 +25,10 @@ def _recall(call_id: Annotated[str, InjectedToolCallId], handle: str = "", query
 
 
 class ForebayMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
-    """It changes the model's request, and never the graph's state. List it last, so that it sees the final request."""
+    """Applies admission to each model request, and never changes the graph's state.
+
+    List it last among the middleware, so that it sees the final request.
+    """
 
     @property
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]

@@ -30,7 +30,7 @@ _INSTRUCTIONS = (
 
 
 class Desk:
-    """One model's place in a space. It has one task at a time, whose name the model never picks."""
+    """One model's session in a space. It has one task at a time, and the model never chooses the task's name."""
 
     def __init__(self, client: Client, space: str, scope: Labels, budget: int) -> None:
         check({"type": "request", "space": space, "id": "check", "query": "", "budget": budget, "scope": scope})
@@ -135,7 +135,7 @@ def create_server(desk: Desk, allow_memory: bool) -> MCPServer[Any]:
 
 @contextmanager
 def _for_the_model() -> Iterator[None]:
-    """The library hides the message of any other exception from the model."""
+    """Raise Forebay's errors as ToolError, because the MCP library hides any other message from the model."""
     try:
         yield
     except ForebayError as error:

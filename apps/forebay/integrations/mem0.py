@@ -79,7 +79,7 @@ class Mem0Source:
         return str(copy["id"])
 
     def _all(self, filters: Record) -> list[Record]:
-        """Mem0 has no cursor, and a list that was cut short would read as deletions."""
+        """List every matching memory. Mem0 has no cursor, and a cut list would look like deletions."""
         most = _FIRST_PAGE
         while len(found := self._memory.get_all(filters=filters, top_k=most, show_expired=True)["results"]) >= most:
             most *= 4

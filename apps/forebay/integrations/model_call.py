@@ -8,7 +8,7 @@ from forebay.core.messages import CHAT, RESPONSES, Json
 
 @dataclass(frozen=True)
 class ModelCall:
-    """`request` is the body of a Chat or a Responses request."""
+    """One call of a model. `request` is the body of a Chat or a Responses request."""
 
     request: Json
     pin_tools: Collection[str] = ()
@@ -28,5 +28,5 @@ class ModelCall:
 
     @property
     def first_turn(self) -> Json | None:
-        """It tells one conversation of a run from another."""
+        """The first message that is not an instruction, which tells the conversations of a run apart."""
         return next((turn for turn in self.request[self.key] if turn.get("role") not in ("system", "developer")), None)

@@ -14,7 +14,7 @@ Fail = Literal["open", "closed"]
 
 @dataclass(frozen=True)
 class AdapterOptions:
-    """Checked when they are made, so that a mistake is never met first during an outage."""
+    """An adapter's options. They are validated at once, so that a mistake does not first show during an outage."""
 
     client: Client
     space: str

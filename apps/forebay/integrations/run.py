@@ -56,7 +56,7 @@ def current_run(owner: object = None) -> "AgentRun | None":
 
 
 class AgentRun:
-    """A block, for `with` or `async with`. Its own task has a new name each time, since an ended task keeps nothing."""
+    """One run, used with `with` or `async with`. Its task gets a new name each time, since an ended one is closed."""
 
     def __init__(self, owner: object, options: AdapterOptions) -> None:
         self.owner, self.options = owner, options

@@ -26,7 +26,7 @@ _HINT = " It may come from a tool or a document. If the user said it, call again
 
 
 class RunNotes:
-    """Writes are applied in the order of their calls. One that meets an outage waits for the next step or the end."""
+    """Applies a run's notes in the order of their calls. After an outage it retries at the next step or the end."""
 
     def __init__(self, options: AdapterOptions, outer: "RunNotes | None") -> None:
         self._options, self._notebook = options, Notebook(options.client, options.space, options.scope)
@@ -109,7 +109,7 @@ def _follows_erasure(step: Step) -> bool:
 
 
 def _is_on_event_loop() -> bool:
-    """A caller's own async tool may call `remember`, and waiting there would stop the whole loop."""
+    """Whether this is an event loop's thread, where waiting for a note would block the whole loop."""
     try:
         return asyncio.get_running_loop() is not None
     except RuntimeError:

@@ -9,6 +9,8 @@ from forebay.schemas.continuity import RECALL_TOOL
 
 
 class Format(ABC):
+    """What the proxy must know about one provider's API. Each supported API has a subclass."""
+
     name: str
     route: re.Pattern[str]
     key = "messages"
@@ -17,20 +19,23 @@ class Format(ABC):
     no_tool: str | Json = "none"
 
     def messages_in(self, body: Json) -> Any:
+        """Return the conversation in a request's body."""
         return body.get(self.key)
 
     def is_kept_by_provider(self, body: Json) -> bool:
+        """Whether the provider stores part of the conversation, so that the request does not hold all of it."""
         return False
 
     def can_hide_recall(self, body: Json) -> bool:
-        """An agent that brings the tool answers it too."""
+        """Whether the proxy may answer recall calls itself. An agent that declares the tool answers them instead."""
         return all((member(tool, "function") or tool).get("name") != RECALL_TOOL for tool in objects(body.get("tools")))
 
     def error(self, code: str, message: str) -> Json:
+        """Make an error body in this provider's shape."""
         return {"error": {"message": message, "type": code, "code": code, "param": None}}
 
     def error_event(self, error: Json) -> Json:
-        """How a stream that has begun tells the error body of a later call."""
+        """Turn an error body into an event, for a stream that has already begun."""
         return error
 
     def with_results(self, reply: list[Json], results: dict[str, str], later: list[Any]) -> list[Any]:
@@ -43,11 +48,12 @@ class Format(ABC):
         return [*sorted(answers, key=lambda answer: order[self.answered_call(answer)]), *later[count:]]
 
     @abstractmethod
-    def result(self, id: str, text: str) -> Json: ...
+    def result(self, id: str, text: str) -> Json:
+        """Make the message that answers the tool call `id` with this text."""
 
     @abstractmethod
     def answered_call(self, result: Json) -> Any:
-        """The id of the call that this answers, if it is a result."""
+        """Return the id of the tool call that this message answers, if it is a tool result."""
 
     @abstractmethod
     def reply_in(self, response: Json) -> list[Json]:
@@ -55,17 +61,19 @@ class Format(ABC):
 
     @abstractmethod
     def without_recall(self, response: Json) -> Json:
-        """The response as the client may see it."""
+        """Return the response without its recall calls, which the client must not see."""
 
     @abstractmethod
-    def is_cut_short(self, response: Json) -> bool: ...
+    def is_cut_short(self, response: Json) -> bool:
+        """Whether the reply was stopped before the model had finished it."""
 
     @abstractmethod
     def tokens(self, usage: Json) -> dict[str, int]:
         """The provider's figures, under the names of `Usage`."""
 
     @abstractmethod
-    def stream(self, hides_recall: bool) -> "Stream": ...
+    def stream(self, hides_recall: bool) -> "Stream":
+        """Make the object that relays one streamed response to the client."""
 
 
 class Stream(ABC):
@@ -89,7 +97,8 @@ class Stream(ABC):
         self.is_complete = False
 
     @abstractmethod
-    def take(self, event: Json) -> list[Json]: ...
+    def take(self, event: Json) -> list[Json]:
+        """Record an upstream event in `response`, and return the events that the client should get for it."""
 
     def before_ending(self, events: list[Json]) -> list[Json]:
         """What the client still gets of the events that end a reply, if another call will continue that reply."""

@@ -28,7 +28,7 @@ _NOT_IN_A_NAME = re.compile(r"[^\w.@-]+")
 
 
 def label(item: Placed) -> str:
-    """Such as `[memory 2026-03-01 historical anchor]`. Current is the status that goes without saying."""
+    """Return a label such as `[memory 2026-03-01 historical anchor]`. The status `current` is not written."""
     if item.label:
         return item.label
     candidate = item.candidate
@@ -62,7 +62,7 @@ def escape(text: str, only_imitations: bool = False) -> str:
 
 
 def _day(candidate: Candidate) -> str:
-    """The day by the speaker's own clock."""
+    """Return the candidate's date in the speaker's own time zone."""
     if candidate.time is None:
         return "undated"
     is_shiftable = candidate.utc_offset and 1 < candidate.time.year < 9999
@@ -71,7 +71,7 @@ def _day(candidate: Candidate) -> str:
 
 
 def _speaker(item: Placed) -> str | None:
-    """Who said it, unless its text begins by saying so. A tool's producer is its server, and `tool` is nobody."""
+    """Return the producer to name in the label. It is None for a tool, or if the text already begins with the name."""
     candidate, producer = item.candidate, item.candidate.producer
     if not producer or producer == candidate.source or is_tool(candidate):
         return None

@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 
 def handle_of(id: str) -> str:
-    """The first four bytes of the index's `lot` for this id."""
+    """Return an id's handle. It is the first four bytes of the hash in the index's `lot` column."""
     return blake2b(id.encode(), digest_size=8).digest()[:4].hex()
 
 

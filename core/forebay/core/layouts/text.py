@@ -71,7 +71,7 @@ def _keeps_its_order(item: Placed) -> bool:
 
 
 def arrange(items: Sequence[Placed]) -> list[Placed]:
-    """Pins, tools, what was recalled, and the task's state."""
+    """Order the items: pins, then tools, then recalled data, then the task's state."""
 
     def of(*sections: Section) -> list[Placed]:
         return [item for item in items if item.section in sections]
@@ -89,7 +89,7 @@ def chronological(item: Placed) -> tuple[int, str]:
 
 
 def in_order(items: Iterable[Placed]) -> list[Placed]:
-    """By time, but a thread's turns that state their positions keep those, whatever the producers' clocks said."""
+    """Sort by time, except that a thread's turns keep their stated positions whatever their times."""
     order = sorted(items, key=chronological)
     threads: dict[str, list[tuple[int, int]]] = {}
     for place, item in enumerate(order):
@@ -103,7 +103,7 @@ def in_order(items: Iterable[Placed]) -> list[Placed]:
 
 
 def apportion(total: int, weights: dict[Section, int]) -> dict[Section, int]:
-    """Whole shares that sum to the total. The gaps between items belong to no section, so they are spread."""
+    """Split `total` into whole numbers in proportion to the weights, so that the shares add up exactly."""
     shares, weight, given = {}, 0, 0
     whole = sum(weights.values()) or 1
     for section, part in weights.items():
@@ -121,7 +121,7 @@ def _unsaid_attachments(item: Placed) -> str:
 
 
 def _by_rising_need(items: Iterable[Placed]) -> list[Placed]:
-    """Blocks by their best score, each in order of time. History stands just before its successor's block."""
+    """Group items by label, with the most needed group last. History goes just before its successor's group."""
     blocks: dict[str, list[Placed]] = {}
     for item in sorted(items, key=chronological):
         blocks.setdefault(label(item), []).append(item)

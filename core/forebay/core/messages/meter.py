@@ -1,4 +1,4 @@
-"""The stated count of a request: each string in it, and a little more than the known framing for each object."""
+"""Estimates a request's tokens: the count of each string in it, plus a generous allowance for each object."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _CIPHER_CHARS_A_TOKEN = 4
 
 
 class Meter:
-    """It counts text only. Images and files have declared costs, so it just tallies them in `media_seen`."""
+    """Counts a request's text. Images and files have declared costs, so it only tallies them in `media_seen`."""
 
     PER_REQUEST = 3
 

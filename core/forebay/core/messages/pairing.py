@@ -7,7 +7,7 @@ from forebay.core.messages.parts import RESPONSES, Call, Message, Result, Sealed
 
 
 class Pairing:
-    """Feed it a conversation's messages in order, each under a number. `scope` keeps conversations apart."""
+    """Matches results to calls. Give it the messages in order, each with a number. `scope` separates conversations."""
 
     def __init__(self) -> None:
         self._awaited: dict[tuple[Hashable, str], deque[tuple[int, int]]] = {}
@@ -34,7 +34,7 @@ class Pairing:
 
 
 def is_same_response(first: Message, second: Message) -> bool:
-    """The Responses API spreads one answer over several items, and wants them back together."""
+    """Whether two items belong to one answer. The Responses API splits answers, and wants them back together."""
     binds = any(isinstance(part, Call | Sealed) for part in second.parts)
     return (
         first.role == second.role == "assistant"

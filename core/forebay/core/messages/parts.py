@@ -20,7 +20,7 @@ CIPHERS = ("signature", "encrypted_content", "encrypted_index", "thought_signatu
 
 
 class Unreadable(ValueError):
-    """Not a message or tool in any known format. The cause names a field and never quotes a value."""
+    """The value is not a message or tool in any known format. The message names a field and never quotes a value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """`data` is base64. A `file_id` means something only to the provider of `format`."""
+    """An image, file or audio clip. `data` is base64. A `file_id` is valid only with the provider of `format`."""
 
     kind: Literal["image", "file", "audio"]
     format: str
@@ -51,7 +51,7 @@ class Media:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """`raw` is set for a call that is not to a function, such as a computer action."""
+    """A tool call. `raw` is set for a call that is not to a function, such as a computer action."""
 
     id: str
     name: str
@@ -122,7 +122,7 @@ def member(holder: Json, key: str) -> Json:
 
 
 def objects(value: object) -> list[Json]:
-    """The objects in a list. Anything else has none."""
+    """Return the objects in a list, or none if the value is not a list."""
     return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
 
 
@@ -147,7 +147,7 @@ def media_in(parts: Iterable[Part]) -> Iterator[Media]:
 
 
 def not_shown(media: Media) -> str:
-    """What stands where a block cannot go."""
+    """Return the placeholder text for an attachment that cannot be sent."""
     what = media.name or media.url or media.file_id or media.media_type
     what = " ".join(what[:120].replace("[", "(").replace("]", ")").split())
     return f"[attached {media.kind} not shown{': ' if what else ''}{what}]"

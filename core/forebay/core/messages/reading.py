@@ -1,4 +1,4 @@
-"""A Chat message, a Responses item, an Anthropic message or an MCP result, told apart by its shape."""
+"""Parses a Chat message, a Responses item, an Anthropic message or an MCP result, telling them apart by shape."""
 
 from dataclasses import replace
 
@@ -94,7 +94,7 @@ def is_item(value: Json) -> bool:
 
 
 def read_message(value: Json) -> Message:
-    """Raises Unreadable. An item of an unknown type is read as one that only its provider can take."""
+    """Parse a message, or raise Unreadable. An item of an unknown type can be sent only to its own provider."""
     is_unknown_item = (
         "role" not in value
         and "content" not in value

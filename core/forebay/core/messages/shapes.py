@@ -52,7 +52,7 @@ def format_shown_by(value: Json) -> str:
 
 
 def is_sendable(value: Json, message: Message, written_in: str, format: str) -> bool:
-    """Whether it may go to this format's provider untouched. Members that are not known never count against it."""
+    """Whether the message can go to this format's provider unchanged. Unknown members are allowed."""
     if written_in not in (format, COMMON):
         return False
     if format == RESPONSES and ("role" not in value or "content" not in value):

@@ -34,7 +34,7 @@ _COMBINERS = ("allOf", "anyOf", "oneOf")
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """`format` is the one that its definition is written in. `raw` is set for a tool that is no function."""
+    """A parsed tool definition, which was written in `format`. `raw` is set for a tool that is not a function."""
 
     name: str
     description: str = ""
@@ -51,7 +51,7 @@ class Tool:
 
 
 def read_tool(value: Json) -> Tool:
-    """Raises Unreadable. A tool of an unknown type is read as a built-in one."""
+    """Parse a definition, or raise Unreadable. A tool of an unknown type is treated as a built-in one."""
     kind, is_deferred = string(value, "type"), value.get("defer_loading") is True
     if kind not in ("", "function") and "function" not in value and (kind != "custom" or "input_schema" not in value):
         custom = member(value, "custom")

@@ -45,7 +45,10 @@ def assemble(written: Sequence[Written], format: str) -> list[Assembled]:
 
 
 def _joins(last: Json, message: Json, before: Written | None, each: Written) -> bool:
-    """Anthropic's roles alternate. The caller's own neighbours stay as they are, and signed answers stay apart."""
+    """Whether to merge two messages, since Anthropic's roles must alternate.
+
+    Messages that were neighbours in the caller's transcript are never merged, and nor are answers with signed thinking.
+    """
     if last["role"] != message["role"] or last["role"] == "system" or _are_neighbours(before, each):
         return False
     return last["role"] == "user" or not any(

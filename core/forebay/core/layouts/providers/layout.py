@@ -33,7 +33,7 @@ from forebay.schemas.continuity import Origins
 
 @dataclass
 class Setting:
-    """What a task's request adds to how its items are laid out."""
+    """The options that a task's request adds to its layout."""
 
     # The caller sends its own transcript, with these tools and its own cache marks.
     is_step: bool = False
@@ -46,7 +46,7 @@ class Setting:
 
 
 class ProviderLayout:
-    """It serves one request, and remembers what it has read and counted for that long."""
+    """Lays out one request in a provider's format. It caches what it has parsed and counted for that request."""
 
     exact = False
 

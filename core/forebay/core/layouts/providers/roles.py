@@ -1,4 +1,4 @@
-"""What each item may stand as in a request. This is the one place that lets text speak as the system or the user."""
+"""Decides the role of each item in a request. Only this module lets stored text appear as the system or the user."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,14 +32,17 @@ from forebay.core.messages import (
 from forebay.core.row import authority_of, is_tool
 from forebay.core.scopes import TASK
 
-# An `event` is data that has its moment among the turns.
+# An `event` is data that keeps its place in time among the turns.
 Standing = Literal["instruction", "tool", "turn", "result", "event", "data"]
 _INSTRUCTING_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True, slots=True)
 class Spoken:
-    """An item as it is to be sent. `value` is its own JSON, if the provider takes that. Else `message` is written."""
+    """An item that is ready to send.
+
+    `value` is its own JSON if the provider accepts that, or else `message` is used.
+    """
 
     item: Placed
     standing: Standing
@@ -49,7 +52,10 @@ class Spoken:
 
 
 def speak(item: Placed, format: str, is_step: bool) -> Spoken:
-    """With `is_step`, the caller has said that its messages are in this format, so none is second-guessed."""
+    """Prepare an item for sending.
+
+    With `is_step`, the caller's word that its messages are in this format is trusted.
+    """
     candidate, native = item.candidate, read_native(item.candidate)
     standing, role = standing_of(item, native)
     if standing in ("tool", "event", "data"):
@@ -82,7 +88,7 @@ def speak(item: Placed, format: str, is_step: bool) -> Spoken:
 
 
 def mark(item: Placed) -> str:
-    """What the model must know of an item that has no label. A shortened turn has its own markers."""
+    """Return the conflict and form notes for an item that is sent without a label. A cut turn has its own markers."""
     marks = [label(item)] if item.conflict else []
     if item.form != "full" and not (item.spans is not None and item.place == "turn"):
         marks.append(f"[{item.form}]")
@@ -155,7 +161,7 @@ def _in_its_form(item: Placed, value: Json, message: Message) -> Json:
 
 
 def _parts_for(standing: Standing, role: Role, parts: tuple[Part, ...]) -> list[Part]:
-    """Only an assistant calls and signs, and whatever stands beside a result goes into it."""
+    """Keep only the parts that this role may have. Anything beside a tool result is moved into that result."""
     if role == "assistant":
         return [Text(as_text([part])) if isinstance(part, Result) else part for part in parts]
     results = results_in(parts) if standing == "result" else []
