@@ -84,4 +84,4 @@ def test_admit_only_looks_unless_it_is_told_to_take_a_step(live, space):
     assert look.status == 0 and "step" not in look.err
     step = forebay(*asking, "--budget", 500, "--continuity", "extend")
     assert f"step      2, {first.tokens} of {first.tokens} tokens reused" in step.err
-    assert "the prefix broke (restart)" in forebay(*asking, "--continuity", "restart").err
+    assert "the prefix broke (budget)" in forebay(*asking, "--budget", 3, "--continuity", "extend").err
