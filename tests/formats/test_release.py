@@ -129,12 +129,14 @@ def test_its_ledger_tables_and_topics_open_whole(kafka_server, redis_server, tmp
         load(rig, RELEASE)
         for topic in ("bundles", "graduation", "dead-letter"):
             rig.send_raw(topic, [(r["key"].encode(), r["value"].encode()) for r in outputs if r["topic"] == topic])
-        rig.staff(1)
-        with rig.client.bundles(from_start=True) as bundles, rig.client.verdicts(from_start=True) as verdicts:
+        # The release's subscribers needed only Kafka, so no worker runs yet.
+        reader = rig.enter_context(connect(rig.address.partition("?")[0]))
+        with reader.bundles(from_start=True) as bundles, reader.verdicts(from_start=True) as verdicts:
             for topic, subscription in {"bundles": bundles, "graduation": verdicts}.items():
                 for old in (json.loads(record["value"]) for record in outputs if record["topic"] == topic):
                     assert holds(subscription.get(30).model_dump(mode="json"), old)
-        assert [letter.event_id for letter in rig.client.dead_letters()] == ["bad"]
+        assert [letter.event_id for letter in reader.dead_letters()] == ["bad"]
+        rig.staff(1)
         assert_whole(rig.client)
         assert_transcripts_render(rig.client)
         assert rig.client.why("anthropic", "step").stories

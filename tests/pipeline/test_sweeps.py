@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from redis import Redis
 
+from faults.rig import Rig, Servers
 from forebay.client import Unavailable, connect
 from forebay.core.answers import entry_of
 from forebay.schemas.events import Erase
@@ -193,3 +194,17 @@ def test_redis_and_the_ledger_level_off_under_a_flow_of_tasks(kafka_server, priv
         eventually(lambda: sizes()[2] - levels[0][2] <= 5 + 4, "the index to lose the swept records")
         assert client.admit("acme", "Which database does the event store run on?", 100).items[0].id == "db"
         assert "t1-4" in client.admit("acme", "", 100, pin=["status"]).text
+
+
+def test_a_subscriber_learns_of_an_erasure_from_kafka_alone(kafka_server, redis_server, tmp_path):
+    with Rig(Servers(kafka_server, redis_server), tmp_path, partitions=1) as rig:
+        rig.staff(1)
+        for id, text in {"secret": MARKER, "plain": "The door is blue."}.items():
+            rig.client.put("acme", id=id, source="memory", text=text)
+            rig.client.admit("acme", "", 200, id=id, pin=[id], deadline_ms=30_000)
+            rig.client.wait("acme", [rig.client.erase("acme", id="secret")] if id == "secret" else [])
+        rig.workers[0].kill()
+        with connect(rig.address.partition("?")[0]) as reader, reader.bundles("acme", from_start=True) as bundles:
+            before, after = bundles.get(30), bundles.get(30)
+    assert before.warnings[0].startswith("withheld") and MARKER not in before.model_dump_json()
+    assert "The door is blue." in after.text

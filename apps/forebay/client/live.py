@@ -49,8 +49,6 @@ _WATCH_BUNDLES_KEPT = 1000
 _KAFKA_PATIENCE_SECONDS = CONNECT_SECONDS - 1
 _WORKER_PATIENCE_SECONDS = 15
 _PROBE_SECONDS = 10
-# How long a client with no Redis trusts the workers' word on a space's erasures.
-_ERASURE_SECONDS = 0.1
 
 
 class LiveBackend(Auditor):
@@ -211,9 +209,11 @@ class LiveBackend(Auditor):
 
     def _erasures(self) -> Callable[[str], LatestErasure]:
         """Return a function that finds a space's latest erasure. Without Redis it asks the workers, more slowly."""
+        from forebay.client.erasures import TRUST_SECONDS, Erasures
+
         if "redis_url" in self._settings.model_fields_set:
-            return lambda space: self._tables.erasure(space)
-        return ttl_cache(ttl=_ERASURE_SECONDS)(self._ask_for_erasure)
+            return Erasures(lambda space: self._tables.erasure(space), self._line().admin)
+        return Erasures(ttl_cache(ttl=TRUST_SECONDS)(self._ask_for_erasure), self._line().admin)
 
     def _ask_for_erasure(self, space: str) -> LatestErasure:
         answer = self._call(Confirm(space=space, after=(), with_erasure=True))
