@@ -31,7 +31,7 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused, Unavailable, error_for
-from forebay.schemas.events import EndTask, Event, Grant, Watch
+from forebay.schemas.events import EndTask, Event, GrantAccess, Watch
 from forebay.schemas.fields import parse_time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LINKS
 from forebay.schemas.listings import (
@@ -332,7 +332,7 @@ class Client:
         self._backend.send(batch)
         self._receipts.add(batch)
         for event in batch:
-            if isinstance(event, Grant):
+            if isinstance(event, GrantAccess):
                 self._note_grant(event.space, event.shared)
 
     def _note_grant(self, space: str, shared: Collection[str]) -> None:

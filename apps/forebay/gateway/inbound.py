@@ -7,8 +7,7 @@ from forebay.gateway import caps
 from forebay.gateway.labels import Fence, Scope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.events import EndTask, Erase, Event, Feedback, Put, Review, Revoke, Unwatch, Watch
-from forebay.schemas.events import Grant as GrantEvent
+from forebay.schemas.events import EndTask, Erase, Event, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.request import Request
 
 A = TypeVar("A", Request, Watch)
@@ -29,7 +28,7 @@ def confined_event(grant: Grant, fence: Fence, event: Event, now: int) -> Event:
         raise forbidden("only an operator's token may review, or erase a whole space")
     if isinstance(event, Watch) and not grant.is_unbounded:  # No limit on streams would count it.
         raise forbidden("`type`: this token must open a watch at /v1/watch")
-    if isinstance(event, GrantEvent):
+    if isinstance(event, GrantAccess):
         if not grant.is_unbounded:
             raise forbidden("`type`: only an operator's token without a scope may grant shared spaces")
         if not all(map(grant.reaches, event.shared)):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import InvalidRecord
-from forebay.schemas.events import EndTask, Erase, Event, Feedback, Grant, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import EndTask, Erase, Event, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.limits import MAX_DEPTH, MAX_NAME_CHARS, MAX_RECORD_BYTES
 from forebay.schemas.request import Confirm, Request
 
@@ -27,7 +27,7 @@ RECORD_TYPES: dict[str, type[WireRecord]] = {
     "review": Review,
     "watch": Watch,
     "unwatch": Unwatch,
-    "grant": Grant,
+    "grant": GrantAccess,
     "request": Request,
     "confirm": Confirm,
 }

@@ -108,7 +108,7 @@ class Unwatch(Record):
     id: Name = Field(description="The watch.")
 
 
-class Grant(Record):
+class GrantAccess(Record):
     """Sets the shared spaces that a space draws on, in place of those that it had."""
 
     type: Literal["grant"] = "grant"
@@ -121,4 +121,4 @@ class Grant(Record):
         return self
 
 
-Event = Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch | Grant
+Event = Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch | GrantAccess

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from forebay.schemas.bundle import Item, Problem, Section, WatchChange
 from forebay.schemas.codec import describe
 from forebay.schemas.continuity import Continuity, Manifest
-from forebay.schemas.events import EndTask, Erase, Feedback, Grant, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import EndTask, Erase, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.fields import Model, Scope
 from forebay.schemas.outputs import Origin, Verdict
 from forebay.schemas.request import Request
@@ -126,7 +126,7 @@ class Reembedded(Model):
 
 
 Body = (
-    Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch | Grant
+    Put | Revoke | Erase | EndTask | Feedback | Review | Watch | Unwatch | GrantAccess
     | Rejected | Verdict | Ended | Answer | StoredPolicy | Markers | Swept | Scrubbed | Reembedded
 )  # fmt: skip
 

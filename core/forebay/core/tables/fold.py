@@ -24,7 +24,7 @@ from forebay.core.tables.store import (
     compound,
 )
 from forebay.schemas.errors import Refused
-from forebay.schemas.events import EndTask, Erase, Grant, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import EndTask, Erase, GrantAccess, Put, Review, Revoke, Unwatch, Watch
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import (
     NO_SPACE,
@@ -147,7 +147,7 @@ def _apply_event(space: Space, entry: Entry) -> Receipt:
             return tasks.ask_to_end(space, entry.event_id, event, time)
         case Review():
             return tasks.review(space, event)
-        case Grant():
+        case GrantAccess():
             return grants.grant(space, event)
         case Watch() | Unwatch():
             watches.set_watch(space, event.id, entry if isinstance(event, Watch) else None)

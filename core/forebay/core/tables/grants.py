@@ -5,11 +5,11 @@ import orjson
 from forebay.core.tables.records import FOREVER, Receipt
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import GRANTS, Store
-from forebay.schemas.events import Grant
+from forebay.schemas.events import GrantAccess
 from forebay.schemas.ledger import NO_SPACE
 
 
-def grant(space: Space, event: Grant) -> Receipt:
+def grant(space: Space, event: GrantAccess) -> Receipt:
     names = sorted(set(event.shared))
     space.draft.set(NO_SPACE, GRANTS, space.name, orjson.dumps(names) if names else None)
     space.draft.positions[space.name] = space.offset + 1
