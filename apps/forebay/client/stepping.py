@@ -75,6 +75,7 @@ def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, An
     handle, query, page = ((given or {}).get(key) for key in ("handle", "query", "page"))
     if not (handle or query):
         return "Give a `handle` or a `query`."
+    page = int(page) if isinstance(page, float) and page.is_integer() else page  # Gemini's numbers are all floats.
     number = min(max(int(str(page)[:9]), 1), 1_000_000) if str(page).isdecimal() else 1
     recall = {"handle": str(handle)[:100] if handle else None, "page": number}
     try:
@@ -117,14 +118,16 @@ class _Stepper:
         receipts = self.publish_new(sent)
         stored: dict[str, str] | None = None
         for _ in range(_ATTEMPTS):
-            bundle = self._admit(stored)
+            bundle = self._admit(stored, self._body.must_call_a_tool)
             if bundle is None or not self._is_as_given(bundle):
                 # Another client published another version, or the space has lost some of the conversation.
                 stored = self._stored()
                 if self._messages.ends[1] and self._messages.id(len(self._messages) - 1) not in stored:
                     self._refuse_if_ended(receipts)
-                    sent.erased_before = new[0] if new else len(self._messages)
-                    return None
+                    # While the user's turn stands, only a result went, as a recall's answer does with its source.
+                    if self._question is None or self._messages.id(self._question) not in stored:
+                        sent.erased_before = new[0] if new else len(self._messages)
+                        return None
                 if wrong := self._to_repair(stored):
                     self._publish(sent, wrong, is_repair=True)
                     continue
@@ -186,18 +189,24 @@ class _Stepper:
             dated.append(put.model_copy(update={"time": from_micros(time + len(dated))}) if is_answer and time else put)
         return dated
 
-    def _admit(self, stored: Mapping[str, str] | None) -> Bundle | None:
-        """None if the space lacks one of the caller's own pins."""
+    def _admit(self, stored: Mapping[str, str] | None, pins_all_tools: bool) -> Bundle | None:
+        """None if the space lacks one of the caller's own pins.
+
+        A model that must call a tool may also answer by one, so it keeps them all unless they cannot fit.
+        """
         options, messages = self._options, self._messages
-        turns = [messages.id(messages.apart + at) for at in options.pin_messages]
+        count = len(messages) - messages.apart
+        turns = [messages.id(messages.apart + at % count) for at in options.pin_messages if -count <= at < count]
         pins = [
-            *self._body.needed_tools({RECALL_TOOL, *options.pin_tools}),
+            *(self._body.tool_ids if pins_all_tools else self._body.needed_tools({RECALL_TOOL, *options.pin_tools})),
             *(id for id in turns if id in (stored or turns)),
         ]
         fields = {**options.fields, **self._reader, "pin": [*pins, *options.fields.get("pin", ())]}
         try:
             return self._client.admit(self._origin.space, self._query(), options.budget, **fields)
         except Refused as refusal:
+            if pins_all_tools and refusal.code is ErrorCode.PINS_EXCEED_BUDGET:
+                return self._admit(stored, pins_all_tools=False)
             is_own_pin = refusal.code is ErrorCode.PIN_UNAVAILABLE and any(repr(id) in refusal.message for id in pins)
             if is_own_pin and (stored is None or self._to_repair(stored)):
                 return None

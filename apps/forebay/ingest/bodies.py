@@ -56,12 +56,15 @@ class Body:
         self.tools = tool_drafts(plain([*self.given_tools, *counted]), origin, self.format, is_light=True)
         self.tool_ids: list[str] = [draft.fields["id"] for draft in self.tools]
 
-    def needed_tools(self, names: set[str]) -> list[str]:
-        """The ids of these tools, of those that `tool_choice` names or leaves no choice about, and of the schemas."""
+    @property
+    def must_call_a_tool(self) -> bool:
         choice = plain(self._request.get("tool_choice"))
-        kind = choice.get("type") if isinstance(choice, dict) else choice
-        wanted = {*names, _ALSO_SHOWN_NAME, *_names_in(choice)}
-        return [id for id in self.tool_ids if kind in ("required", "any") or id.rpartition(":")[0] in wanted]
+        return (choice.get("type") if isinstance(choice, dict) else choice) in ("required", "any")
+
+    def needed_tools(self, names: set[str]) -> list[str]:
+        """The ids of these tools, of those that `tool_choice` names, and of the schemas."""
+        wanted = {*names, _ALSO_SHOWN_NAME, *_names_in(plain(self._request.get("tool_choice")))}
+        return [id for id in self.tool_ids if id.rpartition(":")[0] in wanted]
 
     def place_of(self, id: str) -> int | None:
         """Where the message with this id, or of which it is a piece, stands in `messages`."""
@@ -92,7 +95,7 @@ class Body:
         if has_all_tools:
             tool_sources = list(range(len(self.given_tools)))
         elif tools:
-            request["tools"] = tools
+            request["tools"] = self._with_lost_cache_mark(tools, tool_sources)
         else:  # The APIs refuse an empty list, and a choice among no tools.
             request = {k: v for k, v in request.items() if k not in ("tools", "tool_choice", "parallel_tool_calls")}
         if others:
@@ -133,6 +136,15 @@ class Body:
             is_own = places and places[0] == self.place_of(ids[0]) and not self._is_data(bundle, ids[0])
             sources.append(places[0] - apart if is_own else None)
         return messages, sources, altered
+
+    def _with_lost_cache_mark(self, tools: list[Any], sources: list[int | None]) -> list[Any]:
+        """A caller marks its last tool to cache them all. If that tool is left out, the last loaded one takes over."""
+        left_out = (tool for at, tool in enumerate(self.given_tools) if at not in sources and isinstance(tool, Mapping))
+        marks = [mark for tool in left_out if (mark := tool.get("cache_control"))]
+        loaded = [at for at, tool in enumerate(tools) if isinstance(tool, Mapping) and not tool.get("defer_loading")]
+        if not (marks and loaded):
+            return tools
+        return [{**tool, "cache_control": marks[-1]} if at == loaded[-1] else tool for at, tool in enumerate(tools)]
 
     def _is_data(self, bundle: Bundle, id: str) -> bool:
         return bundle.origins is not None and id in bundle.origins.as_data

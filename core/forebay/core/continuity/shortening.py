@@ -11,7 +11,11 @@ _PIECE = re.compile(r"[^\n]{1,300}(?:\n|\Z)|[^\n]{100,299}[ ,]|[^\n]{1,300}|\n")
 # A long run without a gap is base64, hex or the like. It costs many tokens, and a model cannot read it.
 _BLOB = re.compile(r"(?<![\w+/=-])[A-Za-z0-9+/=_-]{160,}|(?:^[A-Za-z0-9+/]{60,}={0,2}\r?\n){3,}", re.MULTILINE)
 _TERM = re.compile(r"[\w./@#-]{3,}|[^\W\x00-\u024f]{2}")
-_TROUBLE = re.compile(r"error|fail|exception|traceback|warning|fatal|denied|panic|not found")
+_TROUBLE = re.compile(
+    r"error|fail|exception|traceback|warning|fatal|denied|panic|not found"
+    r"|fehler|fehlgeschlagen|erreur|échec|\berro\b|falha|falló|błąd|ошибк|помилк|сбой"
+    r"|错误|錯誤|失败|失敗|异常|エラー|오류|실패|خطأ"
+)
 _DIGITS = re.compile(r"\d+")
 _FOCUS_TERMS = 48
 _GAP_CHARS = 12

@@ -7,6 +7,7 @@ from forebay.core.messages.anthropic import AnthropicWriter
 from forebay.core.messages.caching import add_breakpoints, copy_cache_mark, limit_cache_marks, without_cache_marks
 from forebay.core.messages.credentials import without_credentials, without_tool_credentials
 from forebay.core.messages.editing import (
+    can_add_text,
     can_replace_text,
     detach_media,
     map_texts,
@@ -55,11 +56,10 @@ WRITERS: dict[str, Writer] = {writer.format: writer for writer in (ChatWriter(),
 __all__ = [
     "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "MCP", "RESPONSES", "WRITERS", "Call", "Json", "Media", "Message", "Meter",
     "Pairing", "Part", "Result", "Role", "Sealed", "Text", "Tool", "UniqueNames", "Unreadable", "Writer",
-    "add_breakpoints", "as_parameter", "as_text", "attachments", "calls_in", "can_replace_text", "copy_cache_mark",
-    "detach_media", "format_shown_by", "is_item", "is_paused", "is_same_response", "is_sendable", "limit_cache_marks",
-    "map_texts", "media_in", "native_value", "needs_repair",
-    "not_shown", "object_schema", "parse_object", "read_message",
-    "read_native", "read_tool", "reattach_media", "results_in", "split_results", "to_json", "with_call_names",
-    "with_short_strings", "with_text", "with_text_added", "within_strict_limits", "without_cache_marks",
-    "without_credentials", "without_text", "without_thinking", "without_tool_credentials",
+    "add_breakpoints", "as_parameter", "as_text", "attachments", "calls_in", "can_add_text", "can_replace_text",
+    "copy_cache_mark", "detach_media", "format_shown_by", "is_item", "is_paused", "is_same_response", "is_sendable",
+    "limit_cache_marks", "map_texts", "media_in", "native_value", "needs_repair", "not_shown", "object_schema",
+    "parse_object", "read_message", "read_native", "read_tool", "reattach_media", "results_in", "split_results",
+    "to_json", "with_call_names", "with_short_strings", "with_text", "with_text_added", "within_strict_limits",
+    "without_cache_marks", "without_credentials", "without_text", "without_thinking", "without_tool_credentials",
 ]  # fmt: skip

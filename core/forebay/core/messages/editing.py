@@ -1,5 +1,6 @@
 """Changes to a message in its provider's own JSON. Each returns a copy, and keeps every member that it is not about."""
 
+import re
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
@@ -23,7 +24,14 @@ from forebay.core.messages.reading import read_message
 
 # A block of an unknown type stays in a shortened message if it is this small. Such a block may load a tool.
 _SMALL_BLOCK_CHARS = 300
-_NAMES = ("id", "call_id", "tool_call_id", "tool_use_id", "type", "name", "role")
+# Members that are of no use unless they are whole. Gateways have many names for a provider's signature.
+_INDIVISIBLE = re.compile(r"(\w+_)?(id|url)|type|name|role|\w*(signature|encrypted)\w*")
+# No name, address or signature is this long, whatever its member is called.
+_MOST_INDIVISIBLE_CHARS = 200_000
+# Anthropic refuses a result that has one of these blocks beside a block of another type.
+_UNMIXABLE_BLOCKS = ("tool_reference", "search_result")
+# The lists of a hosted tool's findings, of which a shortened item keeps one entry for this many characters.
+_FINDINGS, _CHARS_A_FINDING = ("results", "outputs"), 100
 _LEAST_DETACHED_CHARS = 256
 
 
@@ -33,16 +41,22 @@ def can_replace_text(value: Json) -> bool:
     return isinstance(content, str) or (isinstance(content, list) and all(string(b, "type") for b in objects(content)))
 
 
+def can_add_text(value: Json) -> bool:
+    return can_replace_text(value) and not any(b.get("type") in _UNMIXABLE_BLOCKS for b in objects(_content(value)))
+
+
 def with_text(value: Json, text: str, keep_media: bool) -> Json:
     """The result or user's turn with this text in place of its own."""
     content = _content(value)
+    if (blocks := objects(content)) and all(block.get("type") == "tool_reference" for block in blocks):
+        return value  # It loads tools, and may hold nothing else.
     kept, unsaid = [], []
-    for block in objects(content):
+    for block in blocks:
         if isinstance(media := attachment(block), Media):
             kept += [block] if keep_media else []
             unsaid += [] if keep_media or not_shown(media) in text else [not_shown(media)]
             text = text.replace(not_shown(media), "") if keep_media else text
-        elif block.get("type") not in TEXT_BLOCKS and len(to_json(block)) <= _SMALL_BLOCK_CHARS:
+        elif block.get("type") not in (*TEXT_BLOCKS, "search_result") and len(to_json(block)) <= _SMALL_BLOCK_CHARS:
             kept.append(block)
     text = "\n".join([text, *unsaid])
     return _with_content(value, [_text_block(value, text), *kept] if kept else text)
@@ -77,17 +91,28 @@ def with_short_strings(value: Json, most: int, marker: str) -> Json:
         )
 
     def arguments(given: Json) -> Json:
-        short: Json = walk("", given)
+        short: Json = _map_strings(given, cut)
         # Thousands of small values are as bulky as one long one.
         return short if len(to_json(short)) <= 8 * (most + len(marker)) else {"arguments": cut(to_json(given))}
 
+    def findings(entries: list[Json]) -> list[Json]:
+        kept = [walk("", entry) for entry in entries[: max(most // _CHARS_A_FINDING, 1)]]
+        words = next((key for key in ("text", "logs") if string(kept[-1], key)), None)
+        if words and len(kept) < len(entries) and marker not in kept[-1][words]:
+            kept[-1] = {**kept[-1], words: kept[-1][words] + marker}
+        return kept
+
     def walk(key: str, node: Any) -> Any:
         if isinstance(node, str):
-            if key in CIPHERS or key in _NAMES or len(node) <= most:
+            if len(node) <= most or key in CIPHERS:
+                return node
+            if _INDIVISIBLE.fullmatch(key) and len(node) <= _MOST_INDIVISIBLE_CHARS:
                 return node
             given = parse_object(node) if key == "arguments" else None
             return cut(node) if given is None else node if (short := arguments(given)) == given else to_json(short)
         if isinstance(node, list):
+            if key in _FINDINGS and node is value.get(key) and node and len(objects(node)) == len(node):
+                return findings(node)
             return [walk(key, entry) for entry in node]
         if not isinstance(node, dict) or node.get("type") in (*THINKING_BLOCKS, "reasoning", "compaction"):
             return node
@@ -99,12 +124,17 @@ def with_short_strings(value: Json, most: int, marker: str) -> Json:
 
 
 def without_thinking(value: Json) -> Json:
-    """The assistant's message without Claude's signed thinking. It is the same object if it had none."""
+    """The answer without what Claude binds to the messages before it: signed thinking, and citations.
+
+    A citation names its source by number, so it is wrong once a source has gone. With neither, it is the same object.
+    """
     blocks = objects(value.get("content"))
     kept = [
-        block for block in blocks if block.get("type") not in THINKING_BLOCKS or not string(block, "signature", "data")
+        {key: inner for key, inner in block.items() if key != "citations"} if objects(block.get("citations")) else block
+        for block in blocks
+        if block.get("type") not in THINKING_BLOCKS or not string(block, "signature", "data")
     ]
-    if len(kept) == len(blocks):
+    if kept == blocks:
         return value
     return {**value, "content": kept or ("" if value.get("tool_calls") else [{"type": "text", "text": "[empty]"}])}
 

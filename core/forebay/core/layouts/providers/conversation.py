@@ -20,7 +20,7 @@ from forebay.core.messages import (
     Writer,
     as_text,
     calls_in,
-    can_replace_text,
+    can_add_text,
     is_same_response,
     results_in,
     with_call_names,
@@ -123,7 +123,7 @@ class Conversation:
             else:
                 message = self._writer.result(result, call)
                 items = [] if at in told else [timeline[at].item]
-                ordered.append((at, Written([message], items, takes_addition=can_replace_text(message))))
+                ordered.append((at, Written([message], items, takes_addition=can_add_text(message))))
             told.add(at)
         return [each for _, each in (sorted(ordered, key=lambda pair: pair[0]) if is_verbatim else ordered)]
 
@@ -144,7 +144,7 @@ class Conversation:
             and writer.name(speaker) != speaker
         ):
             value = {**value, "name": writer.name(speaker)}
-        takes_addition = spoken.standing == "result" and can_replace_text(value)
+        takes_addition = spoken.standing == "result" and can_add_text(value)
         is_altered = spoken.is_altered or value is not spoken.value
         return Written([value], [spoken.item], is_altered, takes_addition, is_verbatim=True)
 

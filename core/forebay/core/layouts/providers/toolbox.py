@@ -108,7 +108,8 @@ def toolbox(
             if name != tool.name:
                 box.own_names[name] = tool.name
                 box.renamed.update({tool.name: name} if writer.name(tool.name) != tool.name else {})
-    if offers_recall and RECALL_TOOL not in names.values():
+    # A caller's own tools may leave no place for it.
+    if offers_recall and RECALL_TOOL not in names.values() and len(box.definitions) != writer.most_tools:
         box.definitions.append(writer.function(RECALL.name, RECALL.description, RECALL.schema or {}, False))
         box.items.append([])
     if writer.format == ANTHROPIC and not all(item.candidate.id in keeps_name for item in items):
