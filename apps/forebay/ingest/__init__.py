@@ -1,1 +1,1 @@
-"""From files and transcripts to records."""
+"""Turns files, transcripts and tool lists into records."""

@@ -38,6 +38,8 @@ def to_events(
 
 @dataclass
 class Converted:
+    """The puts that some data became, with the transcript's messages."""
+
     puts: list[Put]
     messages: MessageList
 

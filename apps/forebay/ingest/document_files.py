@@ -19,7 +19,7 @@ Passage = tuple[str, str]
 
 @dataclass
 class Listing:
-    """Keys are paths from the folder, with forward slashes."""
+    """The documents found in a folder. Keys are paths relative to the folder, with forward slashes."""
 
     documents: dict[str, Path] = field(default_factory=dict)
     # Files and folders that cannot be looked at, with the cause. What the space holds of them must stay.
@@ -28,7 +28,7 @@ class Listing:
 
 
 def list_documents(folder: Path, excluded: Sequence[str] = ()) -> Listing:
-    """Hidden files and folders are left out, and so are links to folders."""
+    """Find the documents in a folder. Hidden files and folders are skipped, and so are links to folders."""
     listing, root = Listing(), folder.resolve()
 
     def key(path: Path) -> str:
@@ -62,7 +62,7 @@ def list_documents(folder: Path, excluded: Sequence[str] = ()) -> Listing:
 
 
 def read_passages(path: Path) -> list[Passage]:
-    """Raises InvalidRecord or SetupError, with the cause, for a file that cannot be read."""
+    """Read a document as passages. Raises InvalidRecord or SetupError, with the cause, if it cannot be read."""
     try:
         passages = _READERS[path.suffix.lower()](path)
     except ModuleNotFoundError:

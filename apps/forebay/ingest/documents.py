@@ -16,7 +16,7 @@ _GAPS = ("\n\n", "\n\r\n", "\n", ". ", "。", " ")
 
 
 def document_drafts(text: str, origin: Origin) -> Iterator[Draft]:
-    """Without a name, a document is known by its content, so that two of them do not replace each other."""
+    """Yield the document's passages. One without a name is identified by its content, so it replaces no other."""
     thread = origin.thread if origin.name else f"document:{digest((origin.key + text).encode())[:16]}"
     for number, (title, passage) in enumerate(split_passages(text), 1):
         reference = "#".join(filter(None, (origin.name, title[:200])))
@@ -32,7 +32,7 @@ def split_passages(text: str) -> list[tuple[str, str]]:
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:
-    """A heading starts a section, unless it is in a code block or nothing but headings stand before it."""
+    """Yield each section with its title. Headings in code blocks, or directly after another, start no section."""
     start, body, title, fence = 0, 0, "", ""
     for found in _HEADING_OR_FENCE.finditer(text):
         if mark := found["fence"]:

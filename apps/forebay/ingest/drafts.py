@@ -19,7 +19,10 @@ from forebay.streams import clock
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """A put's own fields. `where` names it in an error. Drafts of one `sequence` keep their order by their times."""
+    """A put's fields before its labels, time and event id are added.
+
+    `where` names it in an error. Drafts of one `sequence` get times that keep them in order.
+    """
 
     where: str
     fields: dict[str, Any]
@@ -27,7 +30,7 @@ class Draft:
 
 
 class Origin:
-    """Whose conversation, catalogue or document this is."""
+    """Identifies a conversation, catalogue or document by its space, labels, producer and name."""
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Origin:
         return {"format": format, "value": value, "block_tokens": self._block_tokens, **fields}
 
     def puts(self, drafts: Iterable[Draft]) -> list[Put]:
-        """Each event id follows from the content, so the ledger takes a repeat for the same event."""
+        """Complete the drafts as puts. Event ids are derived from the content, so the ledger ignores a repeat."""
         puts: list[Put] = []
         last: dict[str | None, str] = {}
         for draft in drafts:
@@ -78,7 +81,7 @@ def as_new_event(put: Put) -> Put:
 
 
 def _content(fields: dict[str, Any]) -> dict[str, Any]:
-    """A message's digest stands for it, so that neither a cache mark nor the transcript's length makes it new."""
+    """Return what the event id is derived from. A message counts by its digest, which ignores cache marks."""
     native = fields.get("native")
     if not (native and native.get("digest")):
         return fields

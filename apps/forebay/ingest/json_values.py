@@ -15,7 +15,7 @@ _parse = json.JSONDecoder(parse_int=len).raw_decode
 
 
 class Piece(NamedTuple):
-    """The bytes of one value and the line on which it starts. With a `fault`, the bytes are that line."""
+    """The bytes of one JSON value, and the line on which it starts. With a `fault`, the bytes are that whole line."""
 
     line: int
     raw: bytes
@@ -23,7 +23,10 @@ class Piece(NamedTuple):
 
 
 def split_values(lines: Iterator[str], most: int, unpack_arrays: bool) -> Iterator[Piece]:
-    """Values may be one a line, pretty-printed or run together. An outermost array can yield its elements."""
+    """Yield the JSON values, whether one a line, pretty-printed or run together.
+
+    With `unpack_arrays`, an outermost array yields its elements.
+    """
     text, array_line = _Text(lines), 0
     while text.skip_separators():
         line, first = text.line, text.held[text.at]
@@ -102,7 +105,7 @@ class _Text:
         return taken
 
     def skip_separators(self) -> bool:
-        """Tells whether any text follows them."""
+        """Skip white space and commas, and return whether any text follows."""
         while True:
             skipped = self.take(found.end() - self.at if (found := _SEPARATORS.match(self.held, self.at)) else 0)
             self._indent = len(skipped.rpartition("\n")[2])

@@ -20,7 +20,7 @@ _AUDIO_BYTES_A_TOKEN = 1600
 
 
 def media_tokens(media: Sequence[Media]) -> dict[str, int] | None:
-    """The total by format. It is None if any size is unknown, as for a URL; the policy's `block_tokens` then holds."""
+    """Return the total cost by format, or None if a size is unknown and the policy's `block_tokens` must do."""
     costs = [_cost(each) for each in media]
     if not costs or None in costs:
         return None
@@ -29,7 +29,7 @@ def media_tokens(media: Sequence[Media]) -> dict[str, int] | None:
 
 
 def _cost(media: Media) -> tuple[int, int] | None:
-    """For OpenAI and for Anthropic."""
+    """Return the attachment's tokens for OpenAI and for Anthropic, or None if its size is unknown."""
     try:
         data = b64decode(media.data)
     except ValueError:
@@ -50,7 +50,7 @@ def _cost(media: Media) -> tuple[int, int] | None:
 
 
 def _openai_image(width: float, height: float, detail: str) -> int:
-    """The larger of the two rules, since the model is not known: tiles of 512 pixels, or patches of 32."""
+    """Price an image by tiles of 512 pixels and by patches of 32, and take the larger, as the model is unknown."""
     if detail == "low":
         return 85
     patches = min(ceil(width / 32) * ceil(height / 32), 10_000 if detail == "original" else 1536)

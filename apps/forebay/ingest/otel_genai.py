@@ -21,7 +21,7 @@ _SCOPE_PREFIX = "forebay.scope."
 
 class GenAIMapper:
     def map(self, record: SourceRecord) -> Iterator[Put | InvalidRecord]:
-        """One record is a batch. A bad span in it does not stop the others."""
+        """Yield the puts for a record's batch of spans. A bad span does not stop the others."""
         for signal in sorted(read_signals(record.value or b""), key=lambda signal: signal.end):
             attributes = signal.attributes
             if attributes.get(_INPUT) and attributes.get("gen_ai.operation.name") in _MODEL_CALLS:
@@ -52,7 +52,7 @@ def _puts(signal: Signal, record: SourceRecord) -> list[Put]:
 
 
 def _objects(value: Any, name: str) -> list[dict[str, Any]]:
-    """A span holds them as JSON in a string, and a log record as structured values."""
+    """Read a list of objects, which a span holds as a JSON string and a log record as structured values."""
     try:
         found = load_json(value.encode()) if isinstance(value, str) and value else value or []
     except InvalidRecord:

@@ -1,4 +1,4 @@
-"""What a file to import holds: one document, or JSON in which each value, or all together, is one thing to convert."""
+"""Splits a file to import into the things that it holds: a document, transcripts, tool lists or tool results."""
 
 import re
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ _MARKDOWN_SUFFIXES = (".md", ".markdown")
 
 
 class Loose(list[Any]):
-    """Messages or tools that stood one on each line. They are one thing, whatever else the file holds."""
+    """The messages or tools that a file had one on each line. Together they make one transcript or tool list."""
 
 
 def read_runs(path: str, format: str | None) -> Iterator[tuple[int, Any]]:
-    """Each thing with its line, or an InvalidRecord. A text is a document."""
+    """Yield each thing to convert, or an InvalidRecord, with its line number. A string is a document."""
     rest = read_lines(path)
     head = list(islice(rest, 10))
     lines = chain(head, rest)

@@ -117,7 +117,7 @@ def _listed(data: dict[str, Any], key: str) -> list[Any]:
 
 
 def _plain_but_for_turns(data: Any) -> Any:
-    """A long transcript's old turns are seldom needed, so they are converted only when they are read."""
+    """Convert to plain JSON, except for a transcript's turns, which are converted only when read."""
     if isinstance(data, list) and data and is_message(first := plain(data[0])):
         return [first, *data[1:]]
     if isinstance(data, dict) and all(isinstance(key, str) for key in data):

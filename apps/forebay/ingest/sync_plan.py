@@ -40,7 +40,7 @@ class StoredDocument:
 
 
 def document_id(name: str) -> str:
-    """It holds no `#`, so that no passage of one document can have the id of another."""
+    """Return a document's id. It has no `#`, so that it cannot equal the id of another document's passage."""
     text = name.replace("%", "%25").replace("#", "%23")
     return f"doc:{text}" if len(text) <= _NAME_CHARS else f"doc:{text[:_NAME_CHARS]}~{digest(name.encode())}"
 
@@ -102,7 +102,7 @@ class DocumentPlan:
         return [self._revoke(self._id)]
 
     def _ids_for(self, passages: Sequence[Passage]) -> list[str]:
-        """A passage whose text is stored keeps its id, wherever it has moved. The others are named by their section."""
+        """Choose the passages' ids. Unchanged text keeps its id, and new text is named after its section."""
         by_text: dict[str, deque[str]] = defaultdict(deque)
         for id in sorted(self._stored.live - {self._id}):
             by_text[self._stored.candidates[id].text].append(id)

@@ -27,7 +27,7 @@ _RESULT_KEYS = ("isError", "is_error", "structuredContent", "structured_content"
 
 
 def tool_drafts(tools: list[Any], origin: Origin, format: str | None = None, is_light: bool = False) -> list[Draft]:
-    """One for each entry, so a tool that is listed twice has two equal drafts. Credentials are left out."""
+    """Make one draft for each entry, even for a tool that is listed twice. Credentials are left out."""
     seen: dict[str, tuple[int, str]] = {}
     drafts = []
     for number, value in enumerate(tools, 1):
@@ -59,7 +59,7 @@ def _read(value: object, number: int) -> Tool:
 
 
 def result_drafts(result: Json, origin: Origin) -> Iterator[Draft]:
-    """A result has no place in a transcript to be known by, so it is known by its content."""
+    """Make the drafts of an MCP result. It has no place in a transcript, so its id comes from its content."""
     result = {key: result[key] for key in _RESULT_KEYS if result.get(key)} | {"content": result["content"]}
     if not isinstance(result["content"], list):
         raise InvalidRecord("`content`: expected a list")

@@ -64,9 +64,10 @@ class Piece:
 
 
 class MessageList:
-    """The instructions that were given apart, then the messages. Leading instructions are numbered apart from turns.
+    """A transcript: first the instructions that were given separately, then the messages.
 
-    With `is_light`, images, files and cache marks are left out of what is published: the caller puts them back.
+    Leading instructions and turns are numbered separately. With `is_light`, images, files and cache marks are left out
+    of what is published, and the caller puts them back.
     """
 
     def __init__(
@@ -105,7 +106,7 @@ class MessageList:
         return as_parameter(value)
 
     def digest(self, at: int) -> str:
-        """Equal for messages that say the same. Agents move cache marks, and wrap a text in a block to carry one."""
+        """Hash what a message says, ignoring cache marks and a text block that was added only to carry one."""
         value = self._given[at]
         if isinstance(value, dict) and as_parameter(value) is value and not _is_one_text_block(value.get("content")):
             with suppress(orjson.JSONEncodeError):  # The usual message needs no copy.

@@ -117,7 +117,7 @@ def _time_of(record: Record) -> datetime:
 
 
 def _dead_letters(admin: Admin, erased_spaces: set[bytes]) -> Iterator[WaitingRecord]:
-    """A letter may quote erased content if its space has had an erasure, or if its space is unknown."""
+    """Yield the dead letters, except those of an erased or unknown space, which may quote erased content."""
     for record in read_topic(admin, "dead-letter"):
         if record.value and (not erased_spaces or (record.key and record.key not in erased_spaces)):
             yield WaitingRecord(topic="dead-letter", key=record.key, value=record.value)

@@ -22,7 +22,7 @@ class Rebuilt:
 
 
 def rebuild(servers: Servers, force: bool, report: Progress) -> Iterator[Rebuilt]:
-    """One partition at a time, so that the others keep answering."""
+    """Rebuild one partition at a time, so that the others keep answering."""
     ends = [servers.ledger.span(partition.number)[1] for partition in servers.partitions]
     for partition in servers.partitions:
         _check_meta(servers, partition, force)

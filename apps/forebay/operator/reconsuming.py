@@ -58,7 +58,7 @@ def reconsume(
 
 
 def _unknown(servers: Servers, records: list[Record], counts: Reconsumed) -> Iterator[tuple[Record, WireRecord]]:
-    """The fold would ignore the others too, but only after erased content was back in the ledger."""
+    """Yield the events that have no receipt. Appending the others again could bring erased content back."""
     by_space: dict[str, list[tuple[str, Record, WireRecord]]] = {}
     for record in records:
         for event in unpack(servers.admin.settings, record):

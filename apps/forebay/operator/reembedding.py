@@ -27,7 +27,7 @@ class Converted:
 
 
 def reembed(servers: Servers, space: str | None, encoder: Encoder, report: Progress) -> Iterator[Converted]:
-    """One space at a time, or every space. It can be stopped at any point: a second run does only what is left."""
+    """Embed one space, or all, again. It can be stopped at any point, and a second run does only what is left."""
     ledger, found, done = servers.ledger, False, 0
     for partition in servers.partitions if space is None else [servers.partitions[ledger.partition_of(space)]]:
         number = partition.number

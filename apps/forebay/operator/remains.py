@@ -1,4 +1,4 @@
-"""Until when Kafka keeps its copies of erased content, if nobody purges them."""
+"""Works out how long Kafka keeps its copies of erased content if nobody purges them."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,7 @@ _A_CENTURY_MS = 100 * 365 * 86_400_000
 
 @dataclass(frozen=True)
 class Remains:
-    """A time is None if the topic's settings set no limit."""
+    """The times by which Kafka will have dropped erased content. A time is None if the topic has no limit."""
 
     topics_until: datetime | None
     ledger_until: datetime | None
@@ -23,7 +23,7 @@ class Remains:
 
 
 def remains_on_broker(settings: Settings) -> Remains:
-    """From the topics' present settings."""
+    """Work the times out from the topics' current settings."""
     resources = [ConfigResource("TOPIC", named(settings, topic)) for topic in _TOPICS]
     with Admin(settings) as admin, reaching(settings):
         found = admin.client.describe_configs(resources, config_filter="all")["topic"]
@@ -32,7 +32,7 @@ def remains_on_broker(settings: Settings) -> Remains:
 
 
 def expected_remains(settings: Settings) -> Remains:
-    """From the settings with which Forebay creates topics, for a caller who cannot ask the broker."""
+    """Work the times out from Forebay's own topic settings, for a caller who cannot ask the broker."""
     return _remains(settings, {topic: config_of(settings, topic) for topic in _TOPICS}, is_from_broker=False)
 
 

@@ -10,9 +10,10 @@ from forebay.schemas.outputs import DeadLetter
 
 
 def second_try(letter: DeadLetter) -> bytes:
-    """One line. Its receipt is new, since the old one stands as refused, and the same each time that it is made.
+    """Return the record as one line, with a new event id that is the same each time this is called.
 
-    It keeps its first time, so that it does not pass for newer than a later version, a revocation or an erasure.
+    The old id stays refused. The record keeps its first time, so that it does not pass for newer than a later version,
+    a revocation or an erasure.
     """
     raw = bytes_of(letter)
     try:

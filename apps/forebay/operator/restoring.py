@@ -35,7 +35,7 @@ def check_backup(path: Path) -> Contents:
 
 
 def restore(settings: Settings, path: Path, force: bool, report: Progress) -> Contents:
-    """It can be run again after any failure."""
+    """Restore a backup. It is safe to run again after any failure."""
     contents, header = check_backup(path), read_header(path)
     with Admin(settings) as admin, closing(Tables(settings)) as tables:
         _check_target(admin, tables, len(header.announced), force)
@@ -108,7 +108,7 @@ def _send(sender: Sender, settings: Settings, batch: list[tuple[Outgoing, int | 
 
 
 def _skip_announced_verdicts(ledger: Ledger, header: Header) -> None:
-    """Otherwise the rebuild would publish every past verdict and refusal again."""
+    """Set the table role's offsets, so that the rebuild does not publish past verdicts again."""
     admin = ledger.admin
     offsets = {
         admin.partition(("ledger", number)): OffsetAndMetadata(min(announced, ledger.span(number)[1]), "", -1)

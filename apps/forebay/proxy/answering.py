@@ -13,6 +13,8 @@ _PRINTABLE = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%"
 
 
 class Answer:
+    """Sends the HTTP response to the proxy's client."""
+
     def __init__(self, send: Send) -> None:
         self._send = send
         self.has_begun = False

@@ -44,12 +44,12 @@ class Caller:
 
     @property
     def key(self) -> bytes:
-        """Equal for the requests that may belong to one conversation."""
+        """A key that is equal for all the requests which may belong to one conversation."""
         return orjson.dumps([self.tenant.fence.prefix, self.space, self.scope], option=orjson.OPT_SORT_KEYS)
 
 
 def caller_of(request: Request, tenant: Tenant, options: Options) -> Caller:
-    """A mistake here is refused and never forwarded: a misspelt scope must not go unnoticed."""
+    """Read who is calling. A bad header is refused and never forwarded, so that a misspelt scope is noticed."""
     given, grant = _read_headers(request), tenant.grant
     if given.scope.keys() & {TASK, CALLER}:
         raise InvalidRecord(f"`X-Forebay-Scope`: the proxy sets the labels `{TASK}` and `{CALLER}` itself")
@@ -86,7 +86,7 @@ def _read_headers(request: Request) -> _Headers:
 
 
 def _decoded(value: str) -> str:
-    """Clients send other scripts as raw UTF-8, or percent-encoded."""
+    """Decode a header's value, which may be raw UTF-8 or percent-encoded."""
     return unquote_to_bytes(value.encode("latin-1")).decode(errors="replace").strip()
 
 

@@ -96,7 +96,7 @@ class Conversations:
 
 
 def _extended(known: list[Conversation], transcript: Transcript) -> Conversation | None:
-    """The request repeats a conversation's last one, or appends to it."""
+    """Find the conversation whose last request this one repeats or appends to."""
 
     def is_extended(each: Conversation) -> bool:
         count = len(each.digests)
@@ -109,7 +109,7 @@ def _extended(known: list[Conversation], transcript: Transcript) -> Conversation
 
 
 def _edited(known: list[Conversation], transcript: Transcript) -> Conversation | None:
-    """The request holds a conversation's last reply, but its agent has rewritten or dropped some earlier turns."""
+    """Find the conversation whose last reply this request holds, although earlier turns were changed or dropped."""
     answered = (each for each in known if transcript.last_reply_mark in each.replies)
     turns = set(transcript.digests)
     return next((each for each in answered if 2 * sum(d in turns for d in each.digests) >= len(each.digests)), None)
@@ -128,7 +128,7 @@ def _rewound(known: list[Conversation], transcript: Transcript) -> Conversation 
 
 
 def _named(known: list[Conversation], transcript: Transcript) -> Conversation | None:
-    """A header names the task. Another agent that inherited the header still gets a conversation of its own."""
+    """Find the conversation that the task header names. Another agent with the same header does not match it."""
     for each in known:
         is_alike = each.instruction_digests == transcript.instruction_digests
         if each.is_named_by_caller and is_alike and not each.calls_in_progress:

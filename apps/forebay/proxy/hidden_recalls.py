@@ -13,7 +13,7 @@ _KEPT = 64
 
 @dataclass(frozen=True)
 class HiddenRecall:
-    """What really happened between one request and the reply that its client got."""
+    """The recall calls and results that came between a request and the reply that its client got."""
 
     # The digests of the request's turns, and the mark of the reply as the client has it.
     after: tuple[str, ...]
@@ -33,7 +33,7 @@ class HiddenRecalls:
         self._kept.append(recall)
 
     def inherit(self, others: Iterable["HiddenRecalls"], transcript: Transcript) -> None:
-        """A branch keeps the recalls of the history that it shares with other conversations."""
+        """Copy the recalls in the history that a new branch shares with other conversations."""
         shared = (
             each for other in others for each in other._kept if each.after == transcript.digests[: len(each.after)]
         )

@@ -27,7 +27,7 @@ _NO_MORE_RECALLS = "You have used up the recalls for this turn. Answer with what
 
 
 class ModelCall:
-    """`sending` is the body for the next upstream call. `notes` become headers of the answer."""
+    """One client's call. `sending` is the body for the next upstream call, and `notes` become response headers."""
 
     def __init__(self, service: Service, caller: Caller, format: Format, raw: bytes, notes: dict[str, str]) -> None:
         self._service, self._caller, self.format, self._notes = service, caller, format, notes
@@ -119,7 +119,7 @@ class ModelCall:
             self._step, self.sending = step, self._encoded({**last, key: [*self.format.messages_in(last), *exchange]})
 
     def finish(self, response: Json) -> None:
-        """Called however the call ends, with what is known of the last response."""
+        """Record the usage in the last response. Call it however the call ends."""
         if self._known is None:
             return
         conversation = self._known[0]

@@ -38,7 +38,7 @@ class Relay:
             self._call.finish(self._response)
 
     async def _call_once(self) -> bool:
-        """Tells whether the upstream must be called again."""
+        """Call the upstream and relay its reply. Returns whether it must be called again."""
         async with self._upstream.call(self._request, self._call.sending, decode=True) as response:
             if response.status == 200 and response.content_type == "text/event-stream":
                 return await self._relay_stream(response)

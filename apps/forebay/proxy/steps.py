@@ -105,7 +105,7 @@ class Steps:
         self._metrics.dollars.inc(usage.cost or 0)
 
     async def _within_timeout(self, work: Callable[[], T]) -> T:
-        """Work that has begun goes on after the timeout, so the next step finds its messages published."""
+        """Run work on a thread until the timeout. Work that has begun still finishes, for the next step."""
         try:
             async with asyncio.timeout(self._options.timeout):
                 return await asyncio.wrap_future(self._pool.submit(work))

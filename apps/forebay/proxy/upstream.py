@@ -95,7 +95,7 @@ class Upstream:
 
 
 def broken(error: Exception) -> HttpRefusal:
-    """Only the error's type is told, because its message may quote a URL with a key."""
+    """Make the error for a failed connection. It names only the type, since the message may quote a URL with a key."""
     return HttpRefusal(502, ErrorCode.UNAVAILABLE, f"the connection to the upstream failed ({type(error).__name__})")
 
 

@@ -90,7 +90,7 @@ class Window:
     @cached_property
     def is_tool(self) -> NDArray[np.bool_]:
         """A mask by slot of the callable tools. A capability that comes from memory or a file counts as data."""
-        return np.logical_and(self.view.flags & TOOL, self.view.index.is_from("tool", "state"))
+        return np.asarray(np.logical_and(self.view.flags & TOOL, self.view.index.is_from("tool", "state")))
 
     @cached_property
     def is_data(self) -> NDArray[np.bool_]:

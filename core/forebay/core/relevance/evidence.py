@@ -87,7 +87,7 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
             "is_personal": field.is_personal,
             "personal_request": field.is_personal * search.wording.is_personal,
             "personal_words": words[0] * field.is_personal,
-            "personal_meaning": values.get("meaning", 0.0) * field.is_personal,
+            "personal_meaning": np.asarray(values.get("meaning", 0.0) * field.is_personal),
         }
     if search.context:
         of_candidates, of_context = context_signals(
