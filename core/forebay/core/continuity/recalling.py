@@ -64,7 +64,7 @@ class Recalling:
         forms = window.forms_for(Pins(), need)
         forms.place = "data"
         offers, barred = make_offers(
-            window.view, window.claims, window.units, forms, shown, need, window.policy, window.request.ceiling
+            window.view, window.claims, window.units, forms, shown, need, window.policy, window.request.ceiling, free
         )
         # The same words on a later day are news.
         texts = {
