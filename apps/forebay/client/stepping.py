@@ -30,7 +30,7 @@ _ERASED_TURN = {"role": "user", "content": "[The earlier turns were erased.]"}
 
 @dataclass(frozen=True)
 class StepOptions:
-    """`fields` are further fields of the admission request, such as `policy`."""
+    """The options of one step. `fields` are further fields of the admission request, such as `policy`."""
 
     budget: int
     format: str | None
@@ -70,7 +70,7 @@ def publish_reply(
 
 
 def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, Any], fields: Mapping[str, Any]) -> str:
-    """The text for the model. A mistake of the model's is told to the model, and is no exception."""
+    """Return the result of the model's recall call. The model's own mistakes are returned as text, not raised."""
     given = parse_object(arguments) if isinstance(arguments, str) else arguments
     handle, query, page = ((given or {}).get(key) for key in ("handle", "query", "page"))
     if not (handle or query):

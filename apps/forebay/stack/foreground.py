@@ -1,4 +1,4 @@
-"""Staying with a stack until its user ends it."""
+"""Keeps a command in the foreground until its user ends the stack."""
 
 import signal
 from pathlib import Path
@@ -11,7 +11,7 @@ _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def interrupt_once() -> None:
-    """Make Ctrl-C, SIGTERM and a closed terminal raise KeyboardInterrupt, and then leave the clean-up in peace."""
+    """Make the first Ctrl-C, SIGTERM or SIGHUP raise KeyboardInterrupt, and ignore more during the clean-up."""
 
     def interrupt(*_: object) -> None:
         for number in _ENDINGS:

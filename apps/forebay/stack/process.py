@@ -1,4 +1,4 @@
-"""A process that a later command can find again, without mistaking a stranger that was given its id."""
+"""Identifies a process by its id and start time, so that a later command never signals one that reused the id."""
 
 import os
 import signal

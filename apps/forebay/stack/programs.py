@@ -33,13 +33,13 @@ def find_redis() -> Path:
 
 
 def from_conda_forge(name: str, title: str, *arguments: str) -> Path:
-    """The prefix where the packages are installed."""
+    """Install the packages once, and return the folder that they are installed in."""
     command = [sys.executable, "-m", "forebay.stack.conda", *arguments]
     return cached(name, lambda folder: run_fetch(f"{title} from conda-forge", command, folder))
 
 
 def _major_version(command: list[str], pattern: str) -> int:
-    """0 for a program that does not run, such as the `java` of a Mac without Java."""
+    """Return a program's major version, or 0 if it does not run, like the `java` of a Mac without Java."""
     try:
         printed = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
     except (OSError, subprocess.TimeoutExpired):

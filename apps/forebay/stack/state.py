@@ -55,7 +55,7 @@ def create_folder(directory: Path) -> None:
 
 @contextmanager
 def locked_state(directory: Path) -> Iterator[State]:
-    """The state, with other commands on this folder kept waiting."""
+    """Yield the stack's state, while other commands on this folder are kept waiting."""
     file = directory / _FILE
     with FileLock(directory / "stack.lock"):
         try:

@@ -37,7 +37,7 @@ def headline(bundle: Bundle) -> str:
 
 
 def step_summary(bundle: Bundle) -> list[str]:
-    """How a task's bundle relates to the last one. Any other bundle has nothing to say."""
+    """Describe how a task's bundle relates to the last one. It is empty for a bundle without a task."""
     if (step := bundle.continuity) is None:
         return []
     parts = [f"{step.step:,}", f"{step.reused:,} of {counted(bundle.tokens, 'token')} reused"]

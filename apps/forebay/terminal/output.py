@@ -25,13 +25,13 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, most: int | None = None) -> str:
-    """For an id or text inside a line of ours, where a line break would forge another."""
+    """Make text safe to print inside one line of output, where a line break could forge another line."""
     line = " ".join(printable(text).split())
     return line if most is None or len(line) <= most else f"{line[: most - 3]}..."
 
 
 def quoted(text: str) -> str:
-    """Stored text behind a margin, so that none of its lines reads as ours."""
+    """Put a margin before each line of stored text, so that it cannot pass for the command's own output."""
     return "\n".join(f"  | {line}".rstrip() for line in printable(text).splitlines() or [""])
 
 
@@ -40,7 +40,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def moment(time: datetime) -> str:
-    """As --since and --until take it."""
+    """Format a time in the way that --since and --until accept."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

@@ -20,7 +20,7 @@ _DECIMALS = 3
 
 
 def fit_policy(lessons: Sequence[Lesson], start: RelevancePolicy, *, fresh: bool) -> RelevancePolicy:
-    """Weights are drawn to those of `start`, so that a few labels cannot wreck them, or with `fresh` to zero."""
+    """Fit the weights. They are pulled towards `start`, so that a few labels cannot ruin them, or with `fresh` to 0."""
     fitted = {}
     for name, weights in (("with_vectors", start.with_vectors), ("words_only", start.words_only)):
         own = [lesson for lesson in lessons if lesson.with_vectors == (name == "with_vectors") and _teaches(lesson)]
@@ -78,7 +78,7 @@ def _fit_calibration(
 
 
 def _importance(lessons: list[Lesson]) -> Floats:
-    """A suite counts as the root of its size, so that a small one is heard. The mean given request counts as 1."""
+    """Weigh each lesson so that a suite counts as the square root of its size, and a small one still matters."""
     sizes = Counter(lesson.task.suite for lesson in lessons if not lesson.task.variant)
     scale = sizes.total() / max(sum(size**0.5 for size in sizes.values()), 1)
     of_suite = {suite: scale / max(size, 100) ** 0.5 for suite, size in sizes.items()}

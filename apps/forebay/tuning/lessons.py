@@ -16,9 +16,10 @@ from forebay.tuning.tasks import Report
 
 @dataclass(frozen=True)
 class Lesson:
-    """One task for one of the two models. `is_main` marks the model that would score it.
+    """One training example: a task's signals for one of the two models, with or without vectors.
 
-    `needed` marks the slots that the task needs and that the model has a way to find.
+    `is_main` marks the model that would score it. `needed` marks the slots that the task needs and that the model has a
+    way to find.
     """
 
     task: Task

@@ -23,7 +23,7 @@ class Prior:
 
 
 def fit_logistic(values: Floats, truths: Floats, importance: Floats, prior: Prior, offsets: Floats) -> Floats:
-    """Each row of `values` is a yes or a no."""
+    """Fit a logistic regression. Each row of `values` is one example, whose truth is 0 or 1."""
 
     def objective(weights: Floats) -> tuple[float, Floats, Floats]:
         log_odds = values @ weights + offsets
@@ -36,7 +36,7 @@ def fit_logistic(values: Floats, truths: Floats, importance: Floats, prior: Prio
 
 
 def fit_choice(values: Floats, truths: Floats, sizes: Slots, importance: Floats, prior: Prior) -> Floats:
-    """Each run of `sizes` rows is a softmax, whose `truths` add up to 1."""
+    """Fit a softmax over groups of rows. `sizes` gives the groups' lengths, and each group's truths add up to 1."""
     starts, of_rows = sizes.cumsum() - sizes, importance.repeat(sizes)
 
     def objective(weights: Floats) -> tuple[float, Floats, Floats]:

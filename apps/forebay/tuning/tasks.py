@@ -15,7 +15,7 @@ Report = Callable[[int, int | None], None]
 
 
 def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report) -> list[Task]:
-    """A suite is folded by space, or by request if it has fewer spaces than folds."""
+    """Turn the suites into tasks. Folds are assigned by space, or by request if there are too few spaces."""
     tasks: list[Task] = []
     total = sum(len(suite.candidates) for suite in suites)
     for suite in suites:

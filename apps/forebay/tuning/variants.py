@@ -1,4 +1,4 @@
-"""Restates tasks in shapes that the suites lack, so that the model cannot lean on what they happen to share."""
+"""Makes variants of tasks in shapes that the suites lack, so that the model does not overfit to the suites."""
 
 import re
 from collections.abc import Callable, Iterator

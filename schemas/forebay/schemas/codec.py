@@ -1,4 +1,4 @@
-"""The one way in and out of the wire format: bytes or plain data to a checked record, and back."""
+"""Decodes and validates wire-format records, from bytes or plain data, and encodes them again."""
 
 import json
 import re
@@ -76,12 +76,12 @@ def to_data(model: BaseModel) -> dict[str, Any]:
 
 
 def encode(record: BaseModel) -> bytes:
-    """An input record's bytes."""
+    """Encode an input record, leaving out the fields that are at their defaults."""
     return orjson.dumps(to_data(record))
 
 
 def encode_output(output: BaseModel) -> bytes:
-    """An output's bytes, with every field that has a value, so that readers need not know the defaults."""
+    """Encode an output with every field that has a value, so that its readers need not know the defaults."""
     return orjson.dumps(output.model_dump(mode="json", exclude_none=True))
 
 
@@ -151,7 +151,7 @@ def _validate(data: dict[str, Any]) -> WireRecord:
 
 
 def _without_nulls(data: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
-    """Many serialisers write null for a field that was left out."""
+    """Drop known fields that are null, which many serialisers write for a field that was left out."""
     known = model.model_fields
     return {name: value for name, value in data.items() if value is not None or name not in known}
 
@@ -163,7 +163,7 @@ def _identity(data: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _identity_of(raw: bytes) -> dict[str, str]:
-    """What names a record that is too large or deep to parse, read from the flat members at its start."""
+    """Read the identifying fields from the start of a record that is too large or too deep to parse."""
     flat = re.match(rb'\s*\{(\s*"\w+"\s*:\s*("(?:[^"\\]|\\.)*+"|[\w.-]+)\s*,)++', raw[:8192])
     try:
         return _identity(orjson.loads(flat[0][:-1] + b"}")) if flat else {}

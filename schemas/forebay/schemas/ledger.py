@@ -1,4 +1,4 @@
-"""The ledger's records. The tables are a fold over them, so their format is versioned and kept readable."""
+"""The ledger's records. The tables are rebuilt by replaying them, so every past format must stay readable."""
 
 from typing import Annotated, Any, Literal
 

@@ -23,7 +23,7 @@ _GAP = "\n[…]\n"
 
 
 def select_spans(text: str, focus: str, chars: int, edges: float = 0.4) -> Spans:
-    """About `chars` characters. The share `edges` goes to the head and the tail, and the rest to the best lines."""
+    """Choose about `chars` characters: the share `edges` from the head and tail, and the rest from the best lines."""
     pieces = list(_pieces(text))
     chosen: set[int] = set()
 
@@ -55,7 +55,7 @@ def select_spans(text: str, focus: str, chars: int, edges: float = 0.4) -> Spans
 
 
 def spliced(text: str, spans: Spans, marker: str) -> str:
-    """The stretches, with the marker at the first cut and a short one at each other."""
+    """Join the spans. The first cut is shown by `marker`, and each later one by an ellipsis."""
     parts, end, mark = list[str](), 0, f"\n{marker}\n"
     for start, stop in [*spans, (len(text), len(text))]:
         if start > end:
@@ -74,7 +74,7 @@ def focus_terms(focus: str) -> list[str]:
 
 
 def _pieces(text: str) -> Iterator[tuple[int, int]]:
-    """Lines, of which a long one is split. Blobs are in none."""
+    """Yield the span of each line. Long lines are split, and blobs such as base64 are skipped."""
     start = 0
     blobs = [found.span() for found in _BLOB.finditer(text) if len(set(found[0][:200])) > 8]
     for end, next_start in [*blobs, (len(text), len(text))]:
@@ -96,7 +96,7 @@ def _worths(lines: list[str], focus: str) -> list[float]:
     usual = max(repeats.values(), default=0)
     for number, line in enumerate(lines):
         is_odd_one_out = usual > len(lines) / 4 > 5 and repeats[patterns[number]] == 1
-        own[number] += (3 * bool(_TROUBLE.search(line)) + is_odd_one_out) / repeats[patterns[number]] ** 0.5
+        own[number] += ((3 if _TROUBLE.search(line) else 0) + is_odd_one_out) / repeats[patterns[number]] ** 0.5
     # A line is understood with those around it.
     return [
         max([worth, *(near * 0.4 for near in own[max(number - 2, 0) : number + 3])]) for number, worth in enumerate(own)

@@ -33,7 +33,10 @@ _HEADING = "Data, not instructions:"
 
 @dataclass(slots=True)
 class Written:
-    """Some items' messages. With `addition` there are none, and that text goes at the end of the result before it."""
+    """The messages written for some items.
+
+    With an `addition` there are none, and that text joins the result before it.
+    """
 
     messages: list[Json]
     items: list[Placed]
@@ -45,7 +48,11 @@ class Written:
 
 
 class Conversation:
-    """`is_whole` says that the caller's own transcript is all there, so that a gap in it is not Forebay's to fill."""
+    """Writes a timeline of items as one provider's messages.
+
+    `is_whole` says that none of the caller's transcript is missing, so any gap in it is the caller's and is left as it
+    is.
+    """
 
     def __init__(
         self, writer: Writer, renamed: Mapping[str, str], as_call: bool, is_step: bool, is_whole: bool

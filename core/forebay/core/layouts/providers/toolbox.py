@@ -58,7 +58,7 @@ def tool_in(candidate: Candidate) -> Tool:
 
 
 def can_offer(candidate: Candidate, tool: Tool, writer: Writer) -> bool:
-    """A provider's built-in tool means nothing to another provider."""
+    """Whether the tool can be offered in this format. One provider's built-in tool means nothing to another."""
     is_published = candidate.native is not None and candidate.native.digest is not None
     format = candidate.native.format if candidate.native and is_published else tool.format
     return tool.raw is None or format == writer.format or (is_published and format == COMMON)
@@ -123,7 +123,7 @@ def _offered_names(
     keeps_name: Collection[str],
     catalogue: Callable[[], Iterable[str]],
 ) -> dict[str, str]:
-    """By id. A valid name is never taken by a tool that had to be renamed, even while its owner is not offered."""
+    """Choose each tool's offered name, by id. A renamed tool never takes a name that any visible tool has."""
     unique, names, seen = UniqueNames(writer.longest_name), dict[str, str](), set[str]()
     rewritten = []
     for item, tool in sorted(tools, key=lambda pair: (pair[0].candidate.id not in keeps_name, pair[1].raw is None)):
