@@ -21,7 +21,7 @@ from forebay.schemas.codec import encode
 from forebay.schemas.events import Put
 from forebay.schemas.ledger import Entry
 from forebay.stack import free_port
-from forebay.streams.broker import LATEST, Admin, Sender
+from forebay.streams.broker import LATEST, Admin, KafkaSender
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import load_settings
@@ -48,7 +48,7 @@ class Deployment(ExitStack):
         self.processes: list[psutil.Popen] = []
         self.admin = self.enter_context(Admin(self.settings))
         self.admin.create_missing()
-        self.sender = self.enter_context(Sender(self.settings))
+        self.sender = self.enter_context(KafkaSender(self.settings))
         self.tables = self.enter_context(closing(Tables(self.settings)))
         self.client = self.enter_context(connect(self.address))
         self.ledger = Ledger(self.admin)

@@ -15,12 +15,12 @@ from benchmarks.deployment import Deployment, record_of
 from benchmarks.in_process import contents
 from benchmarks.throughput import SIZE, SPACES, encoder_rate, load_spaces, puts_for, questions_for, space_of
 from benchmarks.timing import paced_concurrently, summary
-from forebay.client.replies import Line
+from forebay.client.kafka_connection import KafkaConnection
 from forebay.client.stamps import new_id, stamped
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.request import Request
-from forebay.streams.broker import Sender
+from forebay.streams.broker import KafkaSender
 from forebay.streams.settings import Settings
 from forebay.streams.topics import CORRELATION, Outgoing
 
@@ -84,7 +84,7 @@ def live(bench: Bench) -> Figures:
 @contextmanager
 def _echo(bench: Bench) -> Iterator[Callable[[Question], object]]:
     """The same request, through the producer and reader that Forebay's client uses."""
-    with Deployment(bench) as bare, closing(Line(bare.settings)) as line:
+    with Deployment(bench) as bare, closing(KafkaConnection(bare.settings)) as line:
         bare.add_bare_faust("echo")
 
         def call(question: Question) -> None:
@@ -122,7 +122,7 @@ def _ingesting(bench: Bench, ours: Deployment, rate: float) -> Iterator[Figures]
 
 def _replace_candidates(corpus: Corpus, settings: Settings, rate: float, started: Event, stop: Event) -> None:
     """New versions, in the very spaces that are asked: each request finds changes, and the spaces keep their size."""
-    with Sender(settings) as sender:
+    with KafkaSender(settings) as sender:
         started.set()
         start = perf_counter()
         for serial in count():

@@ -8,7 +8,7 @@ from forebay.cli.main import COMMANDS
 from forebay.cli.options import live_address
 from forebay.schemas.errors import SetupError
 from forebay.stack.process import ProcessId
-from forebay.stack.state import Member, State
+from forebay.stack.state import Member, StackState
 from support.commands import FOREBAY, forebay, lines, put
 
 NAMES = [name for group in COMMANDS.values() for name in group]
@@ -75,12 +75,12 @@ def test_the_address_falls_back_in_order(monkeypatch, tmp_path):
     (folder := tmp_path / ".forebay").mkdir()
     us = ProcessId.of(os.getpid())
     members = {"kafka": Member(port=11, process=us), "redis": Member(port=22, process=us)}
-    State(prefix="blue", members=members).save(folder)
+    StackState(prefix="blue", members=members).save(folder)
     assert live_address(None) == "kafka://127.0.0.1:11/blue?redis=127.0.0.1:22"
-    State(members=members | {"kafka": Member(port=11, process=ProcessId(us.pid, us.started - 9))}).save(folder)
+    StackState(members=members | {"kafka": Member(port=11, process=ProcessId(us.pid, us.started - 9))}).save(folder)
     with pytest.raises(SetupError, match="forebay up"):
         live_address(None)
-    State(members=members).save(folder)
+    StackState(members=members).save(folder)
     monkeypatch.setenv("FOREBAY_KAFKA_SERVERS", "servers")
     assert live_address(None) == "servers"
     monkeypatch.setenv("FOREBAY_URL", "variable")

@@ -11,7 +11,7 @@ from redis import Redis
 from forebay.client import InvalidRecord, Refused, SetupError, Unavailable, connect
 from forebay.core.audit.sweep import _chunks
 from forebay.stack import RedisServer
-from forebay.streams.broker import Admin, Sender, read_topic
+from forebay.streams.broker import Admin, KafkaSender, read_topic
 from forebay.streams.fitting import fitted
 from forebay.streams.redis_checks import check_redis
 from forebay.streams.redis_tables import Tables
@@ -75,7 +75,7 @@ def test_what_is_too_large_for_kafka_is_refused_and_stops_nothing(managed, space
 
 
 def test_a_sender_goes_on_after_the_broker_refused_a_record(admin):
-    with Sender(admin.settings, 2 * MILLION) as sender:
+    with KafkaSender(admin.settings, 2 * MILLION) as sender:
         with pytest.raises(InvalidRecord, match="too large for Kafka"):
             sender.send([Outgoing("tool", b"s", bytes(MILLION + 1))])
         sender.send([Outgoing("tool", b"s", b"next")])

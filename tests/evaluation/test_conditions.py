@@ -6,7 +6,7 @@ import pytest
 from forebay.evaluation.conditions import CHOICES, POOL_SIZE, contexts_for
 from forebay.evaluation.readers.base import prompt_for
 from forebay.evaluation.study import load_study
-from forebay.evaluation.tasks import Task
+from forebay.evaluation.tasks import EvaluationTask
 
 TASK = {"query": "Which port does the invoices replica listen on?", "budget": 160, "required": [["port", "again"]]}
 STORE = [
@@ -78,7 +78,7 @@ def test_not_even_the_oracle_sees_past_the_gate(scene):
 
 def test_the_fixture_holds_each_answer_only_where_its_labels_say():
     study = load_study(None)
-    puts = [step for step in study.steps if not isinstance(step, Task)]
+    puts = [step for step in study.steps if not isinstance(step, EvaluationTask)]
     open_ended = [task for task in study.tasks if task.required and not task.options]
     assert len(open_ended) >= 60
     roles = {"required", "helpful", "irrelevant", "redundant", "historical", "adjacent"}

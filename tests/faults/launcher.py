@@ -39,7 +39,7 @@ def reach(point, message="injected"):
 
 def add_points():
     send, write, commit = Role.send, Partition.write, faust_app._Consumer.force_commit
-    prepare, pose = Toolkit.prepare, Toolkit.pose
+    prepare, resolve_request = Toolkit.prepare, Toolkit.resolve_request
 
     async def sending(self, records):
         records = list(records)
@@ -70,12 +70,12 @@ def add_points():
         reach("one-record", repr(event))
         return prepare(self, event, *args)
 
-    def posing(self, request, *args):
+    def resolving(self, request, *args):
         reach("one-request", repr(request))
-        return pose(self, request, *args)
+        return resolve_request(self, request, *args)
 
     Role.send, Partition.write, faust_app._Consumer.force_commit = sending, writing, committing
-    Toolkit.prepare, Toolkit.pose = preparing, posing
+    Toolkit.prepare, Toolkit.resolve_request = preparing, resolving
 
 
 def remove_fence():

@@ -5,16 +5,16 @@ import json
 import pytest
 
 from faults.kafka_faults import write_newer_format
-from forebay.agents.health import EXIT_STUCK, Health
+from forebay.agents.health import EXIT_STUCK, WorkerHealth
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError
 from support.servers import eventually
 
 
 def test_a_worker_that_serves_but_is_far_behind_is_lagging():
-    assert Health(problem="starting").state == "alive"
-    assert Health(problem=None, lag={"source": 10}).state == "ready"
-    assert Health(problem=None, lag={"source": 50_000}).state == "lagging"
+    assert WorkerHealth(problem="starting").state == "alive"
+    assert WorkerHealth(problem=None, lag={"source": 10}).state == "ready"
+    assert WorkerHealth(problem=None, lag={"source": 50_000}).state == "lagging"
 
 
 def test_a_worker_is_alive_then_ready_then_lagging_and_exits_when_stuck(deploy):

@@ -11,7 +11,7 @@ import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
 from forebay.agents import metrics as worker_metrics
-from forebay.gateway.metrics import Metrics
+from forebay.gateway.metrics import GatewayMetrics
 from forebay.schemas.codes import ErrorCode
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -23,7 +23,7 @@ SUFFIXES = {"counter": "_total", "histogram": "_bucket", "gauge": ""}
 
 def exported():
     """Each series' name, with its labels."""
-    declared = [*vars(worker_metrics).values(), *vars(Metrics(lambda: 0)).values()]
+    declared = [*vars(worker_metrics).values(), *vars(GatewayMetrics(lambda: 0)).values()]
     return {
         metric._name + SUFFIXES[metric._type]: {*metric._labelnames, "job", "le"}
         for metric in declared

@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from forebay.integrations.mcp import Desk, create_server
+from forebay.integrations.mcp import McpSession, create_server
 
 COMMAND = [sys.executable, "-m", "forebay.cli", "mcp"]
 QUERY = {"query": "Which database does the event store run on?"}
@@ -16,7 +16,7 @@ FACT = "The event store runs on the database PostgreSQL."
 
 @pytest.fixture
 def call(local):
-    server = create_server(Desk(local, "s", {"user": "ana"}, 300), allow_memory=False)
+    server = create_server(McpSession(local, "s", {"user": "ana"}, 300), allow_memory=False)
     return lambda tool, **arguments: asyncio.run(call_once(server, tool, arguments))
 
 
@@ -78,9 +78,9 @@ def test_explain_gives_each_fate(call, local):
 
 def test_the_operators_task_is_seen_and_never_ended(local):
     local.put("s", id="goal", source="state", kind="goal", text="Migrate the store.", scope={"task": "t"})
-    desk = Desk(local, "s", {"task": "t"}, 300)
-    desk.end_task()
-    assert "Migrate the store." in desk.admit("anything")["text"]
+    mcp_session = McpSession(local, "s", {"task": "t"}, 300)
+    mcp_session.end_task()
+    assert "Migrate the store." in mcp_session.admit("anything")["text"]
 
 
 def test_over_stdio_with_memory_allowed(tmp_path):
@@ -124,7 +124,7 @@ def test_a_bad_scope_is_a_clear_error(tmp_path):
 
 @pytest.fixture
 def with_memory(local):
-    server = create_server(Desk(local, "s", {"user": "ana"}, 300), allow_memory=True)
+    server = create_server(McpSession(local, "s", {"user": "ana"}, 300), allow_memory=True)
     return lambda tool, **arguments: asyncio.run(call_once(server, tool, arguments))
 
 

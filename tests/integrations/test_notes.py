@@ -11,7 +11,7 @@ from pydantic_ai import ToolReturn
 from forebay.client import Client, Unavailable, connect
 from forebay.client.connecting import open_backend
 from forebay.integrations import forget, remember
-from forebay.integrations.mcp import Desk
+from forebay.integrations.mcp import McpSession
 from forebay.schemas.codes import ErrorCode
 from support.frameworks import LangChain, OpenAIAgents, PydanticAI
 from support.gateway import serving
@@ -106,10 +106,10 @@ def test_a_held_note_can_be_forgotten(local):
 
 
 def test_the_mcp_server_and_an_adapter_share_subjects(local):
-    desk = Desk(local, "s", ANA, 300)
-    desk.remember(EMAIL, "contact")
+    mcp_session = McpSession(local, "s", ANA, 300)
+    mcp_session.remember(EMAIL, "contact")
     assert answers(LangChain, local, [note(SMS, "contact")]) == ["Saved."] and memories(local) == [f"contact: {SMS}"]
-    desk.forget("contact")
+    mcp_session.forget("contact")
     assert not memories(local)
 
 

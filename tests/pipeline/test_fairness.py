@@ -9,7 +9,7 @@ from forebay.client import Client, connect
 from forebay.client.local import LocalBackend
 from forebay.schemas.codec import check, encode
 from forebay.schemas.ledger import Embedding
-from forebay.streams.broker import Sender
+from forebay.streams.broker import KafkaSender
 from forebay.streams.embedding_cache import EmbeddingCache
 from forebay.streams.settings import Settings
 from forebay.streams.topics import Outgoing
@@ -23,7 +23,7 @@ def test_a_put_overtakes_an_import_on_its_partition_and_each_space_keeps_its_ord
     importer, late = f"{space}-importer", {"time": "2100-01-01T00:00:00Z"}
     records = [record(importer, f"e{n}", id=f"p{n}", text=f"{space} passage {n}.", **put, **late) for n in range(150)]
     records += [record(importer, "erasure", type="erase", all=True), record(space, "small", id="a", text="Tea.", **put)]
-    with Sender(live_settings) as sender, connect(live_address) as client:
+    with KafkaSender(live_settings) as sender, connect(live_address) as client:
         sender.send(records)
         assert client.wait(importer, ["erasure"], 60)["erasure"].count == 150
         assert client.wait(space, ["small"])["small"].status == "applied"

@@ -5,7 +5,7 @@ from contextlib import closing
 from forebay.core.answers import entry_of
 from forebay.schemas.events import Put
 from forebay.streams import table_writer
-from forebay.streams.broker import Admin, Sender
+from forebay.streams.broker import Admin, KafkaSender
 from forebay.streams.ledger import Ledger, tag_of
 from forebay.streams.ledger_index import indexed_records, indexed_upto
 from forebay.streams.redis_tables import Tables
@@ -14,7 +14,7 @@ from forebay.streams.topics import Outgoing
 
 
 def test_it_gives_what_a_full_read_gives_and_passes_over_other_spaces(settings, monkeypatch):
-    with Admin(settings) as admin, Sender(settings) as sender, closing(Tables(settings)) as tables:
+    with Admin(settings) as admin, KafkaSender(settings) as sender, closing(Tables(settings)) as tables:
         admin.create_missing()
         ledger, partition, tags = Ledger(admin), tables.partition(0), {tag_of("own")}
         writer = TableWriter(ledger, partition, sender.send)

@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 from redis import Redis
 
 from forebay.client import Refused, Unavailable, connect
-from forebay.streams.broker import Sender
+from forebay.streams.broker import KafkaSender
 from forebay.streams.encoder import load_encoder
 from forebay.streams.topics import Outgoing
 from support.pipeline import WorkerProcess
@@ -128,7 +128,7 @@ def test_a_live_space_is_embedded_again_with_another_encoder(worker, live, space
 
 def test_a_dead_letter_is_corrected_and_sent_again(own, worker, live, space, forebay, tmp_path):
     put = {"type": "put", "space": space, "id": "db", "event_id": "e1", "source": "memory"}
-    with Sender(own) as sender:
+    with KafkaSender(own) as sender:
         sender.send(
             [Outgoing("memory", None, json.dumps(put | {"txet": "The event store runs on PostgreSQL."}).encode())]
         )

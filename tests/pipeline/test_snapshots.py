@@ -52,7 +52,7 @@ def test_an_index_from_another_process_equals_one_built_here(backend):
 
 def test_a_decoded_index_answers_alike_and_can_change(backend):
     request = Request(space="s", id="r", query="tea", budget=200, scope={"user": "ann"}, vector=VECTOR, encoder="e")
-    question, index = backend.toolkit.pose(request, clock.now()), backend.ledger.index("s")
+    question, index = backend.toolkit.resolve_request(request, clock.now()), backend.ledger.index("s")
     copy = decode_index(encode_index(index))
     assert admit(copy, question).bundle == admit(index, question).bundle
     copy.update([("a", None)])
@@ -85,7 +85,7 @@ def test_a_restored_index_catches_up_and_an_erasure_deletes_it(live_client, live
 
     def answer(cache):
         request = Request(space=space, id="r", query="When is tea?", budget=200, time="2030-01-01")
-        return admit(cache.refresh(space)[0], Toolkit(live_settings).pose(request, 0)).bundle
+        return admit(cache.refresh(space)[0], Toolkit(live_settings).resolve_request(request, 0)).bundle
 
     live_client.grant(space, [book := f"{space}-book"])
     put(book, "rule", "Tea is free for the staff.")

@@ -15,7 +15,7 @@ from forebay.core.answers import entry_of
 from forebay.schemas.events import Erase
 from forebay.stack import RedisServer
 from forebay.streams import clock
-from forebay.streams.broker import Admin, Sender
+from forebay.streams.broker import Admin, KafkaSender
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
@@ -82,7 +82,7 @@ def test_erased_content_is_nowhere(kafka_server, private_redis, tmp_path, foreba
         assert MARKER in client.admit("acme", f"Is the door code {MARKER}?", 900, scope=ana, id="before").text
         client.feedback("acme", "before", meta=meta)
         client.admit("other", "Is the door green?", 100, id="elsewhere")
-        with Sender(own) as sender, Admin(own) as admin:
+        with KafkaSender(own) as sender, Admin(own) as admin:
             old = Erase(space="family", scope={"user": "bo"}, meta=meta)  # As format 1 stored it.
             sender.send([Ledger(admin).append(entry_of("family", "old", clock.now(), old))])
             bad = [secret | {"event_id": "e2", "scpoe": 1}, {"type": "put", "space": "other", "event_id": "e3"}]

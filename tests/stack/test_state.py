@@ -13,7 +13,7 @@ from forebay.schemas.errors import SetupError
 from forebay.stack import down, up
 from forebay.stack.environment import without_connection_settings
 from forebay.stack.process import ProcessId
-from forebay.stack.state import Member, State
+from forebay.stack.state import Member, StackState
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def sleeper() -> Iterator[subprocess.Popen[bytes]]:
 
 
 def test_down_stops_a_member_once(tmp_path: Path, sleeper: subprocess.Popen[bytes]) -> None:
-    State(members={"worker": Member(port=1, process=ProcessId.of(sleeper.pid))}).save(tmp_path)
+    StackState(members={"worker": Member(port=1, process=ProcessId.of(sleeper.pid))}).save(tmp_path)
     assert down(tmp_path) == ["worker"]
     assert sleeper.wait() == -signal.SIGTERM
     assert down(tmp_path) == []
@@ -32,7 +32,9 @@ def test_down_stops_a_member_once(tmp_path: Path, sleeper: subprocess.Popen[byte
 
 def test_down_spares_a_process_that_was_given_a_members_id(tmp_path: Path, sleeper: subprocess.Popen[bytes]) -> None:
     stranger = ProcessId.of(sleeper.pid)
-    State(members={"worker": Member(port=1, process=replace(stranger, started=stranger.started - 1))}).save(tmp_path)
+    StackState(members={"worker": Member(port=1, process=replace(stranger, started=stranger.started - 1))}).save(
+        tmp_path
+    )
     assert down(tmp_path) == []
     assert sleeper.poll() is None
 

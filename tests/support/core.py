@@ -177,8 +177,8 @@ class World:
 
     def question(self, query, budget, **fields):
         request = check({"type": "request", "space": SPACE, "id": "r", "query": query, "budget": budget, **fields})
-        posed = toolkit().pose(request, self.now)
-        return Question(posed.request, posed.embeddings, self.policy, posed.counter)
+        resolved = toolkit().resolve_request(request, self.now)
+        return Question(resolved.request, resolved.embeddings, self.policy, resolved.counter)
 
     def ask(self, query, budget=1000, **fields):
         """A bundle, which leaves no trace."""

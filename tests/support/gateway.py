@@ -9,7 +9,7 @@ import httpx
 from forebay.client import connect
 from forebay.client.connecting import open_backend
 from forebay.gateway.limits import Limits
-from forebay.gateway.server import Server, listen, url_of
+from forebay.gateway.server import GatewayServer, listen, url_of
 from forebay.gateway.state import Gateway
 from forebay.gateway.tokens import Grant, Keyring
 
@@ -43,7 +43,7 @@ def serving(address=None, grants=None, limits=ROOMY):
     keyring = grants and Keyring([(name, Grant(name=name, **fields)) for name, fields in grants.items()])
     with listen("127.0.0.1", 0, bool(keyring)) as listener, closing(open_backend(address, encoder="none")) as backend:
         gateway, url = Gateway(backend, keyring, limits), url_of(listener)
-        server = Server(gateway)
+        server = GatewayServer(gateway)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:

@@ -13,7 +13,7 @@ from forebay.gateway.state import Gateway
 from forebay.gateway.tokens import Grant, Keyring
 from forebay.proxy.app import ProxyServer
 from forebay.proxy.options import Options
-from forebay.proxy.service import Service
+from forebay.proxy.service import ProxyService
 from forebay.streams.counters import Counters
 from support.gateway import ROOMY
 from support.upstream import PATHS
@@ -24,7 +24,7 @@ SCHEMA = {"type": "object", "properties": {"part": {"type": "integer"}}}
 @dataclass
 class Proxied:
     url: str
-    service: Service
+    service: ProxyService
     backend: object
     client: Client
     http: httpx.Client
@@ -42,7 +42,9 @@ def proxying(upstream, grants=None, backend=None, budget=100_000, **options):
     keyring = grants and Keyring([(name, Grant(name=name, **fields)) for name, fields in grants.items()])
     with listen("127.0.0.1", 0, False) as listener, closing(backend or open_backend(encoder="none")) as backend:
         gateway = Gateway(backend, keyring, ROOMY)
-        service = Service(gateway, Options(upstream, budget, **{"timeout": 120, **options}), Counters("o200k_base", ()))
+        service = ProxyService(
+            gateway, Options(upstream, budget, **{"timeout": 120, **options}), Counters("o200k_base", ())
+        )
         server, url = ProxyServer(service), url_of(listener)
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         try:

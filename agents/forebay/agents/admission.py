@@ -9,12 +9,12 @@ from time import monotonic
 from typing import TypeVar
 
 from forebay.agents import metrics
-from forebay.agents.answering import Answerer, Job, Reply, error_reply
+from forebay.agents.answering import Answerer, EncodedReply, Job, error_reply
 from forebay.agents.faust_app import Batch
 from forebay.agents.loading import Loaders
-from forebay.agents.role import Role, Shared
+from forebay.agents.role import Role, WorkerContext
+from forebay.agents.scheduler import SpaceScheduler
 from forebay.agents.snapshotting import Snapshotter
-from forebay.agents.turns import Turns
 from forebay.agents.watches import Watches
 from forebay.core.waiting import verdict_on_receipts
 from forebay.schemas.bundle import Problem
@@ -24,7 +24,7 @@ from forebay.schemas.errors import InvalidRecord, Refused, SetupError, Unavailab
 from forebay.schemas.outputs import Confirmation, LatestErasure
 from forebay.schemas.request import Confirm, Request
 from forebay.streams.broker import Record
-from forebay.streams.following import Follower, Held
+from forebay.streams.following import Follower, SpacePosition
 from forebay.streams.index_cache import IndexCache
 from forebay.streams.outputs import default_event_id, echoed, refuse, timestamp_of
 from forebay.streams.redis_stores import latest_erasure
@@ -43,16 +43,16 @@ class AdmissionRole(Role):
     name = "admission"
     threads = 4
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: WorkerContext) -> None:
         super().__init__(shared)
         self.follower = Follower(shared.ledger, shared.tables)
         self._loaders = Loaders(self._pool, self.check_running)
         self.cache = IndexCache(self.follower, shared.settings.cache_bytes, self._loaders.give_way)
         self._answerer = Answerer(shared.toolkit, self.follower, self.cache, shared.ledger.admin.largest_value)
-        self._turns = Turns(shared.settings.max_waiting)
+        self._scheduler = SpaceScheduler(shared.settings.max_waiting)
         self._watches = Watches(self, self.follower, self.cache, self._in_turn)
         self._snapshotter = Snapshotter(self.follower, self.cache, self._in_turn, shared.settings.snapshot_rows)
-        self._erasures_seen = [Held()] * shared.ledger.partitions
+        self._erasures_seen = [SpacePosition()] * shared.ledger.partitions
 
     async def handle(self, batch: Batch) -> None:
         answering: list[Awaitable[None]] = []
@@ -63,8 +63,8 @@ class AdmissionRole(Role):
             except InvalidRecord as error:
                 refusals += refuse(record, error.readable, error.problem)
                 continue
-            if self._turns.has_room(request.space):
-                self._turns.enter(request.space, len(record.value))
+            if self._scheduler.has_room(request.space):
+                self._scheduler.enter(request.space, len(record.value))
                 answering.append(self._serve(record, request))
             elif isinstance(request, Request):
                 refusals += self._records(record, request, error_reply(request.space, request.id, _OVERLOADED))
@@ -87,7 +87,7 @@ class AdmissionRole(Role):
 
     async def _in_turn(self, space: str, work: Callable[[], T]) -> T:
         """Work on a space's index, which one thread at a time may use."""
-        return await self._turns.take(space, lambda: asyncio.ensure_future(self._loaders.run(work)))
+        return await self._scheduler.take(space, lambda: asyncio.ensure_future(self._loaders.run(work)))
 
     async def _ack_after(self, batch: Batch, serving: Awaitable[object]) -> None:
         await serving
@@ -108,11 +108,11 @@ class AdmissionRole(Role):
             metrics.REQUEST_SECONDS.observe(monotonic() - started)
             await self.send(self._records(record, request, reply))
         finally:
-            self._turns.leave(request.space, len(record.value))
+            self._scheduler.leave(request.space, len(record.value))
 
-    async def _answer(self, job: Job, request: Request) -> Reply:
-        def step() -> Awaitable[Reply | None]:
-            answer = partial(self._answerer.answer, job, request, self._turns.is_alone)
+    async def _answer(self, job: Job, request: Request) -> EncodedReply:
+        def step() -> Awaitable[EncodedReply | None]:
+            answer = partial(self._answerer.answer, job, request, self._scheduler.is_alone)
             return self._in_turn(request.space, answer)
 
         try:
@@ -159,7 +159,7 @@ class AdmissionRole(Role):
     def _is_folded_here(self, space: str) -> bool:
         return self.ledger.partition_of(space) in self.shared.arrivals.partitions
 
-    def _records(self, record: Record, request: Request, reply: Reply) -> list[Outgoing]:
+    def _records(self, record: Record, request: Request, reply: EncodedReply) -> list[Outgoing]:
         if bundle := reply.bundle:
             metrics.BUNDLES.labels(bundle.error.code if bundle.error else "ok" if bundle.items else "empty").inc()
             if not bundle.error:
@@ -191,7 +191,7 @@ class AdmissionRole(Role):
             position, erased = 0, (await self.in_thread(partition.since, partition.positions, 0))[1]
         for space in self.cache.holding(erased) if erased else ():
             await self._in_turn(space, partial(self.cache.refresh, space))
-        self._erasures_seen[partition.number] = Held(state.epoch, position)
+        self._erasures_seen[partition.number] = SpacePosition(state.epoch, position)
 
 
 def _decode(record: Record) -> Request | Confirm:

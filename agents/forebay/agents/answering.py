@@ -25,7 +25,7 @@ _PENDING = Outcome(status="pending")
 
 
 @dataclass
-class Reply:
+class EncodedReply:
     """A bundle's bytes, and those of its ledger record if admission ran. `bundle` is absent when it is sent again."""
 
     value: bytes
@@ -51,13 +51,13 @@ class Job:
         return [receipt for receipt, outcome in self.outcomes.items() if outcome.status == "pending"]
 
 
-def error_reply(space: str, request: str, problem: Problem) -> Reply:
+def error_reply(space: str, request: str, problem: Problem) -> EncodedReply:
     bundle = error_bundle(space, request, problem)
-    return Reply(encode_output(bundle), None, bundle)
+    return EncodedReply(encode_output(bundle), None, bundle)
 
 
-def reply_of(answered: Answered) -> Reply:
-    return Reply(answered.value, answered.record, answered.bundle)
+def reply_of(answered: Answered) -> EncodedReply:
+    return EncodedReply(answered.value, answered.record, answered.bundle)
 
 
 class Answerer:
@@ -65,19 +65,19 @@ class Answerer:
         self._most_bytes = min(MAX_BUNDLE_BYTES, largest_value)
         self._toolkit, self._follower, self._cache = toolkit, follower, cache
 
-    def answer(self, job: Job, request: Request, is_alone: bool) -> Reply | None:
+    def answer(self, job: Job, request: Request, is_alone: bool) -> EncodedReply | None:
         """Return the reply, or None while the request must wait for its receipts."""
         if job.question is None:
             # A request with receipts may be waiting for an embedding that needs the other cores.
             threads = self._toolkit.lone_threads if is_alone and not job.pending else 1
-            job.question = self._toolkit.pose(request, job.timestamp, None, threads)
+            job.question = self._toolkit.resolve_request(request, job.timestamp, None, threads)
         space, event_id, pending = request.space, request.event_id or "", job.pending
-        index, look = self._cache.refresh(space, event_id, pending)
-        job.outcomes |= zip(pending, map(outcome_of, look.receipts), strict=True)
+        index, changes = self._cache.refresh(space, event_id, pending)
+        job.outcomes |= zip(pending, map(outcome_of, changes.receipts), strict=True)
         is_decided, problem = verdict_on_receipts(job.outcomes, is_overdue=False)
         # The receipts are checked first, because one may be an erasure that removes the stored answer.
-        if is_decided and look.first_answer:
-            return _unpack(look.first_answer)
+        if is_decided and changes.first_answer:
+            return _unpack(changes.first_answer)
         if problem or not is_decided:
             return error_reply(space, request.id, problem) if problem else None
         partition, reader = self._follower.partition_of(space), reader_of(job.question.request)
@@ -103,6 +103,6 @@ class Answerer:
         return not job.pending
 
 
-def _unpack(first: bytes) -> Reply:
+def _unpack(first: bytes) -> EncodedReply:
     value, _, record = first.partition(b"\n")
-    return Reply(value, record)
+    return EncodedReply(value, record)

@@ -3,7 +3,7 @@
 import asyncio
 from weakref import WeakValueDictionary
 
-from forebay.core.tables.store import RECEIPTS, Draft
+from forebay.core.tables.store import RECEIPTS, WriteBatch
 
 
 class Arrivals:
@@ -20,8 +20,8 @@ class Arrivals:
     def of(self, space: str, receipt: str) -> asyncio.Event:
         return self._awaited.setdefault((space, receipt), asyncio.Event())
 
-    def announce(self, draft: Draft) -> None:
+    def announce(self, write_batch: WriteBatch) -> None:
         for (space, receipt), arrived in list(self._awaited.items()):
-            if receipt in draft.writes.get((space, RECEIPTS), ()):
+            if receipt in write_batch.writes.get((space, RECEIPTS), ()):
                 del self._awaited[space, receipt]
                 arrived.set()

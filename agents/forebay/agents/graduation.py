@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from forebay.agents.faust_app import Batch
-from forebay.agents.role import Role, Shared
+from forebay.agents.role import Role, WorkerContext
 from forebay.core.settling import Settler
 from forebay.core.tables.store import Table
 from forebay.streams import clock
@@ -21,7 +21,7 @@ _IDLE_SECONDS, _WAITING_SECONDS = 1.0, 0.02
 class GraduationRole(Role):
     name = "graduation"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: WorkerContext) -> None:
         super().__init__(shared)
         self._nudged = asyncio.Event()
         self._settlers: dict[int, Settler] = {}

@@ -18,7 +18,7 @@ _LAGGING_RECORDS = 10_000
 
 
 @dataclass
-class Health:
+class WorkerHealth:
     problem: str | None = "starting"
     lag: dict[str, int] = field(default_factory=dict)
     # When the event loop last ran.
@@ -32,7 +32,7 @@ class Health:
         return "lagging" if any(lag > _LAGGING_RECORDS for lag in self.lag.values()) else "ready"
 
 
-def serve_health(health: Health, host: str, port: int) -> None:
+def serve_health(health: WorkerHealth, host: str, port: int) -> None:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -57,7 +57,7 @@ def serve_health(health: Health, host: str, port: int) -> None:
     threading.Thread(target=server.serve_forever, name="forebay-health", daemon=True).start()
 
 
-def watch_pulse(health: Health, limit: float) -> None:
+def watch_pulse(health: WorkerHealth, limit: float) -> None:
     """Start a thread that exits the process if the event loop has not run for `limit` seconds.
 
     It counts its own ticks instead of reading a clock, so a process that was suspended is not mistaken for a stuck one.

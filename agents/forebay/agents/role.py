@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Shared:
+class WorkerContext:
     """The settings, models and connections that all the roles of one worker use."""
 
     settings: Settings
@@ -49,7 +49,7 @@ class Role(ABC):
     name: ClassVar[str]
     threads: ClassVar[int] = 1
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: WorkerContext) -> None:
         self.shared, self.settings, self.ledger, self.toolkit = shared, shared.settings, shared.ledger, shared.toolkit
         self.app = RoleApp(shared.settings, self.name, self.consumed_topics())
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()

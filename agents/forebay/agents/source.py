@@ -16,7 +16,7 @@ from forebay.agents import metrics
 from forebay.agents.expiry import expired
 from forebay.agents.faust_app import Batch
 from forebay.agents.intake_queue import SHORT_LANE, IntakeQueue, Lane, Waiting
-from forebay.agents.role import Role, Shared
+from forebay.agents.role import Role, WorkerContext
 from forebay.agents.runtime import yield_to_requests
 from forebay.schemas.codec import decode
 from forebay.schemas.errors import InvalidRecord
@@ -36,7 +36,7 @@ class SourceRole(Role):
     name = "source"
     threads = min(CORES, _MOST_THREADS)
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: WorkerContext) -> None:
         super().__init__(shared)
         self._handled: dict[Place, int] = {}
         self._queue = IntakeQueue()

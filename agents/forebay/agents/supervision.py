@@ -5,8 +5,8 @@ import logging
 
 from forebay.agents import metrics
 from forebay.agents.faust_app import COMMIT_PATIENCE_SECONDS
-from forebay.agents.health import Health, exit_stuck
-from forebay.agents.role import Role, Shared
+from forebay.agents.health import WorkerHealth, exit_stuck
+from forebay.agents.role import Role, WorkerContext
 from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import LATEST
 
@@ -19,7 +19,9 @@ class TopicsChanged(Exception):
 
 
 class Supervisor:
-    def __init__(self, shared: Shared, roles: list[Role], health: Health, topics: dict[str, tuple[str, int]]) -> None:
+    def __init__(
+        self, shared: WorkerContext, roles: list[Role], health: WorkerHealth, topics: dict[str, tuple[str, int]]
+    ) -> None:
         self._shared, self._roles, self._health, self._topics = shared, roles, health, topics
         self._stalled = {role.name: 0.0 for role in roles}
         self._progress: dict[str, float] = {}

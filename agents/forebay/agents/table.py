@@ -8,8 +8,8 @@ from time import monotonic, time
 
 from forebay.agents import metrics
 from forebay.agents.faust_app import Batch
-from forebay.agents.role import Role, Shared
-from forebay.core.tables.store import Draft
+from forebay.agents.role import Role, WorkerContext
+from forebay.core.tables.store import WriteBatch
 from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import Record
 from forebay.streams.redis_tables import Partition, reaching_redis
@@ -23,7 +23,7 @@ class TableRole(Role):
     name = "table"
     threads = 2  # One folds, one sweeps.
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: WorkerContext) -> None:
         super().__init__(shared)
         self._writer = cache(self._new_writer)
         self._folding = asyncio.Lock()
@@ -73,11 +73,11 @@ class TableRole(Role):
     def _new_writer(self, number: int) -> TableWriter:
         return TableWriter(self.ledger, self.shared.tables.partition(number), self.send_from_thread, self._observe)
 
-    def _observe(self, draft: Draft | None) -> None:
+    def _observe(self, write_batch: WriteBatch | None) -> None:
         self.beat()
-        if draft and self.shared.arrivals:
-            self._loop.call_soon_threadsafe(self.shared.arrivals.announce, draft)
-        for _, verdict in draft.verdicts if draft else ():
+        if write_batch and self.shared.arrivals:
+            self._loop.call_soon_threadsafe(self.shared.arrivals.announce, write_batch)
+        for _, verdict in write_batch.verdicts if write_batch else ():
             metrics.VERDICTS.labels(verdict.decision).inc()
 
     async def _sweep(self) -> None:

@@ -8,7 +8,7 @@ from time import monotonic
 
 import orjson
 
-from forebay.agents.answering import Reply, reply_of
+from forebay.agents.answering import EncodedReply, reply_of
 from forebay.agents.role import Role
 from forebay.core.answers import seal_answer
 from forebay.core.tables.store import SENT
@@ -18,7 +18,7 @@ from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE
 from forebay.schemas.limits import MAX_BUNDLE_BYTES
 from forebay.streams import clock
-from forebay.streams.following import Follower, Held
+from forebay.streams.following import Follower, SpacePosition
 from forebay.streams.index_cache import IndexCache
 from forebay.streams.redis_tables import Partition
 from forebay.streams.topics import CORRELATION, Outgoing, watch_correlation
@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 1.0
 _WAKE_SECONDS = 0.25
 _NEVER = 2**63
-InTurn = Callable[[str, Callable[[], Reply | None]], Awaitable[Reply | None]]
+InTurn = Callable[[str, Callable[[], EncodedReply | None]], Awaitable[EncodedReply | None]]
 
 
 @dataclass
 class _Owned:
-    held: Held = field(default_factory=Held)
+    held: SpacePosition = field(default_factory=SpacePosition)
     cursor: int = -1
     spaces: dict[str, dict[str, Watcher]] = field(default_factory=dict)
 
@@ -90,23 +90,23 @@ class Watches:
         return {s: int(float(p.read([("ZSCORE", p.positions, (s,))])[1][0] or 0)) for s, p in partitions.items()}
 
     def _load(self, partition: Partition, owned: _Owned) -> None:
-        look = self._follower.look(partition, NO_SPACE, owned.held)
-        sent = partition.fetch({(NO_SPACE, SENT): look.rows})[1]
+        changes = self._follower.read_changes(partition, NO_SPACE, owned.held)
+        sent = partition.fetch({(NO_SPACE, SENT): changes.rows})[1]
         old = owned.spaces
-        spaces = {} if look.mode == "all" else dict(old)
-        for key, raw in look.rows.items():
+        spaces = {} if changes.mode == "all" else dict(old)
+        for key, raw in changes.rows.items():
             space, id = orjson.loads(key)
             watchers = spaces[space] = {other: w for other, w in spaces.get(space, {}).items() if other != id}
             if raw:
-                known, standing = old.get(space, {}).get(id), read_watch(raw)
-                if known and known.standing.began == standing.began:
+                known, stored = old.get(space, {}).get(id), read_watch(raw)
+                if known and known.stored.began == stored.began:
                     # In place, since a look at it may be under way. It may ask something else now.
-                    watchers[id], known.standing, known.wake_at = known, standing, 0
+                    watchers[id], known.stored, known.wake_at = known, stored, 0
                 else:
-                    watchers[id] = Watcher(standing, read_sent(sent[NO_SPACE, SENT, key]))
+                    watchers[id] = Watcher(stored, read_sent(sent[NO_SPACE, SENT, key]))
             if not watchers:
                 del spaces[space]
-        owned.spaces, owned.held = spaces, Held(look.state.epoch, look.position)
+        owned.spaces, owned.held = spaces, SpacePosition(changes.state.epoch, changes.position)
 
     async def _look_at(self, space: str) -> None:
         owned = self._owned.get(self._role.ledger.partition_of(space))
@@ -120,26 +120,26 @@ class Watches:
         finally:
             self._looking.discard(space)
 
-    def _look(self, space: str, watcher: Watcher) -> Reply | None:
+    def _look(self, space: str, watcher: Watcher) -> EncodedReply | None:
         index, now = self._cache.refresh(space)[0], clock.now()
         if not watcher.is_due(index.position, now, index.shared):
             return None
         try:
-            question = self._role.toolkit.pose(watcher.request(now), now, watcher.standing.entry.embeddings)
-            news = watcher.look(index, question)
+            question = self._role.toolkit.resolve_request(watcher.request(now), now, watcher.stored.entry.embeddings)
+            news = watcher.admit_if_changed(index, question)
         except SetupError:
             raise
         except Exception:  # Such as a policy that this worker lacks. One watch must not stop the others.
-            log.exception("failed on a watch", extra={"event_id": watcher.standing.entry.event_id})
+            log.exception("failed on a watch", extra={"event_id": watcher.stored.entry.event_id})
             watcher.position, watcher.wake_at = index.position, _NEVER
             watcher.shared = dict(index.shared)
             return None
         most_bytes = min(MAX_BUNDLE_BYTES, self._role.ledger.admin.largest_value)
         return reply_of(seal_answer(question, news, clock.now(), most_bytes)) if news else None
 
-    async def _deliver(self, space: str, id: str, watcher: Watcher, reply: Reply) -> None:
+    async def _deliver(self, space: str, id: str, watcher: Watcher, reply: EncodedReply) -> None:
         """Send the bundle before its ledger record, because a bundle that the ledger calls sent is never sent again."""
-        partition = getattr(watcher.standing.entry.body, "reply_partition", None)
+        partition = getattr(watcher.stored.entry.body, "reply_partition", None)
         headers = [(CORRELATION, watch_correlation(space, id))]
         await self._role.send([Outgoing("bundles", space.encode(), reply.value, partition, headers)])
         if reply.answer:

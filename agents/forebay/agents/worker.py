@@ -12,8 +12,8 @@ from forebay.agents import metrics
 from forebay.agents.admission import AdmissionRole
 from forebay.agents.expiry import expired
 from forebay.agents.graduation import GraduationRole
-from forebay.agents.health import Health, exit_stuck, watch_pulse
-from forebay.agents.role import Role, Shared
+from forebay.agents.health import WorkerHealth, exit_stuck, watch_pulse
+from forebay.agents.role import Role, WorkerContext
 from forebay.agents.runtime import tune_interpreter
 from forebay.agents.source import SourceRole
 from forebay.agents.supervision import Supervisor, TopicsChanged
@@ -23,7 +23,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
-from forebay.streams.broker import Admin, Sender, no_topics
+from forebay.streams.broker import Admin, KafkaSender, no_topics
 from forebay.streams.ledger import Ledger
 from forebay.streams.mappers import load_mapper
 from forebay.streams.redis_checks import check_redis
@@ -42,7 +42,7 @@ _MOST_FAILURES, _HEALTHY_SECONDS = 8, 60
 
 
 class Worker:
-    def __init__(self, settings: Settings, roles: Sequence[str], health: Health) -> None:
+    def __init__(self, settings: Settings, roles: Sequence[str], health: WorkerHealth) -> None:
         self._settings, self._names, self._health = settings, list(dict.fromkeys(roles)), health
         self._toolkit = Toolkit(settings)
         self._has_run = False
@@ -102,7 +102,9 @@ class Worker:
             admin = stack.enter_context(await asyncio.to_thread(Admin, self._settings))
             tables = stack.enter_context(closing(Tables(self._settings)))
             ledger, topics = await asyncio.to_thread(self._prepare, admin, tables)
-            shared = Shared(self._settings, self._toolkit, ledger, tables, {name: n for name, (_, n) in topics.items()})
+            shared = WorkerContext(
+                self._settings, self._toolkit, ledger, tables, {name: n for name, (_, n) in topics.items()}
+            )
             roles = [_KINDS[name](shared) for name in self._names]
             for role in roles:
                 role.spawn(role.start())
@@ -138,7 +140,7 @@ class Worker:
         policies = self._toolkit.policies.values()
         stored = [StoredPolicy(hash=policy.stamp.hash, policy=policy.model_dump(mode="json")) for policy in policies]
         entries = [entry_of(NO_SPACE, body.hash, clock.now(), body) for body in stored]
-        with Sender(self._settings) as sender:
+        with KafkaSender(self._settings) as sender:
             sender.send(ledger.append(entry, partition=n) for n in range(ledger.partitions) for entry in entries)
             if "source" in self._names:
                 sources = [topic for topic in topics if topic in SOURCES or topic.startswith(FOREIGN)]

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 _WITHHELD = "its record is withheld, since the space has had an erasure after it"
 
 
-class Action(StrEnum):
+class DeadLetterAction(StrEnum):
     LIST = "list"
     RESEND = "resend"
 
 
 def command(
-    action: Annotated[Action, Argument(case_sensitive=False, help="What to do.")] = Action.LIST,
+    action: Annotated[DeadLetterAction, Argument(case_sensitive=False, help="What to do.")] = DeadLetterAction.LIST,
     event_ids: Annotated[list[str] | None, Argument(metavar="[EVENT_ID]...", help="Only these.")] = None,
     space: AnySpace = None,
     raw: Annotated[
@@ -39,13 +39,13 @@ def command(
     from forebay.ingest.files import read_records
     from forebay.operator.resending import second_try
 
-    if action is Action.RESEND and bool(event_ids) + everything + (file is not None) != 1:
+    if action is DeadLetterAction.RESEND and bool(event_ids) + everything + (file is not None) != 1:
         raise BadParameter("give event ids, --all or --file")
     with live_client(url) as client:
-        if file is not None and action is Action.RESEND:
+        if file is not None and action is DeadLetterAction.RESEND:
             raise Exit(_resend(client, read_records(file), as_json))
         letters = _chosen(client, space, event_ids or [])
-        if action is Action.RESEND:
+        if action is DeadLetterAction.RESEND:
             raise Exit(_resend(client, enumerate(map(_decoded, letters), 1), as_json))
     if not letters:
         say("There are no dead letters.")

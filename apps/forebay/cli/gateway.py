@@ -27,7 +27,7 @@ def command(
     """Serve the HTTP API and the console."""
     from forebay.client.connecting import open_backend
     from forebay.gateway.limits import Limits
-    from forebay.gateway.server import Server, listen, url_of
+    from forebay.gateway.server import GatewayServer, listen, url_of
     from forebay.gateway.state import Gateway
     from forebay.gateway.token_file import TokenFile
     from forebay.streams.logs import configure_logging
@@ -43,4 +43,4 @@ def command(
         for name in keyring.weak if keyring else ():
             say(f"Warning: the token of {name!r} is short enough to guess; use 16 random characters or more.")
         say(f"Console: {url_of(listener)}/")
-        Server(Gateway(backend, keyring, Limits(rate=rate))).run([listener])
+        GatewayServer(Gateway(backend, keyring, Limits(rate=rate))).run([listener])

@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Print a file as wire-format lines, for `forebay publish` or `forebay run`."""
     from forebay.ingest.convert import to_events
-    from forebay.ingest.runs import Loose, read_runs
+    from forebay.ingest.runs import JoinedLines, read_runs
     from forebay.ingest.shapes import checked_format, is_run
 
     format = None if format is None else checked_format(format)
@@ -49,7 +49,7 @@ def command(
                 raise data
             if task is None and is_run(data):
                 raise typer.BadParameter("a transcript needs --task, or its system prompt would be pinned for everyone")
-            is_whole_file = number is None or isinstance(data, Loose)
+            is_whole_file = number is None or isinstance(data, JoinedLines)
             own_task, runs = (task, runs) if is_whole_file else (f"{task}-{number}", number or 0)
             own_name = Path(file).as_posix()[-400:] if name is None and isinstance(data, str) and file != "-" else name
             for put in to_events(data, space, own_task, format=format, name=own_name, **options):

@@ -23,7 +23,7 @@ def command(
     labels = parse_scope(scope)
 
     from forebay.client import connect
-    from forebay.integrations.mcp import Desk, create_server
+    from forebay.integrations.mcp import McpSession, create_server
 
     try:
         address = live_address(url)
@@ -31,8 +31,8 @@ def command(
         address = None
         say("forebay: no pipeline was named or found, so all runs in this process and nothing outlives it")
     with connect(address) as client:
-        desk = Desk(client, space, labels, budget)
+        mcp_session = McpSession(client, space, labels, budget)
         try:
-            create_server(desk, allow_memory).run("stdio")
+            create_server(mcp_session, allow_memory).run("stdio")
         finally:
-            desk.leave()
+            mcp_session.leave()

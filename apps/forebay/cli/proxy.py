@@ -42,7 +42,7 @@ def command(
     from forebay.gateway.token_file import TokenFile
     from forebay.proxy.app import ProxyServer
     from forebay.proxy.options import Options
-    from forebay.proxy.service import Service
+    from forebay.proxy.service import ProxyService
     from forebay.proxy.start_up import check_before_serving
     from forebay.streams.counters import Counters
     from forebay.streams.logs import configure_logging
@@ -57,7 +57,7 @@ def command(
     configure_logging()
     with listen(host, port, keyring is not None) as listener, closing(open_backend(address)) as backend:
         gateway = Gateway(backend, keyring, Limits(rate=rate, body_bytes=_BODY_BYTES))
-        service = Service(gateway, options, Counters(settings.tokenizer, settings.tokenizers))
+        service = ProxyService(gateway, options, Counters(settings.tokenizer, settings.tokenizers))
         check_before_serving(service, backend, url_of(listener))
         for name in keyring.weak if keyring else ():
             say(f"Warning: the token of {name!r} is short enough to guess; use 16 random characters or more.")

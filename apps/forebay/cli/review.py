@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from forebay.schemas.reports import Remembered
 
 
-class Action(StrEnum):
+class ReviewAction(StrEnum):
     LIST = "list"
     APPROVE = "approve"
     REJECT = "reject"
 
 
 def command(
-    action: Annotated[Action, Argument(case_sensitive=False, help="What to do.")] = Action.LIST,
+    action: Annotated[ReviewAction, Argument(case_sensitive=False, help="What to do.")] = ReviewAction.LIST,
     id: Annotated[str | None, Argument(metavar="ID", help="The held candidate.")] = None,
     space: AnySpace = None,
     verdict: Annotated[
@@ -33,11 +33,11 @@ def command(
     as_json: Json = False,
 ) -> None:
     """List what the write gate held. Approve an item to make it memory, or reject it to discard it."""
-    if action is not Action.LIST and id is None:
+    if action is not ReviewAction.LIST and id is None:
         raise BadParameter(f"name the candidate, as in `forebay review {action} ID`")
     with live_client(url) as client:
         held = [item for item in client.reviews(space) if id in (None, item.candidate.id)]
-        if action is Action.LIST:
+        if action is ReviewAction.LIST:
             _list(held, as_json)
             return
         item = _meant(held, verdict)
@@ -46,10 +46,13 @@ def command(
             ask_first(f"{action.title()} this?", yes)
         judged = item.verdict
         receipt = client.review(
-            judged.space, judged.id, "approve" if action is Action.APPROVE else "reject", verdict=judged.verdict_id
+            judged.space,
+            judged.id,
+            "approve" if action is ReviewAction.APPROVE else "reject",
+            verdict=judged.verdict_id,
         )
         applied(client, judged.space, receipt)
-    decision = "graduated" if action is Action.APPROVE else "discarded"
+    decision = "graduated" if action is ReviewAction.APPROVE else "discarded"
     if as_json:
         named = judged.model_dump(include={"space", "id", "version"})
         emit({**named, "decision": decision, "receipt": receipt})

@@ -35,7 +35,7 @@ def command(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import uvloop
 
-    from forebay.agents.health import Health, serve_health
+    from forebay.agents.health import WorkerHealth, serve_health
     from forebay.agents.worker import Worker
     from forebay.streams.logs import configure_logging
     from forebay.streams.settings import load_settings
@@ -44,7 +44,10 @@ def command(
     roles = [name.strip().lower() for given in role or ROLES for name in given.split(",")]
     if unknown := [name for name in roles if name not in ROLES]:
         raise typer.BadParameter(f"no role {unknown[0]!r}; there are {', '.join(ROLES)}", param_hint="--role")
-    settings, health = load_settings(url, policies=policy or None, encoder=encoder, topics=topic or None), Health()
+    settings, health = (
+        load_settings(url, policies=policy or None, encoder=encoder, topics=topic or None),
+        WorkerHealth(),
+    )
     configure_logging()
     if health_port:
         serve_health(health, health_host, health_port)

@@ -22,7 +22,7 @@ from forebay.client.fields import (
     RevokeFields,
     WatchFields,
 )
-from forebay.client.published import Published
+from forebay.client.published import PublishedCache
 from forebay.client.receipts import ORDERED, Receipts
 from forebay.client.searches import checked_search
 from forebay.client.stamps import new_id, stamped
@@ -63,7 +63,7 @@ class Client:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._receipts = Receipts()
-        self._published = Published()
+        self._published = PublishedCache()
         # The shared spaces of each space, as far as this client's own grants and bundles have told it.
         self._grants: dict[str, tuple[str, ...]] = {}
 

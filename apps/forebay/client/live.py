@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from forebay.client.auditor import Auditor
 from forebay.client.breaker import Breaker
-from forebay.client.replies import Line
+from forebay.client.kafka_connection import KafkaConnection
 from forebay.client.stamps import new_id
 from forebay.client.subscription import Subscription
 from forebay.client.watching import keep_watch
@@ -28,7 +28,7 @@ from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_RECORD_BYTES
 from forebay.schemas.outputs import Confirmation, DeadLetter, LatestErasure, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Confirm, Request
-from forebay.streams.broker import EARLIEST, LATEST, Reader, Record, reaching, read_topic
+from forebay.streams.broker import EARLIEST, LATEST, KafkaReader, Record, reaching, read_topic
 from forebay.streams.connections import CONNECT_SECONDS
 from forebay.streams.forking import abandon, after_fork
 from forebay.streams.settings import Settings
@@ -59,7 +59,7 @@ class LiveBackend(Auditor):
 
     def _start(self) -> None:
         self._lock = threading.Lock()
-        self._opening: Future[Line] | None = None
+        self._opening: Future[KafkaConnection] | None = None
         self._open_tables: LiveTables | None = None
         self._kafka = Breaker("Kafka", _KAFKA_PATIENCE_SECONDS, self._probe_kafka)
         self._workers = Breaker("the pipeline", _WORKER_PATIENCE_SECONDS, self._probe_workers)
@@ -87,7 +87,7 @@ class LiveBackend(Auditor):
         return _read(Bundle, self._call(request))
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
-        line, arrived, erasure = self._line(), threading.Event(), self._erasures()
+        connection, arrived, erasure = self._connection(), threading.Event(), self._erasures()
         # A watcher that falls behind loses the oldest: each bundle is whole, and its sequence shows the gap.
         values: deque[bytes] = deque(maxlen=_WATCH_BUNDLES_KEPT)
 
@@ -106,8 +106,8 @@ class LiveBackend(Auditor):
             values.popleft()
             return [bundle]
 
-        bundles = Subscription(poll, line.listen(watch_correlation(watch.space, watch.id), hear))
-        return keep_watch(self, watch.model_copy(update={"reply_partition": line.partition}), bundles)
+        bundles = Subscription(poll, connection.listen(watch_correlation(watch.space, watch.id), hear))
+        return keep_watch(self, watch.model_copy(update={"reply_partition": connection.partition}), bundles)
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         erasure = self._erasures()
@@ -118,7 +118,7 @@ class LiveBackend(Auditor):
         return self._subscribe("graduation", Verdict, space, from_start)
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        erasure, records = self._erasures(), read_topic(self._line().admin, "dead-letter")
+        erasure, records = self._erasures(), read_topic(self._connection().admin, "dead-letter")
         letters = (_read(DeadLetter, record.value) for record in records if _is_of(record, space))
         return (screened_letter(letter, erasure(letter.space)) if letter.space else letter for letter in letters)
 
@@ -155,19 +155,19 @@ class LiveBackend(Auditor):
     def _tables(self) -> "LiveTables":
         from forebay.client.live_tables import LiveTables
 
-        admin = self._line().admin
+        admin = self._connection().admin
         if (tables := self._open_tables) is None:
             tables = self._open_tables = LiveTables(admin)
         return tables
 
-    def _line(self) -> Line:
+    def _connection(self) -> KafkaConnection:
         if (opening := self._opening) and opening.done() and not opening.exception():
             self._kafka.check()  # Having a line already is no sign that Kafka answers.
             return opening.result()
         with self._kafka.guard():
             return self._connect()
 
-    def _connect(self, timeout: float = 6 * CONNECT_SECONDS) -> Line:
+    def _connect(self, timeout: float = 6 * CONNECT_SECONDS) -> KafkaConnection:
         """Open the connection on another thread, so that a caller's deadline holds while the broker is down."""
         with self._lock:
             if (opening := self._opening) is None or (opening.done() and opening.exception()):
@@ -180,9 +180,9 @@ class LiveBackend(Auditor):
                 ErrorCode.UNAVAILABLE, f"Kafka at {self._settings.kafka_servers} did not answer"
             ) from None
 
-    def _open(self, opening: Future[Line]) -> None:
+    def _open(self, opening: Future[KafkaConnection]) -> None:
         try:
-            opening.set_result(Line(self._settings))
+            opening.set_result(KafkaConnection(self._settings))
         except Exception as error:
             opening.set_exception(error)
 
@@ -197,13 +197,13 @@ class LiveBackend(Auditor):
 
     def _request(self, record: Request | Confirm, end: float, listening: ExitStack) -> SimpleQueue[bytes]:
         """Returns once Kafka has the request. Its answer will arrive in the queue until `listening` is closed."""
-        line, correlation = self._connect(end - monotonic()), new_id().encode()
-        value = _encode(record.model_copy(update={"reply_partition": line.partition}))
+        connection, correlation = self._connect(end - monotonic()), new_id().encode()
+        value = _encode(record.model_copy(update={"reply_partition": connection.partition}))
         answers: SimpleQueue[bytes] = SimpleQueue()
-        listening.callback(line.listen(correlation, answers.put))
+        listening.callback(connection.listen(correlation, answers.put))
         headers = [(CORRELATION, correlation), *current_headers()]
         with reaching(self._settings):
-            delivery = line.sender.start(Outgoing("requests", record.space.encode(), value, None, headers))
+            delivery = connection.sender.start(Outgoing("requests", record.space.encode(), value, None, headers))
             delivery.get(max(end - monotonic(), 0.001))
         return answers
 
@@ -212,8 +212,8 @@ class LiveBackend(Auditor):
         from forebay.client.erasures import TRUST_SECONDS, Erasures
 
         if "redis_url" in self._settings.model_fields_set:
-            return Erasures(lambda space: self._tables.erasure(space), self._line().admin)
-        return Erasures(ttl_cache(ttl=TRUST_SECONDS)(self._ask_for_erasure), self._line().admin)
+            return Erasures(lambda space: self._tables.erasure(space), self._connection().admin)
+        return Erasures(ttl_cache(ttl=TRUST_SECONDS)(self._ask_for_erasure), self._connection().admin)
 
     def _ask_for_erasure(self, space: str) -> LatestErasure:
         answer = self._call(Confirm(space=space, after=(), with_erasure=True))
@@ -231,8 +231,8 @@ class LiveBackend(Auditor):
             _first(self._request(Confirm(space=new_id(), after=(), deadline_ms=50), end, listening), end, 50)
 
     def _subscribe(self, topic: str, kind: type[M], space: str | None, from_start: bool) -> Subscription[M]:
-        admin, polling = self._line().admin, threading.Lock()
-        reader = Reader(self._settings, admin.offsets(admin.places(topic), EARLIEST if from_start else LATEST))
+        admin, polling = self._connection().admin, threading.Lock()
+        reader = KafkaReader(self._settings, admin.offsets(admin.places(topic), EARLIEST if from_start else LATEST))
         is_open = True
 
         def poll(timeout: float) -> list[M]:

@@ -25,7 +25,7 @@ from forebay.core.tables.grants import drawing_on
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.records import outcome_of
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import DUE, GRANTS, RECEIPTS, ROWS, Draft
+from forebay.core.tables.store import DUE, GRANTS, RECEIPTS, ROWS, WriteBatch
 from forebay.core.tables.watches import read_watch
 from forebay.core.tokens import Counter
 from forebay.core.waiting import verdict_on_receipts
@@ -77,7 +77,7 @@ class LocalBackend(Auditor):
 
     def ask(self, request: Request) -> Bundle:
         try:
-            question = self.toolkit.pose(request, clock.now(), threads=self.toolkit.lone_threads)
+            question = self.toolkit.resolve_request(request, clock.now(), threads=self.toolkit.lone_threads)
         except Refused as refusal:
             return self._deliver(error_bundle(request.space, request.id, refusal.problem))
         outcomes = self.confirm(request.space, request.after, request.deadline_ms / 1000)
@@ -148,26 +148,26 @@ class LocalBackend(Auditor):
             return entry_of(event.space, event_id, now, Rejected(error=refusal.problem))
 
     def _settle(self) -> None:
-        while self.ledger.store.scan(NO_SPACE, DUE) and (drafts := self.ledger.graduate(self._judge)):
-            for draft in drafts:
-                self._announce(draft)
+        while self.ledger.store.scan(NO_SPACE, DUE) and (write_batches := self.ledger.graduate(self._judge)):
+            for write_batch in write_batches:
+                self._announce(write_batch)
         self.ledger.sweep_if_due()
 
-    def _announce(self, draft: Draft) -> None:
+    def _announce(self, write_batch: WriteBatch) -> None:
         # A withdrawn grant counts too: no later erasure would find the answers that it allowed.
-        regranted = draft.writes.get((NO_SPACE, GRANTS), {})
-        drawing = drawing_on(self.ledger.store, draft.erased_spaces) if draft.erased_spaces else []
-        for space in draft.erased_spaces.union(regranted, drawing):
+        regranted = write_batch.writes.get((NO_SPACE, GRANTS), {})
+        drawing = drawing_on(self.ledger.store, write_batch.erased_spaces) if write_batch.erased_spaces else []
+        for space in write_batch.erased_spaces.union(regranted, drawing):
             for answered in [key for key in self._first_answers if key[0] == space]:
                 del self._first_answers[answered]
             self._bundles.rewrite(space, partial(screened_bundle, erasure_of=cache(self._erasure)))
-        for space in draft.erased_spaces:
+        for space in write_batch.erased_spaces:
             self._letters.rewrite(space, partial(screened_letter, erasure=self._erasure(space)))
-        for _, verdict in draft.verdicts:
+        for _, verdict in write_batch.verdicts:
             self._verdicts.add(verdict.space, verdict)
-        for refusal in draft.refusals:
+        for refusal in write_batch.refusals:
             self._letters.add(refusal.entry.space, letter_for(refusal.entry, refusal.problem))
-        for key, raw in draft.writes.get((NO_SPACE, ROWS), {}).items():
+        for key, raw in write_batch.writes.get((NO_SPACE, ROWS), {}).items():
             old = self._watchers.pop(key, None)
             if raw:
                 self._watchers[key] = old.renewed(read_watch(raw)) if old else Watcher(read_watch(raw))
@@ -178,10 +178,10 @@ class LocalBackend(Auditor):
             self._settle()
             positions = self.ledger.store.positions
             for watcher in list(self._watchers.values()):
-                entry, now = watcher.standing.entry, clock.now()
+                entry, now = watcher.stored.entry, clock.now()
                 if watcher.is_due(positions.get(entry.space, 0), now, positions):
-                    question = self.toolkit.pose(watcher.request(now), now, entry.embeddings)
-                    if news := watcher.look(self.ledger.index(entry.space), question):
+                    question = self.toolkit.resolve_request(watcher.request(now), now, entry.embeddings)
+                    if news := watcher.admit_if_changed(self.ledger.index(entry.space), question):
                         self._deliver(self._record(seal_answer(question, news, now)))
 
     def _answer(self, question: Question, outcomes: dict[str, Outcome]) -> Bundle:

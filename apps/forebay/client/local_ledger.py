@@ -15,11 +15,11 @@ from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
 from forebay.core.settling import Settler
-from forebay.core.sharing import Part, index_for
+from forebay.core.sharing import IndexPart, index_for
 from forebay.core.tables.fold import Logged, fold
 from forebay.core.tables.grants import granted
 from forebay.core.tables.records import FOREVER, read_receipt
-from forebay.core.tables.store import ENDED, GRANTS, RECEIPTS, ROWS, UNSWEPT, Draft, MemoryStore, trimmed
+from forebay.core.tables.store import ENDED, GRANTS, RECEIPTS, ROWS, UNSWEPT, MemoryStore, WriteBatch, trimmed
 from forebay.schemas.ledger import NO_SPACE, Entry, Swept, decode_entry, encode_entry
 from forebay.streams import clock
 from forebay.streams.settings import Settings
@@ -59,24 +59,24 @@ class LocalLedger:
                     self._drawing.setdefault(name, set()).add(space)
         return index
 
-    def append(self, entries: Iterable[Entry]) -> Draft:
+    def append(self, entries: Iterable[Entry]) -> WriteBatch:
         records = list(enumerate(entries, self._next))
-        draft = fold(self.store, records)
+        write_batch = fold(self.store, records)
         for offset, entry in records:
             raw = self.log.setdefault(entry.space, {})[offset] = trimmed(encode_entry(entry))
             self._history.count(self.store, offset, entry, len(raw))
         self._next += len(records)
-        self.store.save(draft)
-        for space in draft.writes.get((NO_SPACE, GRANTS), ()):
+        self.store.save(write_batch)
+        for space in write_batch.writes.get((NO_SPACE, GRANTS), ()):
             self._drop_index(space)
-        for name in draft.positions:
+        for name in write_batch.positions:
             for space in self._indexes.keys() & {name, *self._drawing.get(name, ())}:
-                self._update(self._indexes[space], name, draft.writes.get((name, ROWS), ()))
+                self._update(self._indexes[space], name, write_batch.writes.get((name, ROWS), ()))
                 if not self._indexes[space].slots:
                     self._drop_index(space)
-        return draft
+        return write_batch
 
-    def graduate(self, judge: Judge) -> list[Draft]:
+    def graduate(self, judge: Judge) -> list[WriteBatch]:
         """Append the verdicts and task ends that are ready. Call it until it returns an empty list."""
         entries = self._settler.settle(judge, self.store, self._now())
         return [self.append(entries)] if entries else []
@@ -129,12 +129,12 @@ class LocalLedger:
             self.append([entry_of(space, f"sweep-{self._next}", self._now(), swept)])
 
     def _forget_task(self, task: EndedTask) -> None:
-        draft = Draft(self.store)
-        draft.set(task.space, ENDED, task.name, None)
+        write_batch = WriteBatch(self.store)
+        write_batch.set(task.space, ENDED, task.name, None)
         for offset, receipt in zip(task.offsets, task.receipts, strict=True):
             del self.log[task.space][offset]
-            draft.set(task.space, RECEIPTS, receipt, None)
-        self.store.save(draft)
+            write_batch.set(task.space, RECEIPTS, receipt, None)
+        self.store.save(write_batch)
 
     def _drop_if_empty(self, space: str) -> None:
         """Forget a space that has nothing left but the notes of its sweeps."""
@@ -144,7 +144,7 @@ class LocalLedger:
             self.store.positions.pop(space, None)
 
     def _update(self, index: SpaceIndex, space: str, ids: Iterable[str]) -> None:
-        part, rows = Part(index, space), self.store.scan(space, ROWS)
+        part, rows = IndexPart(index, space), self.store.scan(space, ROWS)
         part.update((id, rows.get(id)) for id in ids)
         part.move_to(self.store.positions.get(space, 0))
 

@@ -45,7 +45,7 @@ class Sent:
                 self.digests[put.id] = put.native.digest
 
 
-class Published:
+class PublishedCache:
     """Remembers what was sent. It is thread-safe and bounded, and what it forgets is harmlessly published again."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from forebay.ingest.convert import convert
-from forebay.ingest.drafts import Origin
+from forebay.ingest.drafts import ContentOwner
 
 if TYPE_CHECKING:
     from forebay.client.blocking import Client
@@ -24,7 +24,7 @@ def publish_messages(
     block_tokens: int | None = None,
     force: bool = False,
 ) -> list[str]:
-    origin = Origin(space, task, scope, producer, name, block_tokens)
+    origin = ContentOwner(space, task, scope, producer, name, block_tokens)
     converted, sent = convert(data, origin, format, skip), client._published.of(space, origin.key)
     puts, messages = converted.puts, converted.messages
     with sent.lock:

@@ -8,7 +8,7 @@ from forebay.client.published import Sent
 from forebay.core.messages import as_text, parse_object
 from forebay.core.scopes import TASK, Labels, values, without_task
 from forebay.ingest.bodies import Body
-from forebay.ingest.drafts import Origin
+from forebay.ingest.drafts import ContentOwner
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
@@ -45,7 +45,7 @@ class StepOptions:
 def take_step(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> Step:
-    origin = Origin(space, conversation, without_task(options.scope))
+    origin = ContentOwner(space, conversation, without_task(options.scope))
     stepper, sent = (
         _Stepper(client, origin, Body(request, origin, options.format), options),
         client._published.of(space, origin.key),
@@ -63,7 +63,7 @@ def publish_reply(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> None:
     """Publish what is new in a request without asking for a bundle, as for a run's last answer."""
-    origin = Origin(space, conversation, without_task(options.scope))
+    origin = ContentOwner(space, conversation, without_task(options.scope))
     with (sent := client._published.of(space, origin.key)).lock:
         if sent.erased_before is None:
             _Stepper(client, origin, Body(request, origin, options.format), options).publish_new(sent)
@@ -87,7 +87,7 @@ def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, An
 
 
 class _Stepper:
-    def __init__(self, client: "Client", origin: Origin, body: Body, options: StepOptions) -> None:
+    def __init__(self, client: "Client", origin: ContentOwner, body: Body, options: StepOptions) -> None:
         self._client, self._origin, self._body, self._options = client, origin, body, options
         messages = self._messages = body.messages
         self._digests = {messages.id(at): messages.digest(at) for at in range(len(messages))}

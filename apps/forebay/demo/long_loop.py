@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from zlib import crc32
 
-from forebay.demo.stage import Stage, expect
+from forebay.demo.scene_context import SceneContext, expect
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.step import Step
 
@@ -26,17 +26,17 @@ _TOOL = {
 
 
 class _Agent:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, context: SceneContext) -> None:
+        self._stage = context
         self.messages: list[dict[str, Any]] = [{"role": "system", "content": "You check database migrations."}]
         self.steps: list[Step] = []
 
     def step(self, label: str) -> Step:
-        stage, request = self._stage, {"tools": [{"type": "function", "function": _TOOL}], "messages": self.messages}
-        step = stage.client.step(stage.space, _TASK, request, _BUDGET, offer_recall=True)
+        context, request = self._stage, {"tools": [{"type": "function", "function": _TOOL}], "messages": self.messages}
+        step = context.client.step(context.space, _TASK, request, _BUDGET, offer_recall=True)
         self.steps.append(step)
-        stage.bundles.append(step.bundle)
-        stage.screen.step(label, step.bundle)
+        context.bundles.append(step.bundle)
+        context.screen.step(label, step.bundle)
         return step
 
     def call(self, name: str, arguments: dict[str, str], result: str) -> None:
@@ -46,26 +46,26 @@ class _Agent:
         self.messages.append({"role": "tool", "tool_call_id": id, "content": result})
 
 
-def a_long_loop_stays_cached(stage: Stage) -> str:
-    agent = _Agent(stage)
-    stage.screen.act("lead", "asks the checker", _REQUEST)
+def a_long_loop_stays_cached(context: SceneContext) -> str:
+    agent = _Agent(context)
+    context.screen.act("lead", "asks the checker", _REQUEST)
     agent.messages.append({"role": "user", "content": _REQUEST})
-    stage.screen.steps_heading(_BUDGET)
+    context.screen.steps_heading(_BUDGET)
     for table in _TABLES.split():
         agent.call("compare", {"table": table}, "\n".join(_report(table)))
         agent.step(table)
     agent.messages.append({"role": "assistant", "content": "Every table has been compared."})
-    stage.screen.act("lead", "asks", _QUESTION)
+    context.screen.act("lead", "asks", _QUESTION)
     agent.messages.append({"role": "user", "content": _QUESTION})
     asked = agent.step("question")
     expect(_FINDING not in json.dumps(asked.request), "the old result to have been cleared")
     expect(RECALL_TOOL in json.dumps(asked.request["tools"]), "the recall tool to be offered")
     arguments = {"query": "warning coupons"}
-    stage.screen.act("checker", f"calls {RECALL_TOOL}", json.dumps(arguments))
-    recalled = stage.client.recall(stage.space, arguments, **asked.recall)
+    context.screen.act("checker", f"calls {RECALL_TOOL}", json.dumps(arguments))
+    recalled = context.client.recall(context.space, arguments, **asked.recall)
     agent.call(RECALL_TOOL, arguments, recalled)
     expect(_FINDING in json.dumps(agent.step("recall").request), "the recall to bring the warning back")
-    stage.screen.facts({"recalled": next(line for line in recalled.splitlines() if _FINDING in line)})
+    context.screen.facts({"recalled": next(line for line in recalled.splitlines() if _FINDING in line)})
 
     reports = [step.bundle.continuity for step in agent.steps if step.bundle.continuity]
     causes = [report.cause for report in reports if report.cause]

@@ -16,7 +16,7 @@ _LONGEST_CALL = 20_000
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolAction:
     tool: str
     arguments: dict[str, str]
 
@@ -28,10 +28,10 @@ class Call:
         return [name for name, value in self.arguments.items() if value == BLANK]
 
 
-Action = Call | str
+Action = ToolAction | str
 
 
-def read_action(reply: str, blank: Call | None) -> Action:
+def read_action(reply: str, blank: ToolAction | None) -> Action:
     """A call, in Python's notation or as JSON; else the value for the blank; else plain text."""
     text = _unwrapped(fenced[1] if (fenced := _FENCED.fullmatch(reply.strip())) else reply)
     if call := read_call(text):
@@ -39,19 +39,19 @@ def read_action(reply: str, blank: Call | None) -> Action:
     if blank is None or not text:
         return " ".join(text.split())
     if blank.tool == BLANK:
-        return Call(_without_name(text, "tool"), blank.arguments)
+        return ToolAction(_without_name(text, "tool"), blank.arguments)
     name = blank.open_parameters[0]
-    return Call(blank.tool, blank.arguments | {name: _value(_without_name(text, name))})
+    return ToolAction(blank.tool, blank.arguments | {name: _value(_without_name(text, name))})
 
 
 def fulfils(action: Action, wanted: Action) -> bool:
     """A call may have more arguments than were asked for."""
-    if isinstance(action, Call) and isinstance(wanted, Call):
+    if isinstance(action, ToolAction) and isinstance(wanted, ToolAction):
         return action.tool == wanted.tool and wanted.arguments.items() <= action.arguments.items()
     return action == wanted
 
 
-def read_call(text: str) -> Call | None:
+def read_call(text: str) -> ToolAction | None:
     if len(text) > _LONGEST_CALL:
         return None
     if not (found := _CALL.fullmatch(text)):
@@ -61,16 +61,16 @@ def read_call(text: str) -> Call | None:
         if not (argument := _ARGUMENT.match(rest, at)):
             return None
         arguments[argument[1]], at = _value(argument[2]), argument.end()
-    return Call(found[1], arguments)
+    return ToolAction(found[1], arguments)
 
 
-def _json_call(text: str) -> Call | None:
+def _json_call(text: str) -> ToolAction | None:
     try:
         data = json.loads(text)
         name, arguments = data["name"], data.get("arguments") or {}
         # The OpenAI format holds the arguments as JSON inside a string.
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        return Call(str(name), {key: _canonical(value) for key, value in arguments.items()})
+        return ToolAction(str(name), {key: _canonical(value) for key, value in arguments.items()})
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
 

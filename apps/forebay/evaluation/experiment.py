@@ -14,7 +14,7 @@ from forebay.evaluation.readers.cache import CachedReader
 from forebay.evaluation.selection import METHODS, MethodSummary, TaskSelection, measure_selection, summarise_selection
 from forebay.evaluation.store import FrozenStore
 from forebay.evaluation.study import Study
-from forebay.evaluation.tasks import Task
+from forebay.evaluation.tasks import EvaluationTask
 from forebay.evaluation.trials import run_trials
 from forebay.schemas.limits import MAX_BUDGET
 
@@ -56,7 +56,7 @@ def evaluate(
     selections: list[TaskSelection] = []
     trials = []
     for done, step in enumerate(study.steps, 1):
-        if not isinstance(step, Task):
+        if not isinstance(step, EvaluationTask):
             store.apply(step)
             on_event(done - len(selections), len(study.steps) - len(tasks))
             continue

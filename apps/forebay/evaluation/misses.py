@@ -10,14 +10,14 @@ _ABSENT, _HIDDEN, _UNLISTED, _LEFT_OUT = STAGES
 
 
 @dataclass(frozen=True)
-class Miss:
+class MissedItem:
     id: str
     stage: str
     reason: str
     text: str | None = None
 
 
-def find_misses(scene: Scene) -> list[Miss]:
+def find_misses(scene: Scene) -> list[MissedItem]:
     """Of several ids that would do, the one that came furthest is named."""
     bundle = scene.bundle(scene.task.ceiling)
     return [
@@ -27,19 +27,19 @@ def find_misses(scene: Scene) -> list[Miss]:
     ]
 
 
-def _trace(scene: Scene, id: str) -> Miss:
+def _trace(scene: Scene, id: str) -> MissedItem:
     view, admission = scene.view, scene.admissions[scene.task.ceiling]
     if id not in view.index.slots:
-        return Miss(id, _ABSENT, "unknown")
+        return MissedItem(id, _ABSENT, "unknown")
     if (slot := view.find(id)) is None:
-        return Miss(id, _HIDDEN, "scope")
+        return MissedItem(id, _HIDDEN, "scope")
     if fault := view.fault(slot):
-        return Miss(id, _HIDDEN, fault)
+        return MissedItem(id, _HIDDEN, fault)
     text = view.candidate(slot).text
     if error := admission.bundle.error:
-        return Miss(id, _LEFT_OUT, error.code, text)
+        return MissedItem(id, _LEFT_OUT, error.code, text)
     if any(item.id == id for item in admission.bundle.items):
-        return Miss(id, _LEFT_OUT, "shortened", text)
-    return Miss(
+        return MissedItem(id, _LEFT_OUT, "shortened", text)
+    return MissedItem(
         id, _LEFT_OUT if id in admission.shortlisted else _UNLISTED, reason_for(view, admission.misses, slot), text
     )

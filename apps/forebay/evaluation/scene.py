@@ -14,7 +14,7 @@ from forebay.core.admission.view import View
 from forebay.core.layouts.base import Placed
 from forebay.core.layouts.labels import escape, label
 from forebay.evaluation.baselines import Corpus
-from forebay.evaluation.tasks import Task
+from forebay.evaluation.tasks import EvaluationTask
 from forebay.schemas.bundle import Item
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import Refused
@@ -38,7 +38,7 @@ class Context:
 
 class Scene:
     def __init__(
-        self, task: Task, question: Question, view: View, corpus: Corpus, admissions: dict[int, Admission]
+        self, task: EvaluationTask, question: Question, view: View, corpus: Corpus, admissions: dict[int, Admission]
     ) -> None:
         self.task, self.view, self.rows, self.admissions = task, view, corpus.rows, admissions
         self.counter = question.counter

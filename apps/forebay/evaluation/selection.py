@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from forebay.evaluation.baselines import BM25, DENSE, FUSED, NEWEST
 from forebay.evaluation.intervals import Estimate, mean, paired_means
-from forebay.evaluation.misses import Miss, find_misses
+from forebay.evaluation.misses import MissedItem, find_misses
 from forebay.evaluation.scene import Context, Scene
 
 FOREBAY = "Forebay"
@@ -34,7 +34,7 @@ class TaskSelection:
     budget: int
     required: tuple[tuple[str, ...], ...]
     methods: dict[str, Selected]
-    misses: list[Miss]
+    misses: list[MissedItem]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from forebay.core.row import Row, decode_row
 from forebay.core.tables.store import ROWS
 from forebay.evaluation.baselines import Corpus
 from forebay.evaluation.scene import Scene
-from forebay.evaluation.tasks import Task
+from forebay.evaluation.tasks import EvaluationTask
 from forebay.schemas.errors import Refused, SetupError
 from forebay.schemas.events import Event, Put
 from forebay.schemas.fields import micros
@@ -43,7 +43,7 @@ class FrozenStore:
             self._newest[event.space] = max(event.time, self._newest.get(event.space, event.time))
 
     @contextmanager
-    def scene(self, task: Task, budgets: Iterable[int]) -> Iterator[Scene]:
+    def scene(self, task: EvaluationTask, budgets: Iterable[int]) -> Iterator[Scene]:
         question = self._pose(task)
         index = self._backend.ledger.index(task.space)
         admissions = {budget: admit(index, _with_budget(question, budget)) for budget in {task.ceiling, *budgets}}
@@ -52,15 +52,15 @@ class FrozenStore:
         if bundle.error:
             self.warnings[f"Task {task.id!r} got no bundle: {bundle.error.message}"] = None
         inline = inline_rows(question)
-        with index.lent(inline) as displaced:
+        with index.with_inline_rows(inline) as displaced:
             view = gate(index, question.request, displaced)
             yield Scene(task, question, view, self._corpus(task.space, view, inline), admissions)
 
-    def _pose(self, task: Task) -> Question:
+    def _pose(self, task: EvaluationTask) -> Question:
         # Time is frozen with the store, so that a later run gives the same figures.
         newest = self._newest.get(task.space)
         try:
-            return self.toolkit.pose(task, micros(newest) if newest else clock.now())
+            return self.toolkit.resolve_request(task, micros(newest) if newest else clock.now())
         except Refused as refusal:
             raise SetupError(f"task {task.id!r}: {refusal}") from None
 
@@ -69,11 +69,11 @@ class FrozenStore:
         key = (space, view.index.position, usable.tobytes(), inline)
         if self._last_corpus is None or self._last_corpus[0] != key:
             # The index keeps its vectors to itself, so they are read from the table.
-            lent, table = {row.candidate.id: row for row in inline}, self._backend.ledger.store
+            inline_by_id, table = {row.candidate.id: row for row in inline}, self._backend.ledger.store
             ids = [view.ids[slot] for slot in np.flatnonzero(usable).tolist()]
             self._last_corpus = (
                 key,
-                Corpus([lent.get(id) or decode_row(table.get(space, ROWS, id) or b"") for id in ids]),
+                Corpus([inline_by_id.get(id) or decode_row(table.get(space, ROWS, id) or b"") for id in ids]),
             )
         return self._last_corpus[1]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
-from forebay.evaluation.tasks import Task, parse_task
+from forebay.evaluation.tasks import EvaluationTask, parse_task
 from forebay.ingest.files import read_records, read_values
 from forebay.schemas.codec import to_data
 from forebay.schemas.errors import InvalidRecord, SetupError
@@ -22,15 +22,15 @@ class Study:
     """Each task sees the events before it."""
 
     name: str
-    steps: list[Event | Task]
+    steps: list[Event | EvaluationTask]
 
     @property
-    def tasks(self) -> list[Task]:
-        return [step for step in self.steps if isinstance(step, Task)]
+    def tasks(self) -> list[EvaluationTask]:
+        return [step for step in self.steps if isinstance(step, EvaluationTask)]
 
     def sampled(self, count: int) -> Self:
         """With at most so many tasks, evenly spread."""
-        places = [at for at, step in enumerate(self.steps) if isinstance(step, Task)]
+        places = [at for at, step in enumerate(self.steps) if isinstance(step, EvaluationTask)]
         count = min(count, len(places))
         left_out = set(places) - {places[n * len(places) // count] for n in range(count)}
         return replace(self, steps=[step for at, step in enumerate(self.steps) if at not in left_out])
@@ -76,7 +76,7 @@ def _records(path: Path) -> Iterator[Event | Request]:
     return (record for _, record in _checked(path, read_records(path)) if not isinstance(record, Confirm))
 
 
-def _frozen(store: Path, tasks: Path, budget: int | None) -> Iterator[Event | Task]:
+def _frozen(store: Path, tasks: Path, budget: int | None) -> Iterator[Event | EvaluationTask]:
     events = [record for record in _records(store) if not isinstance(record, Request)]
     yield from events
     spaces = {event.space for event in events}
@@ -94,7 +94,7 @@ def _frozen(store: Path, tasks: Path, budget: int | None) -> Iterator[Event | Ta
         yield task
 
 
-def _suite(records: Path, labels_file: Path, budget: int | None) -> Iterator[Event | Task]:
+def _suite(records: Path, labels_file: Path, budget: int | None) -> Iterator[Event | EvaluationTask]:
     values = [value for _, value in _checked(labels_file, read_values(labels_file))]
     if len(values) != 1 or not isinstance(labels := values[0], dict):
         raise SetupError(f'{labels_file} must give the ids that each request needs, as in {{"r1": ["db"], "r2": []}}')

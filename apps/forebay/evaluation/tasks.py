@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import orjson
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from forebay.evaluation.actions import BLANK, Action, Call, read_action, read_call
+from forebay.evaluation.actions import BLANK, Action, ToolAction, read_action, read_call
 from forebay.schemas.codec import describe
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.fields import Name, Names, Text
@@ -19,7 +19,7 @@ Texts = Annotated[tuple[Annotated[Text, _AsText], ...], _OneOrMore]
 Alternatives = Annotated[tuple[Name, ...], Field(min_length=1), _OneOrMore]
 
 
-class Task(Request):
+class EvaluationTask(Request):
     required: tuple[Alternatives, ...] = Field(description="Each is an id, or a list of ids that say the same.")
     helpful: Names = ()
     stale: Names = Field((), description="Stored items that would mislead.")
@@ -45,7 +45,7 @@ class Task(Request):
         return self
 
     @cached_property
-    def open_call(self) -> Call | None:
+    def open_call(self) -> ToolAction | None:
         return None if self.blank is None else read_call(self.blank.strip())
 
     @cached_property
@@ -56,7 +56,7 @@ class Task(Request):
         return [read_action(text, self.open_call) for text in texts]
 
 
-def parse_task(data: object, budget: int | None, space: str | None) -> Task:
+def parse_task(data: object, budget: int | None, space: str | None) -> EvaluationTask:
     """`budget` replaces the task's own; `space` stands in for a missing one."""
     if not isinstance(data, dict):
         raise InvalidRecord("a task must be a JSON object")
@@ -70,6 +70,6 @@ def parse_task(data: object, budget: int | None, space: str | None) -> Task:
     try:
         # Every method is compared on plain text, whatever format the request asked for. Each task is
         # judged alone, so it is no step of an agent's loop.
-        return Task.model_validate(fields | {"format": "text", "continuity": "off"})
+        return EvaluationTask.model_validate(fields | {"format": "text", "continuity": "off"})
     except ValidationError as error:
-        raise InvalidRecord(describe(error, Task)) from None
+        raise InvalidRecord(describe(error, EvaluationTask)) from None

@@ -11,7 +11,7 @@ from forebay.evaluation.conditions import contexts_for
 from forebay.evaluation.readers.base import prompt_for
 from forebay.evaluation.readers.cache import CachedReader
 from forebay.evaluation.scene import Scene
-from forebay.evaluation.tasks import Task
+from forebay.evaluation.tasks import EvaluationTask
 
 Outcome = Literal["right", "misled", "wrong", "over window"]
 
@@ -59,7 +59,7 @@ def run_trials(scene: Scene, conditions: Collection[str], reader: CachedReader) 
     return TaskTrials(task.space, task.id, task.category, task.query, bool(task.required), task.expect, trials)
 
 
-def _judge(task: Task, action: Action | None) -> Outcome:
+def _judge(task: EvaluationTask, action: Action | None) -> Outcome:
     if action is None:
         return "over window"
     # The right call with a forbidden argument still breaks the constraint.

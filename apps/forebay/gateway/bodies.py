@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from forebay.client.stamps import new_id
 from forebay.core.policy import Policy
 from forebay.gateway.answers import HttpRefusal
-from forebay.gateway.state import Call
+from forebay.gateway.state import CallContext
 from forebay.schemas.codec import WireRecord, check, decode, describe, load_json
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord
@@ -33,13 +33,13 @@ class ReplayOrder(Model):
     policy: Policy | None = Field(None, description="Also show what this policy would have changed.")
 
 
-async def read_body(call: Call) -> bytes:
+async def read_body(call: CallContext) -> bytes:
     if call.request.headers.get("content-encoding", "identity").lower() != "identity":
         raise HttpRefusal(415, ErrorCode.INVALID_RECORD, "the gateway takes no compressed body")
     return await read_within_limits(call)
 
 
-async def read_within_limits(call: Call) -> bytes:
+async def read_within_limits(call: CallContext) -> bytes:
     """Read the body, counting its bytes as they arrive, since a chunked body declares no length."""
     limits, headers = call.gateway.limits, call.request.headers
     message = f"the body is over the limit of {limits.body_bytes:,} bytes; send it in several calls"

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from forebay.core.row import AUTHORITIES, authority_of
 from forebay.core.scopes import TASK
-from forebay.gateway.labels import forbidden
+from forebay.gateway.token_scope import forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import micros

@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from forebay.gateway.answers import HttpRefusal, answer_error, failure_of, log
-from forebay.gateway.labels import forbidden
 from forebay.gateway.state import Gateway
+from forebay.gateway.token_scope import forbidden
 from forebay.gateway.tokens import ANYBODY, Grant
 from forebay.schemas.codes import ErrorCode
 from forebay.streams.topics import CORRELATION

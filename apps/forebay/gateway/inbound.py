@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from forebay.core.scopes import TASK, Labels
 from forebay.gateway import caps
-from forebay.gateway.labels import Fence, Scope, forbidden
+from forebay.gateway.token_scope import Scope, TokenScope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import EndTask, Erase, Event, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
@@ -19,7 +19,7 @@ def check_space(grant: Grant, space: str) -> None:
         raise forbidden("`space`: this token is not for that space")
 
 
-def confined_event(grant: Grant, fence: Fence, event: Event, now: int) -> Event:
+def confined_event(grant: Grant, token_scope: TokenScope, event: Event, now: int) -> Event:
     """Return the event as the pipeline should get it, or refuse it. It must already have its `event_id`."""
     check_space(grant, event.space)
     if grant.role == "reader":
@@ -37,67 +37,72 @@ def confined_event(grant: Grant, fence: Fence, event: Event, now: int) -> Event:
     changes: Changes = {}
     if isinstance(event, Put):
         caps.check_version(grant, event.version)
-        if event.retain and fence.tied.keys() == {TASK}:
+        if event.retain and token_scope.tied.keys() == {TASK}:
             raise forbidden("`retain`: this token's only label is `task`, so the whole space would see the graduate")
-        changes = _candidate(grant, fence, event, is_inline=False)
-    if fence.tied:
-        changes |= {"event_id": fence.private(event.event_id or "", "event_id"), **_targets(fence, event)}
+        changes = _candidate(grant, token_scope, event, is_inline=False)
+    if token_scope.tied:
+        changes |= {"event_id": token_scope.private(event.event_id or "", "event_id"), **_targets(token_scope, event)}
     return event.model_copy(update=changes)
 
 
-def confined_ask(grant: Grant, fence: Fence, ask: A) -> A:
+def confined_ask(grant: Grant, token_scope: TokenScope, ask: A) -> A:
     check_space(grant, ask.space)
     changes: Changes = {
-        "id": fence.private(ask.id, "id"),
-        "event_id": fence.private(ask.event_id or "", "event_id"),
-        "scope": fence.confined(ask.scope),
-        "candidates": tuple(c.model_copy(update=_candidate(grant, fence, c, is_inline=True)) for c in ask.candidates),
+        "id": token_scope.private(ask.id, "id"),
+        "event_id": token_scope.private(ask.event_id or "", "event_id"),
+        "scope": token_scope.confined(ask.scope),
+        "candidates": tuple(
+            c.model_copy(update=_candidate(grant, token_scope, c, is_inline=True)) for c in ask.candidates
+        ),
         # The answer comes back over HTTP; a partition would only put it among somebody else's.
         "reply_partition": None,
     }
     if isinstance(ask, Request):
-        changes["after"] = fence.all_private(ask.after, "after")
-        if ask.transcript and not fence.shares_tasks:  # It must name the thread as its turns were stored.
-            thread = fence.private(ask.transcript.thread, "transcript.thread")
+        changes["after"] = token_scope.all_private(ask.after, "after")
+        if ask.transcript and not token_scope.shares_tasks:  # It must name the thread as its turns were stored.
+            thread = token_scope.private(ask.transcript.thread, "transcript.thread")
             changes["transcript"] = ask.transcript.model_copy(update={"thread": thread})
     return ask.model_copy(update=changes)
 
 
-def _candidate(grant: Grant, fence: Fence, candidate: Candidate, is_inline: bool) -> Changes:
-    candidate = candidate.model_copy(update={"scope": fence.confined(candidate.scope)})
+def _candidate(grant: Grant, token_scope: TokenScope, candidate: Candidate, is_inline: bool) -> Changes:
+    candidate = candidate.model_copy(update={"scope": token_scope.confined(candidate.scope)})
     caps.check_pin(grant, candidate, is_inline)
     changes: Changes = {"scope": candidate.scope, "authority": caps.capped_authority(grant, candidate, is_inline)}
     if (origin := candidate.provenance) and origin.task:
-        task = fence.confined({TASK: origin.task}, "provenance.task")[TASK]
+        task = token_scope.confined({TASK: origin.task}, "provenance.task")[TASK]
         changes["provenance"] = origin.model_copy(update={"task": task})
     # Joining a shared group would ride on its pin, or hold it back. Whoever shares tasks must share these too.
-    if not fence.shares_tasks:
+    if not token_scope.shares_tasks:
         for field in ("group", "thread"):
             if name := getattr(candidate, field):
-                changes[field] = fence.private(name, field)
+                changes[field] = token_scope.private(name, field)
     return changes
 
 
-def _targets(fence: Fence, event: Event) -> Changes:
+def _targets(token_scope: TokenScope, event: Event) -> Changes:
     """Return the field changes that keep a scoped token's event away from other callers' data."""
     match event:
         case Erase(all=True):
             raise forbidden("`all`: a scoped token may erase only by `id` or `scope`")
         case Erase(scope=dict() as scope):
-            return {"scope": fence.confined(scope), "owner": _owner(fence, event.owner)}
+            return {"scope": token_scope.confined(scope), "owner": _owner(token_scope, event.owner)}
         case Put() | Revoke() | Erase():
-            return {"within": fence.confined(event.within or {}, "within"), "owner": _owner(fence, event.owner)}
+            return {
+                "within": token_scope.confined(event.within or {}, "within"),
+                "owner": _owner(token_scope, event.owner),
+            }
         case EndTask():
-            task, after = fence.value(TASK, event.task, "task"), fence.all_private(event.after, "after")
-            scope, owner = fence.confined(event.scope), _owner(fence, event.owner)
+            task, after = token_scope.value(TASK, event.task, "task"), token_scope.all_private(event.after, "after")
+            scope, owner = token_scope.confined(event.scope), _owner(token_scope, event.owner)
             return {"task": task, "scope": scope, "after": after, "owner": owner}
         case Feedback():
-            return {"request": fence.private(event.request, "request")}
+            return {"request": token_scope.private(event.request, "request")}
         case Unwatch():
-            return {"id": fence.private(event.id, "id")}
+            return {"id": token_scope.private(event.id, "id")}
     return {}
 
 
-def _owner(fence: Fence, given: Labels | None) -> Scope:
+def _owner(token_scope: TokenScope, given: Labels | None) -> Scope:
     """The token's labels, which a caller may narrow. The fold checks them in the step that applies the event."""
-    return fence.confined(given or {}, "owner")
+    return token_scope.confined(given or {}, "owner")

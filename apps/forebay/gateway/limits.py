@@ -32,7 +32,7 @@ class Throttled(Unavailable):
         self.seconds = seconds
 
 
-class Bucket:
+class RateLimit:
     """A token bucket that limits calls a second."""
 
     def __init__(self, rate: float) -> None:
@@ -47,7 +47,7 @@ class Bucket:
         self._level -= 1
 
 
-class Seats:
+class ConcurrencyLimit:
     """Limits how many calls or streams are in progress at once. One more is refused, and does not wait."""
 
     def __init__(self, size: int, what: str) -> None:
@@ -65,10 +65,10 @@ class Seats:
             self.taken -= 1
 
 
-class Allowance:
+class TokenLimits:
     """The rate and concurrency limits of one token."""
 
     def __init__(self, limits: Limits, rate: float | None) -> None:
-        self.bucket = Bucket(rate or limits.rate)
-        self.calls = Seats(limits.calls_per_token, "calls in progress for one token")
-        self.streams = Seats(limits.streams_per_token, "open streams for one token")
+        self.bucket = RateLimit(rate or limits.rate)
+        self.calls = ConcurrencyLimit(limits.calls_per_token, "calls in progress for one token")
+        self.streams = ConcurrencyLimit(limits.streams_per_token, "open streams for one token")

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from forebay.client.searches import checked_search
 from forebay.gateway.answers import answer
 from forebay.gateway.openapi import documented, ref
-from forebay.gateway.state import Call, Calling
+from forebay.gateway.state import CallContext, Calling
 from forebay.schemas.codec import load_json
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.listings import CandidatePage, CandidateSearch, RequestPage, RequestSearch, Search, SpacePage
@@ -35,7 +35,7 @@ async def requests(call: Calling) -> Response:
     return await call.run(lambda: answer(call.tenant.listings.requests(_search_in(call, RequestSearch))))
 
 
-def _search_in(call: Call, kind: type[S]) -> S:
+def _search_in(call: CallContext, kind: type[S]) -> S:
     """An unknown parameter is refused, since a misspelt filter would list everything."""
     fields: dict[str, Any] = dict(call.request.query_params)
     if "scope" in fields:

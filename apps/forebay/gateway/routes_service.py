@@ -45,7 +45,7 @@ async def read_heartbeat(call: Calling) -> Response:
 async def access(call: Calling) -> Response:
     """What the caller's token is granted."""
     has_tokens = call.gateway.keyring is not None
-    return answer(Access(grant=call.tenant.grant, prefix=call.tenant.fence.prefix, has_tokens=has_tokens))
+    return answer(Access(grant=call.tenant.grant, prefix=call.tenant.token_scope.prefix, has_tokens=has_tokens))
 
 
 @router.get("/metrics", **documented({"type": "string"}, media="text/plain"))

@@ -33,7 +33,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-class Server(uvicorn.Server):
+class GatewayServer(uvicorn.Server):
     def __init__(self, gateway: Gateway, relay: ASGIApp | None = None) -> None:
         self._gateway = gateway
         config = uvicorn.Config(

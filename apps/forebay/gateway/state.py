@@ -13,8 +13,8 @@ from starlette.requests import Request
 from forebay.client.backend import Backend
 from forebay.client.blocking import Client
 from forebay.gateway import heartbeat
-from forebay.gateway.limits import Allowance, Limits, Seats
-from forebay.gateway.metrics import Metrics
+from forebay.gateway.limits import ConcurrencyLimit, Limits, TokenLimits
+from forebay.gateway.metrics import GatewayMetrics
 from forebay.gateway.stepping import stepping_client
 from forebay.gateway.tenant import Tenant
 from forebay.gateway.token_file import TokenFile
@@ -48,18 +48,21 @@ class SharedRead(Generic[T]):
 class Gateway:
     def __init__(self, backend: Backend, keyring: Keyring | TokenFile | None, limits: Limits) -> None:
         self.keyring, self.limits = keyring, limits
-        self.calls, self.streams = Seats(limits.calls, "calls in progress"), Seats(limits.streams, "open streams")
-        self.metrics = Metrics(lambda: self.streams.taken)
+        self.calls, self.streams = (
+            ConcurrencyLimit(limits.calls, "calls in progress"),
+            ConcurrencyLimit(limits.streams, "open streams"),
+        )
+        self.metrics = GatewayMetrics(lambda: self.streams.taken)
         self.is_stopping = False
         self._backend = backend
-        self._callers: dict[str, tuple[Tenant, Allowance]] = {}
+        self._callers: dict[str, tuple[Tenant, TokenLimits]] = {}
         self._stepping: dict[str, tuple[Tenant, Client]] = {}
         self.status = SharedRead(lambda: backend.status())
         self.round_trip = SharedRead(lambda: backend.confirm(heartbeat.SPACE, [], heartbeat.DEADLINE_SECONDS))
 
-    def caller(self, grant: Grant) -> tuple[Tenant, Allowance]:
+    def caller(self, grant: Grant) -> tuple[Tenant, TokenLimits]:
         if grant.name not in self._callers or self._callers[grant.name][0].grant != grant:
-            self._callers[grant.name] = Tenant(self._backend, grant), Allowance(self.limits, grant.rate)
+            self._callers[grant.name] = Tenant(self._backend, grant), TokenLimits(self.limits, grant.rate)
         return self._callers[grant.name]
 
     def stepping_client(self, tenant: Tenant) -> Client:
@@ -71,10 +74,10 @@ class Gateway:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallContext:
     gateway: Gateway
     tenant: Tenant
-    allowance: Allowance
+    allowance: TokenLimits
     request: Request
 
     @property
@@ -102,9 +105,9 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
 
 
-async def _call(request: Request) -> Call:
+async def _call(request: Request) -> CallContext:
     gateway: Gateway = request.app.state.gateway
-    return Call(gateway, *gateway.caller(request.state.grant), request)
+    return CallContext(gateway, *gateway.caller(request.state.grant), request)
 
 
-Calling = Annotated[Call, Depends(_call)]
+Calling = Annotated[CallContext, Depends(_call)]

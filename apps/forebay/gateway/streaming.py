@@ -12,8 +12,8 @@ from starlette.types import Receive, Scope, Send
 
 from forebay.client.subscription import Subscription
 from forebay.gateway.answers import failure_of
-from forebay.gateway.labels import forbidden
-from forebay.gateway.state import Call, in_thread
+from forebay.gateway.state import CallContext, in_thread
+from forebay.gateway.token_scope import forbidden
 from forebay.schemas.codec import encode_output
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, Unavailable
@@ -31,7 +31,7 @@ _ALIVE = ServerSentEvent(comment="alive", sep="\n")
 class EventStream(EventSourceResponse):
     """Sends a subscription as events. It subscribes before the status is sent, and closes however the call ends."""
 
-    def __init__(self, call: Call, name: str, subscribe: Callable[[], Subscription[Any]]) -> None:
+    def __init__(self, call: CallContext, name: str, subscribe: Callable[[], Subscription[Any]]) -> None:
         super().__init__(
             self._events(name),
             headers={"Content-Type": EVENTS},
@@ -67,7 +67,7 @@ class EventStream(EventSourceResponse):
         return None if output is None else encode_output(output).decode()
 
 
-async def json_lines(call: Call, read: Callable[[], Iterator[M]], encode: Callable[[M], bytes]) -> Response:
+async def json_lines(call: CallContext, read: Callable[[], Iterator[M]], encode: Callable[[M], bytes]) -> Response:
     """Stream outputs as JSON Lines. A failure before the first line sets the status; a later one is the last line."""
     outputs = await call.run(read)
 
@@ -86,6 +86,6 @@ async def json_lines(call: Call, read: Callable[[], Iterator[M]], encode: Callab
     return StreamingResponse(chunks(await call.run(more)), media_type=LINES)
 
 
-def _check_token(call: Call) -> None:
+def _check_token(call: CallContext) -> None:
     if not call.is_still_allowed:
         raise forbidden("this token was changed or removed while the answer was under way")

@@ -16,8 +16,8 @@ from forebay.core.row import digest
 from forebay.core.scopes import is_owned
 from forebay.gateway import outbound
 from forebay.gateway.inbound import check_space, confined_ask, confined_event
-from forebay.gateway.labels import Fence, forbidden
 from forebay.gateway.listings import Listings
+from forebay.gateway.token_scope import TokenScope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
@@ -35,67 +35,72 @@ _LEASE_SECONDS = 120
 
 class Tenant:
     def __init__(self, backend: Backend, grant: Grant) -> None:
-        self.grant, self.fence = grant, Fence(grant)
+        self.grant, self.token_scope = grant, TokenScope(grant)
         self._backend = backend
-        self.listings = Listings(backend, grant, self.fence)
+        self.listings = Listings(backend, grant, self.token_scope)
 
     def publish(self, events: Sequence[Event]) -> list[str]:
         """Send the events in order and return their receipts. If any is forbidden, none is sent."""
         confined, now = [], clock.now()
         for number, event in enumerate(events, 1):
             try:
-                confined.append(confined_event(self.grant, self.fence, stamped(event), now))
+                confined.append(confined_event(self.grant, self.token_scope, stamped(event), now))
             except Refused as refusal:
                 raise (Refused(refusal.code, f"event {number}: {refusal}") if len(events) > 1 else refusal) from None
-        if self.fence.tied:
+        if self.token_scope.tied:
             confined = [self._own_review(event) if isinstance(event, Review) else event for event in confined]
         # A client that lasts for this call keeps the order within it, and no receipts after it.
         receipts = Client(self._backend).publish_many(confined)
-        return list(map(self.fence.public, receipts))
+        return list(map(self.token_scope.public, receipts))
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
         check_space(self.grant, space)
-        outcomes = self._backend.confirm(space, self.fence.all_private(receipts, "after"), timeout) if receipts else {}
-        return {self.fence.public(id): outbound.shown_outcome(self.fence, outcome) for id, outcome in outcomes.items()}
+        outcomes = (
+            self._backend.confirm(space, self.token_scope.all_private(receipts, "after"), timeout) if receipts else {}
+        )
+        return {
+            self.token_scope.public(id): outbound.shown_outcome(self.token_scope, outcome)
+            for id, outcome in outcomes.items()
+        }
 
     def ask(self, request: Request) -> Bundle:
-        request = confined_ask(self.grant, self.fence, stamped(request))
+        request = confined_ask(self.grant, self.token_scope, stamped(request))
         if not self.grant.is_unbounded:  # A repeat gets the first answer, so no two tokens may share an event id.
             own = digest(f"{len(self.grant.name)} {self.grant.name} {request.event_id}".encode())
             request = request.model_copy(update={"event_id": own})
-        return outbound.shown_bundle(self.fence, self._backend.ask(request))
+        return outbound.shown_bundle(self.token_scope, self._backend.ask(request))
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
         """Start a watch for this connection. It gets a new event id, because a repeated one would be ignored."""
         # Starting a watch ends any other of its id, and a reader may end nothing.
         id = new_id() if self.grant.role == "reader" else watch.id
         renewed = stamped(watch, id=id, event_id=new_id(), lease_seconds=_LEASE_SECONDS)
-        confined = confined_ask(self.grant, self.fence, renewed)
+        confined = confined_ask(self.grant, self.token_scope, renewed)
         return self._backend.watch(confined).select(lambda bundle: bundle.model_copy(update={"request": watch.id}))
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         def pick(bundle: Bundle) -> Bundle | None:
-            is_own = self.grant.reaches(bundle.space) and self.fence.is_own(bundle.request)
-            return outbound.shown_bundle(self.fence, bundle) if is_own else None
+            is_own = self.grant.reaches(bundle.space) and self.token_scope.is_own(bundle.request)
+            return outbound.shown_bundle(self.token_scope, bundle) if is_own else None
 
         return self._backend.bundles(self._narrowed(space), from_start).select(pick)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         def pick(verdict: Verdict) -> Verdict | None:
-            is_own = self.grant.reaches(verdict.space) and self.fence.is_own(verdict.task)
-            return outbound.shown_verdict(self.fence, verdict) if is_own else None
+            is_own = self.grant.reaches(verdict.space) and self.token_scope.is_own(verdict.task)
+            return outbound.shown_verdict(self.token_scope, verdict) if is_own else None
 
         return self._backend.verdicts(self._narrowed(space), from_start).select(pick)
 
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         def pick(item: Remembered) -> Remembered | None:
-            return outbound.own_remembered(self.fence, item) if self.grant.reaches(item.verdict.space) else None
+            return outbound.own_remembered(self.token_scope, item) if self.grant.reaches(item.verdict.space) else None
 
         return self._backend.graduates(self._narrowed(space), from_start).select(pick)
 
     def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
         space = self._one(space)
-        if not self.fence.tied:
+        if not self.token_scope.tied:
             return self._backend.why(space, request, candidate, answer)
         if (past := self.listings.find_answer(space, request, answer)) is None:
             raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no {describe_answer(request, answer)}")
@@ -105,26 +110,26 @@ class Tenant:
             # The back end's message says why the candidate was hidden, and so that it exists.
             if refusal.code is ErrorCode.NOT_FOUND and candidate is not None and not past.erased:
                 raise Refused(refusal.code, unseen(candidate)) from None
-            raise Refused(refusal.code, refusal.message.replace(self.fence.prefix, "")) from None
-        return outbound.shown_explanation(self.fence, found)
+            raise Refused(refusal.code, refusal.message.replace(self.token_scope.prefix, "")) from None
+        return outbound.shown_explanation(self.token_scope, found)
 
     def history(self, space: str | None, candidate: str) -> History:
         space = self._one(space)
-        if not self.fence.tied:
+        if not self.token_scope.tied:
             return self._backend.history(space, candidate)
 
         def is_own(id: str) -> bool:
-            return (other := self._history(space, id)) is not None and outbound.is_own_now(self.fence, other)
+            return (other := self._history(space, id)) is not None and outbound.is_own_now(self.token_scope, other)
 
         whole = self._history(space, candidate)
-        if (own := whole and outbound.own_history(self.fence, whole, is_own)) is None:
+        if (own := whole and outbound.own_history(self.token_scope, whole, is_own)) is None:
             raise Refused(ErrorCode.NOT_FOUND, "no candidate with that id has this token's labels")
         return own
 
     def reviews(self, space: str | None) -> list[Remembered]:
         self._need_operator()
         held = self._across(space, self._backend.reviews)
-        return [own for item in held if (own := outbound.own_remembered(self.fence, item))]
+        return [own for item in held if (own := outbound.own_remembered(self.token_scope, item))]
 
     def funnels(self, space: str | None) -> list[Funnel]:
         self._need_no_scope()
@@ -157,7 +162,7 @@ class Tenant:
         for held in self._backend.reviews(review.space):
             verdict, scope = held.verdict, held.candidate.scope
             is_meant = verdict.id == review.id and review.verdict in (None, verdict.verdict_id)
-            if is_meant and self.fence.may_read(scope) and is_owned(scope, self.fence.tied):
+            if is_meant and self.token_scope.may_read(scope) and is_owned(scope, self.token_scope.tied):
                 return review.model_copy(update={"verdict": verdict.verdict_id})
         raise Refused(ErrorCode.NOT_FOUND, "`id`: no such item awaits this token's review")
 
@@ -178,7 +183,7 @@ class Tenant:
 
     def _one(self, space: str | None) -> str | None:
         """Require a restricted token to name a space, since a search of all would reveal where else a name is used."""
-        if (space := self._narrowed(space)) is None and (self.fence.tied or not self.grant.has_every_space):
+        if (space := self._narrowed(space)) is None and (self.token_scope.tied or not self.grant.has_every_space):
             raise InvalidRecord("`space`: this token must name one")
         return space
 
@@ -193,7 +198,7 @@ class Tenant:
             raise forbidden("this takes an operator's token")
 
     def _need_no_scope(self) -> None:
-        if self.fence.tied:
+        if self.token_scope.tied:
             raise forbidden("this covers whole spaces, so it takes a token without a scope")
 
 

@@ -20,7 +20,7 @@ from forebay.core.messages import (
     reattach_media,
     without_cache_marks,
 )
-from forebay.ingest.drafts import Origin
+from forebay.ingest.drafts import ContentOwner
 from forebay.ingest.plain import plain
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
@@ -36,7 +36,7 @@ _ALSO_SHOWN_NAME = "forebay_also_sent"
 
 
 class Body:
-    def __init__(self, request: Mapping[str, Any], origin: Origin, format: str | None) -> None:
+    def __init__(self, request: Mapping[str, Any], origin: ContentOwner, format: str | None) -> None:
         if not isinstance(request, Mapping):
             raise InvalidRecord("`request`: expected the body of a request, with its `messages` or `input`")
         self._request, self.format = request, _format_of(request, format)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forebay.ingest.documents import document_drafts
-from forebay.ingest.drafts import Origin, as_new_event
+from forebay.ingest.drafts import ContentOwner, as_new_event
 from forebay.ingest.shapes import TRANSCRIPT_FORMATS, checked_format, take_apart
 from forebay.ingest.tools import result_drafts, tool_drafts
 from forebay.ingest.transcripts import MessageList
@@ -32,7 +32,7 @@ def to_events(
     its place in it, so pass the whole transcript each time; `skip` leaves out the puts of its first messages.
     `block_tokens` is the cost of each image or file. `force` makes the puts count even if they were published before.
     """
-    puts = convert(data, Origin(space, task, scope, producer, name, block_tokens), format, skip).puts
+    puts = convert(data, ContentOwner(space, task, scope, producer, name, block_tokens), format, skip).puts
     return list(map(as_new_event, puts)) if force else puts
 
 
@@ -44,7 +44,7 @@ class Converted:
     messages: MessageList
 
 
-def convert(data: Any, origin: Origin, format: str | None, skip: int) -> Converted:
+def convert(data: Any, origin: ContentOwner, format: str | None, skip: int) -> Converted:
     if type(skip) is not int or skip < 0:
         raise InvalidRecord("`skip`: must be a whole number, 0 or more")
     content = take_apart(data, format)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from forebay.core.row import digest
-from forebay.ingest.drafts import Draft, Origin
+from forebay.ingest.drafts import ContentOwner, PutDraft
 
 MOST_CHARS = 2000
 _HEADING_OR_FENCE = re.compile(
@@ -15,14 +15,14 @@ _HEADING_OR_FENCE = re.compile(
 _GAPS = ("\n\n", "\n\r\n", "\n", ". ", "。", " ")
 
 
-def document_drafts(text: str, origin: Origin) -> Iterator[Draft]:
+def document_drafts(text: str, origin: ContentOwner) -> Iterator[PutDraft]:
     """Yield the document's passages. One without a name is identified by its content, so it replaces no other."""
     thread = origin.thread if origin.name else f"document:{digest((origin.key + text).encode())[:16]}"
     for number, (title, passage) in enumerate(split_passages(text), 1):
         reference = "#".join(filter(None, (origin.name, title[:200])))
         fields = {"id": f"{thread}:part{number}", "source": "file", "text": passage, "thread": thread}
         provenance = {"reference": reference} if reference else None
-        yield Draft(f"passage {number}", {**fields, "provenance": provenance}, "passage")
+        yield PutDraft(f"passage {number}", {**fields, "provenance": provenance}, "passage")
 
 
 def split_passages(text: str) -> list[tuple[str, str]]:

@@ -18,7 +18,7 @@ from forebay.streams import clock
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class PutDraft:
     """A put's fields before its labels, time and event id are added.
 
     `where` names it in an error. Drafts of one `sequence` get times that keep them in order.
@@ -29,7 +29,7 @@ class Draft:
     sequence: str | None = None
 
 
-class Origin:
+class ContentOwner:
     """Identifies a conversation, catalogue or document by its space, labels, producer and name."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Origin:
     def native(self, format: str, value: dict[str, Any], **fields: Any) -> dict[str, Any]:
         return {"format": format, "value": value, "block_tokens": self._block_tokens, **fields}
 
-    def puts(self, drafts: Iterable[Draft]) -> list[Put]:
+    def puts(self, drafts: Iterable[PutDraft]) -> list[Put]:
         """Complete the drafts as puts. Event ids are derived from the content, so the ledger ignores a repeat."""
         puts: list[Put] = []
         last: dict[str | None, str] = {}

@@ -5,7 +5,7 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
-from forebay.ingest.json_values import Piece, split_values
+from forebay.ingest.json_values import RawValue, split_values
 from forebay.ingest.text_files import read_lines
 from forebay.schemas.codec import WireRecord, decode, load_json
 from forebay.schemas.errors import InvalidRecord
@@ -50,7 +50,7 @@ def text_in(lines: Iterator[str]) -> str:
     return text.getvalue()
 
 
-def _parsed(piece: Piece, parse: Callable[[bytes], T]) -> T | InvalidRecord:
+def _parsed(piece: RawValue, parse: Callable[[bytes], T]) -> T | InvalidRecord:
     try:
         value = parse(piece.raw)
     except InvalidRecord as error:

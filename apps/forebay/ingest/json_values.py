@@ -14,7 +14,7 @@ _MEMBER = re.compile(r'[\s,]*+"(?:[^"\\\n]|\\.)*+"\s*:')
 _parse = json.JSONDecoder(parse_int=len).raw_decode
 
 
-class Piece(NamedTuple):
+class RawValue(NamedTuple):
     """The bytes of one JSON value, and the line on which it starts. With a `fault`, the bytes are that whole line."""
 
     line: int
@@ -22,7 +22,7 @@ class Piece(NamedTuple):
     fault: str | None = None
 
 
-def split_values(lines: Iterator[str], most: int, unpack_arrays: bool) -> Iterator[Piece]:
+def split_values(lines: Iterator[str], most: int, unpack_arrays: bool) -> Iterator[RawValue]:
     """Yield the JSON values, whether one a line, pretty-printed or run together.
 
     With `unpack_arrays`, an outermost array yields its elements.
@@ -36,18 +36,18 @@ def split_values(lines: Iterator[str], most: int, unpack_arrays: bool) -> Iterat
         try:
             if first not in "{[" and not array_line:
                 raise InvalidRecord(NO_VALUE if len(text.rest_of_line(most)) <= most else _too_large(most))
-            yield Piece(line, _encoded(text.take(_value_size(text, most))))
+            yield RawValue(line, _encoded(text.take(_value_size(text, most))))
         except InvalidRecord as error:
             is_rest_lost = array_line == line
             fault = error.message + ("; the rest of the line was not read" if is_rest_lost else "")
             if not text.damage:
-                yield Piece(line, _encoded(text.rest_of_line(most)), fault)
+                yield RawValue(line, _encoded(text.rest_of_line(most)), fault)
             array_line = 0 if is_rest_lost else array_line
             text.skip_broken_value()
     if text.damage:
-        yield Piece(text.line, b"", text.damage)
+        yield RawValue(text.line, b"", text.damage)
     elif array_line:
-        yield Piece(array_line, b"", "not JSON: the array that starts here is never closed; the file is incomplete")
+        yield RawValue(array_line, b"", "not JSON: the array that starts here is never closed; the file is incomplete")
 
 
 def _value_size(text: "_Text", most: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from forebay.ingest.convert import to_events
-from forebay.ingest.otlp import Signal, read_signals
+from forebay.ingest.otlp import TelemetryRecord, read_signals
 from forebay.schemas.codec import load_json
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Put
@@ -31,7 +31,7 @@ class GenAIMapper:
                     yield InvalidRecord(f"trace {signal.trace_id}: {error.message}")
 
 
-def _puts(signal: Signal, record: SourceRecord) -> list[Put]:
+def _puts(signal: TelemetryRecord, record: SourceRecord) -> list[Put]:
     attributes = signal.attributes
     if not (space := attributes.get("forebay.space") or record.space):
         raise InvalidRecord("no space: set the attribute `forebay.space`, or name one as in TOPIC=otel-genai:SPACE")

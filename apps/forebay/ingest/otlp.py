@@ -16,7 +16,7 @@ from forebay.schemas.errors import InvalidRecord
 
 
 @dataclass(frozen=True)
-class Signal:
+class TelemetryRecord:
     """A span or a log record. Its attributes include those of its resource. Times are microseconds, or 0."""
 
     trace_id: str
@@ -25,7 +25,7 @@ class Signal:
     end: int
 
 
-def read_signals(raw: bytes) -> Iterator[Signal]:
+def read_signals(raw: bytes) -> Iterator[TelemetryRecord]:
     traces, logs, is_json = TracesData(), LogsData(), raw.startswith(b"{")
     if is_json:
         data = load_json(raw)
@@ -42,10 +42,10 @@ def read_signals(raw: bytes) -> Iterator[Signal]:
         if raw and not (traces.resource_spans or logs.resource_logs):
             raise InvalidRecord("not OTLP traces or logs, in protobuf or JSON")
 
-    def signal(resource: Any, item: Any, start: int, end: int) -> Signal:
+    def signal(resource: Any, item: Any, start: int, end: int) -> TelemetryRecord:
         # OTLP's JSON writes ids in hexadecimal, which protobuf's JSON parser has taken for base64.
         trace_id = b64encode(item.trace_id).decode().lower() if is_json else item.trace_id.hex()
-        return Signal(trace_id, _pairs([*resource.attributes, *item.attributes]), start // 1000, end // 1000)
+        return TelemetryRecord(trace_id, _pairs([*resource.attributes, *item.attributes]), start // 1000, end // 1000)
 
     for group in traces.resource_spans:
         for span in (span for scope in group.scope_spans for span in scope.spans):

@@ -16,7 +16,7 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
 
 
-class Loose(list[Any]):
+class JoinedLines(list[Any]):
     """The messages or tools that a file had one on each line. Together they make one transcript or tool list."""
 
 
@@ -39,4 +39,4 @@ def read_runs(path: str, format: str | None) -> Iterator[tuple[int, Any]]:
         else:
             yield line, InvalidRecord("expected a list or an object") if isinstance(value, str) else value
     if loose:
-        yield loose[0][0], Loose(value for _, value in loose)
+        yield loose[0][0], JoinedLines(value for _, value in loose)

@@ -18,7 +18,7 @@ from forebay.core.messages import (
     without_credentials,
 )
 from forebay.core.row import digest
-from forebay.ingest.drafts import Draft, Origin
+from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.media import media_tokens
 from forebay.ingest.oversize import within_record_limit
 from forebay.schemas.errors import InvalidRecord
@@ -26,7 +26,9 @@ from forebay.schemas.errors import InvalidRecord
 _RESULT_KEYS = ("isError", "is_error", "structuredContent", "structured_content")
 
 
-def tool_drafts(tools: list[Any], origin: Origin, format: str | None = None, is_light: bool = False) -> list[Draft]:
+def tool_drafts(
+    tools: list[Any], origin: ContentOwner, format: str | None = None, is_light: bool = False
+) -> list[PutDraft]:
     """Make one draft for each entry, even for a tool that is listed twice. Credentials are left out."""
     seen: dict[str, tuple[int, str]] = {}
     drafts = []
@@ -45,7 +47,7 @@ def tool_drafts(tools: list[Any], origin: Origin, format: str | None = None, is_
         # A definition that no provider takes as it is has nothing that the candidate's text lacks.
         kept = {} if written_in == MCP and not tool.strict else without_cache_marks(value) if is_light else value
         fields: Json = {"id": f"{name[:400]}:{origin.key}", "source": "tool", "kind": "capability", "text": text}
-        drafts.append(Draft(f"tool {number}", {**fields, "native": origin.native(written_in, kept, digest=own)}))
+        drafts.append(PutDraft(f"tool {number}", {**fields, "native": origin.native(written_in, kept, digest=own)}))
     return drafts
 
 
@@ -58,7 +60,7 @@ def _read(value: object, number: int) -> Tool:
         raise InvalidRecord(f"tool {number}: {error}") from None
 
 
-def result_drafts(result: Json, origin: Origin) -> Iterator[Draft]:
+def result_drafts(result: Json, origin: ContentOwner) -> Iterator[PutDraft]:
     """Make the drafts of an MCP result. It has no place in a transcript, so its id comes from its content."""
     result = {key: result[key] for key in _RESULT_KEYS if result.get(key)} | {"content": result["content"]}
     if not isinstance(result["content"], list):
@@ -71,4 +73,4 @@ def result_drafts(result: Json, origin: Origin) -> Iterator[Draft]:
     fields["producer"] = origin.producer or origin.name
     if media := list(media_in(parts)):
         fields["native"] = origin.native(MCP, result, media_tokens=media_tokens(media))
-    return (Draft("the result", each) for each in within_record_limit(fields, message))
+    return (PutDraft("the result", each) for each in within_record_limit(fields, message))

@@ -33,7 +33,7 @@ from forebay.core.messages import (
     without_text,
 )
 from forebay.core.row import digest
-from forebay.ingest.drafts import Draft, Origin
+from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.media import media_tokens
 from forebay.ingest.oversize import within_record_limit
 from forebay.ingest.plain import plain
@@ -53,7 +53,7 @@ _OTHER_WORDS_FOR_CONTENT = ("parts", "text", "message", "value", "body")
 
 
 @dataclass(slots=True)
-class Piece:
+class MessagePiece:
     """A message, or one of the parts into which a message with results is split."""
 
     id: str
@@ -74,14 +74,14 @@ class MessageList:
         self,
         instructions: list[Any],
         messages: Sequence[Any],
-        origin: Origin,
+        origin: ContentOwner,
         format: str | None,
         is_light: bool = False,
     ) -> None:
         self.apart = len(instructions)
         self._given = [*({"role": "system", "content": content} for content in instructions), *messages]
         self._origin, self._format, self._is_light = origin, format, is_light
-        self._pieces: dict[int, list[Piece]] = {}
+        self._pieces: dict[int, list[MessagePiece]] = {}
 
     def __len__(self) -> int:
         return len(self._given)
@@ -126,14 +126,14 @@ class MessageList:
                 return False
         return any(piece.message.role == "user" for piece in self.pieces(at))
 
-    def pieces(self, at: int) -> list[Piece]:
+    def pieces(self, at: int) -> list[MessagePiece]:
         if at not in self._pieces:
             ids = (f"{self.id(at)}.{number}" if number else self.id(at) for number in range(1 << 16))
             values = split_results(self.value(at))
-            self._pieces[at] = [Piece(id, v, self._read(v, at)) for id, v in zip(ids, values, strict=False)]
+            self._pieces[at] = [MessagePiece(id, v, self._read(v, at)) for id, v in zip(ids, values, strict=False)]
         return self._pieces[at]
 
-    def drafts(self, wanted: Collection[int]) -> Iterator[Draft]:
+    def drafts(self, wanted: Collection[int]) -> Iterator[PutDraft]:
         """The candidates of these messages, in order."""
         first_turn = min((at for at in wanted if at >= self.leading), default=None)
         if first_turn is not None and not self._group_from(self._answer_before(first_turn)):
@@ -142,9 +142,9 @@ class MessageList:
             own_digest = self.digest(at)
             for number, piece in enumerate(self.pieces(at)):
                 fields = self._fields(at, number, piece, own_digest)
-                yield from (Draft(self._where(at), each) for each in within_record_limit(fields, piece.message))
+                yield from (PutDraft(self._where(at), each) for each in within_record_limit(fields, piece.message))
 
-    def _fields(self, at: int, number: int, piece: Piece, own_digest: str) -> Json:
+    def _fields(self, at: int, number: int, piece: MessagePiece, own_digest: str) -> Json:
         origin, message, value = self._origin, piece.message, piece.value
         text, is_leading = as_text(message.parts), at < self.leading
         if "tools" in value:  # An item that brings tools may bring their credentials.

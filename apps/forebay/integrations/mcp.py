@@ -29,7 +29,7 @@ _INSTRUCTIONS = (
 )
 
 
-class Desk:
+class McpSession:
     """One model's session in a space. It has one task at a time, and the model never chooses the task's name."""
 
     def __init__(self, client: Client, space: str, scope: Labels, budget: int) -> None:
@@ -121,13 +121,13 @@ class Desk:
         return confirmed(self._client, self._space, receipt).count or 0
 
 
-def create_server(desk: Desk, allow_memory: bool) -> MCPServer[Any]:
+def create_server(session: McpSession, allow_memory: bool) -> MCPServer[Any]:
     server: MCPServer[Any] = MCPServer(
         "forebay", instructions=_INSTRUCTIONS, version=version("forebay"), log_level="WARNING"
     )
-    readers: list[Callable[..., Any]] = [desk.admit, desk.explain]
-    memory: list[Callable[..., Any]] = [desk.remember, desk.forget]
-    writers: list[Callable[..., Any]] = [desk.publish, desk.end_task, *(memory if allow_memory else [])]
+    readers: list[Callable[..., Any]] = [session.admit, session.explain]
+    memory: list[Callable[..., Any]] = [session.remember, session.forget]
+    writers: list[Callable[..., Any]] = [session.publish, session.end_task, *(memory if allow_memory else [])]
     for tool in [*readers, *writers]:
         server.add_tool(tool, annotations=ToolAnnotations(read_only_hint=tool in readers, open_world_hint=False))
     return server

@@ -13,7 +13,7 @@ from forebay.client import Step
 from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.integrations.adapter import Adapter
 from forebay.integrations.model_call import ModelCall
-from forebay.integrations.pydantic_messages import History, reply_as_turn
+from forebay.integrations.pydantic_messages import MessageHistory, reply_as_turn
 from forebay.integrations.run import AgentRun
 
 
@@ -59,7 +59,7 @@ class _RunCapability(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         """Unlike a history processor's, this hook's changes are sent and not stored."""
         parameters = request_context.model_request_parameters
-        history = History(InstructionPart.join(parameters.instruction_parts or []), request_context.messages)
+        history = MessageHistory(InstructionPart.join(parameters.instruction_parts or []), request_context.messages)
         tools = [tool for name, tool in parameters.declared_tool_defs.items() if name != RECALL.name]
         chosen = (request_context.model_settings or {}).get("tool_choice")
         forced = getattr(chosen, "function_tools", chosen)

@@ -14,7 +14,7 @@ from forebay.core.messages import Json
 _Piece = tuple[int | None, Any]
 
 
-class History:
+class MessageHistory:
     """A response is one turn, and so is each part of a request. A block's `part` is its place in what it stands for."""
 
     def __init__(self, instructions: str | None, messages: Sequence[ai.ModelMessage]) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from time import monotonic
 
 from forebay.client.backend import Progress
-from forebay.core.tables.store import Draft
+from forebay.core.tables.store import WriteBatch
 from forebay.operator.servers import Servers
 from forebay.schemas.errors import SetupError
-from forebay.streams.redis_tables import Moved, Partition, reaching_redis
+from forebay.streams.redis_tables import Partition, PartitionMoved, reaching_redis
 from forebay.streams.table_writer import TableWriter
 
 _ATTEMPTS = 5
@@ -33,14 +33,14 @@ def rebuild(servers: Servers, force: bool, report: Progress) -> Iterator[Rebuilt
 
 
 def _rebuild(servers: Servers, partition: Partition, report: Progress, done: int, total: int) -> int:
-    def observe(_: Draft | None) -> None:
+    def observe(_: WriteBatch | None) -> None:
         report(done + (writer.state.cursor if writer.state else 0), total)
 
     writer = TableWriter(servers.ledger, partition, servers.sender.send, observe)
     for _ in range(_ATTEMPTS):
         try:
             writer.rebuild()
-        except Moved:  # A worker wrote a batch, or began a rebuild, at the same moment.
+        except PartitionMoved:  # A worker wrote a batch, or began a rebuild, at the same moment.
             continue
         return writer.state.cursor if writer.state else 0
     raise SetupError(f"something else keeps rebuilding partition {partition.number}; see `forebay status`")

@@ -20,13 +20,13 @@ _BATCH = 100
 
 
 @dataclass(frozen=True)
-class Converted:
+class ReembedResult:
     space: str
     encoder: str
     embedded: int
 
 
-def reembed(servers: Servers, space: str | None, encoder: Encoder, report: Progress) -> Iterator[Converted]:
+def reembed(servers: Servers, space: str | None, encoder: Encoder, report: Progress) -> Iterator[ReembedResult]:
     """Embed one space, or all, again. It can be stopped at any point, and a second run does only what is left."""
     ledger, found, done = servers.ledger, False, 0
     for partition in servers.partitions if space is None else [servers.partitions[ledger.partition_of(space)]]:
@@ -42,7 +42,7 @@ def reembed(servers: Servers, space: str | None, encoder: Encoder, report: Progr
             if rows:
                 await_tables(partition, ledger.span(number)[1], lambda: None)
             done += len(rows)
-            yield Converted(log.space, encoder.name, len(rows))
+            yield ReembedResult(log.space, encoder.name, len(rows))
     if space is not None and not found:
         raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no space {space!r}")
 

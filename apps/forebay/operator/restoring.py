@@ -18,7 +18,7 @@ from forebay.operator.servers import Servers
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import NO_SPACE
 from forebay.schemas.limits import MIB
-from forebay.streams.broker import Admin, Sender, reaching
+from forebay.streams.broker import Admin, KafkaSender, reaching
 from forebay.streams.ledger import Ledger, tag_of
 from forebay.streams.redis_tables import Tables, reaching_redis
 from forebay.streams.restore_marker import MARKER, is_being_restored
@@ -45,7 +45,7 @@ def restore(settings: Settings, path: Path, force: bool, report: Progress) -> Co
             _delete(admin, "ledger", lambda: "ledger" in admin.describe())
         _create(admin, "ledger", len(header.announced), config_of(settings, "ledger"))
         admin.create_missing()
-        with Sender(settings) as sender:
+        with KafkaSender(settings) as sender:
             ledger = Ledger(admin)
             for batch in _batches(_with_padding(ledger, read_saved(path))):
                 _send(sender, settings, batch)
@@ -100,7 +100,7 @@ def _batches(records: Iterator[tuple[Outgoing, int | None]]) -> Iterator[list[tu
         yield batch
 
 
-def _send(sender: Sender, settings: Settings, batch: list[tuple[Outgoing, int | None]]) -> None:
+def _send(sender: KafkaSender, settings: Settings, batch: list[tuple[Outgoing, int | None]]) -> None:
     with reaching(settings):
         for future, wanted in [(sender.start(record), offset) for record, offset in batch]:
             if wanted not in (future.get(_BROKER_SECONDS + 1).offset, None):

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from forebay.schemas.errors import SetupError
-from forebay.streams.broker import Admin, Sender
+from forebay.streams.broker import Admin, KafkaSender
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Partition, Tables
 from forebay.streams.settings import Settings, load_settings
@@ -14,7 +14,7 @@ from forebay.streams.settings import Settings, load_settings
 @dataclass(frozen=True)
 class Servers:
     admin: Admin
-    sender: Sender
+    sender: KafkaSender
     ledger: Ledger
     tables: Tables
 
@@ -32,5 +32,5 @@ def kafka_settings(address: str) -> Settings:
 @contextmanager
 def reach(address: str) -> Iterator[Servers]:
     settings = kafka_settings(address)
-    with Admin(settings) as admin, Sender(settings) as sender, closing(Tables(settings)) as tables:
+    with Admin(settings) as admin, KafkaSender(settings) as sender, closing(Tables(settings)) as tables:
         yield Servers(admin, sender, Ledger(admin), tables)

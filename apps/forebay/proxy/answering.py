@@ -12,7 +12,7 @@ from forebay.proxy.upstream import RawHeaders
 _PRINTABLE = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
 
 
-class Answer:
+class ProxyAnswer:
     """Sends the HTTP response to the proxy's client."""
 
     def __init__(self, send: Send) -> None:

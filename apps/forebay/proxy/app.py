@@ -10,20 +10,20 @@ from starlette.types import Receive, Scope, Send
 
 from forebay.gateway.answers import HttpRefusal, status_of
 from forebay.gateway.bodies import read_within_limits
-from forebay.gateway.server import Server
-from forebay.gateway.state import Call
-from forebay.proxy.answering import Answer, until_disconnect
+from forebay.gateway.server import GatewayServer
+from forebay.gateway.state import CallContext
+from forebay.proxy.answering import ProxyAnswer, until_disconnect
 from forebay.proxy.callers import caller_of
 from forebay.proxy.formats import Format, format_at
-from forebay.proxy.model_call import ModelCall
+from forebay.proxy.model_call import ProxiedCall
 from forebay.proxy.relay import Relay
-from forebay.proxy.service import Service
+from forebay.proxy.service import ProxyService
 from forebay.proxy.upstream import relayed_headers
 from forebay.schemas.errors import ForebayError
 
 
-class ProxyServer(Server):
-    def __init__(self, service: Service) -> None:
+class ProxyServer(GatewayServer):
+    def __init__(self, service: ProxyService) -> None:
         super().__init__(service.gateway, self._relay)
         self._service = service
 
@@ -32,7 +32,7 @@ class ProxyServer(Server):
         await self._service.close()
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, answer, body_read = Request(scope, receive), Answer(send), asyncio.Event()
+        request, answer, body_read = Request(scope, receive), ProxyAnswer(send), asyncio.Event()
         format = format_at(scope["path"]) if request.method == "POST" else None
         if format is None:
             work = self._pass_through(request, answer, body_read)
@@ -40,19 +40,23 @@ class ProxyServer(Server):
             work = self._call_model(request, format, answer, body_read)
         await until_disconnect(work, receive, body_read)
 
-    async def _call_model(self, request: Request, format: Format, answer: Answer, body_read: asyncio.Event) -> None:
+    async def _call_model(
+        self, request: Request, format: Format, answer: ProxyAnswer, body_read: asyncio.Event
+    ) -> None:
         service = self._service
-        call = Call(service.gateway, *service.gateway.caller(request.state.grant), request)
+        call = CallContext(service.gateway, *service.gateway.caller(request.state.grant), request)
         try:
             caller, raw = caller_of(request, call.tenant, service.options), await read_within_limits(call)
             body_read.set()
-            await Relay(service.upstream, request, ModelCall(service, caller, format, raw, answer.notes), answer).run()
+            await Relay(
+                service.upstream, request, ProxiedCall(service, caller, format, raw, answer.notes), answer
+            ).run()
         except ForebayError as error:
             status = error.status if isinstance(error, HttpRefusal) else status_of(error.problem)
             body = orjson.dumps(format.error(error.code, f"Forebay: {error.message}"))
             await answer.whole(status, [(b"content-type", b"application/json")], body)
 
-    async def _pass_through(self, request: Request, answer: Answer, body_read: asyncio.Event) -> None:
+    async def _pass_through(self, request: Request, answer: ProxyAnswer, body_read: asyncio.Event) -> None:
         """Neither body is held in memory, so a file of any size can pass."""
 
         async def chunks() -> AsyncIterator[bytes]:

@@ -11,8 +11,8 @@ from starlette.requests import Request
 
 from forebay.core.scopes import TASK, values
 from forebay.gateway.inbound import check_space
-from forebay.gateway.labels import CALLER, forbidden
 from forebay.gateway.tenant import Tenant
+from forebay.gateway.token_scope import CALLER, forbidden
 from forebay.proxy.options import Options
 from forebay.schemas.codec import describe
 from forebay.schemas.errors import InvalidRecord
@@ -45,7 +45,7 @@ class Caller:
     @property
     def key(self) -> bytes:
         """A key that is equal for all the requests which may belong to one conversation."""
-        return orjson.dumps([self.tenant.fence.prefix, self.space, self.scope], option=orjson.OPT_SORT_KEYS)
+        return orjson.dumps([self.tenant.token_scope.prefix, self.space, self.scope], option=orjson.OPT_SORT_KEYS)
 
 
 def caller_of(request: Request, tenant: Tenant, options: Options) -> Caller:
@@ -60,7 +60,7 @@ def caller_of(request: Request, tenant: Tenant, options: Options) -> Caller:
     task = given.task or next(iter(values(grant.scope, TASK)), None)
     scope = dict(given.scope) if options.share_context else {**given.scope, CALLER: _fingerprint(request, grant.name)}
     check_space(grant, space)
-    tenant.fence.confined({**scope, TASK: task or "any"}, "X-Forebay-Scope")
+    tenant.token_scope.confined({**scope, TASK: task or "any"}, "X-Forebay-Scope")
     return Caller(tenant, space, scope, task, options.budget if given.budget is None else given.budget, given.end_task)
 
 

@@ -9,7 +9,7 @@ from secrets import token_hex
 
 from forebay.proxy.callers import Caller
 from forebay.proxy.hidden_recalls import HiddenRecalls
-from forebay.proxy.transcripts import Transcript
+from forebay.proxy.transcripts import RequestTranscript
 
 # Forgetting one conversation means an erasure, so they are forgotten in batches.
 _SHARE_FORGOTTEN = 0.1
@@ -38,7 +38,7 @@ class Conversation:
     def rename(self) -> None:
         self.name = f"{(self.caller.task or 'chat')[:_NAME_CHARS]}-{token_hex(6)}"
 
-    def note_reply(self, transcript: Transcript, mark: str) -> None:
+    def note_reply(self, transcript: RequestTranscript, mark: str) -> None:
         if transcript.digests == self.digests:
             self.replies.add(mark)
 
@@ -52,7 +52,7 @@ class Conversations:
     def __len__(self) -> int:
         return len(self._all)
 
-    def recognise(self, caller: Caller, transcript: Transcript) -> Conversation:
+    def recognise(self, caller: Caller, transcript: RequestTranscript) -> Conversation:
         key, format = caller.key, transcript.format.name
         own = [each for each, owner in reversed(self._all.items()) if owner == key and each.caller.task == caller.task]
         known = [each for each in own if each.format == format]
@@ -95,7 +95,7 @@ class Conversations:
         return conversations
 
 
-def _extended(known: list[Conversation], transcript: Transcript) -> Conversation | None:
+def _extended(known: list[Conversation], transcript: RequestTranscript) -> Conversation | None:
     """Find the conversation whose last request this one repeats or appends to."""
 
     def is_extended(each: Conversation) -> bool:
@@ -108,14 +108,14 @@ def _extended(known: list[Conversation], transcript: Transcript) -> Conversation
     return max(filter(is_extended, known), key=lambda each: len(each.digests), default=None)
 
 
-def _edited(known: list[Conversation], transcript: Transcript) -> Conversation | None:
+def _edited(known: list[Conversation], transcript: RequestTranscript) -> Conversation | None:
     """Find the conversation whose last reply this request holds, although earlier turns were changed or dropped."""
     answered = (each for each in known if transcript.last_reply_mark in each.replies)
     turns = set(transcript.digests)
     return next((each for each in answered if 2 * sum(d in turns for d in each.digests) >= len(each.digests)), None)
 
 
-def _rewound(known: list[Conversation], transcript: Transcript) -> Conversation | None:
+def _rewound(known: list[Conversation], transcript: RequestTranscript) -> Conversation | None:
     """The request differs from a conversation's last one only in the final turn, as after a side question.
 
     Separate conversations often open alike, with a greeting or with examples, so this needs a longer history.
@@ -127,7 +127,7 @@ def _rewound(known: list[Conversation], transcript: Transcript) -> Conversation 
     return None
 
 
-def _named(known: list[Conversation], transcript: Transcript) -> Conversation | None:
+def _named(known: list[Conversation], transcript: RequestTranscript) -> Conversation | None:
     """Find the conversation that the task header names. Another agent with the same header does not match it."""
     for each in known:
         is_alike = each.instruction_digests == transcript.instruction_digests

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forebay.core.messages import Json, copy_cache_mark
-from forebay.proxy.transcripts import Transcript, mark_of
+from forebay.proxy.transcripts import RequestTranscript, mark_of
 
 _KEPT = 64
 
@@ -32,14 +32,14 @@ class HiddenRecalls:
     def add(self, recall: HiddenRecall) -> None:
         self._kept.append(recall)
 
-    def inherit(self, others: Iterable["HiddenRecalls"], transcript: Transcript) -> None:
+    def inherit(self, others: Iterable["HiddenRecalls"], transcript: RequestTranscript) -> None:
         """Copy the recalls in the history that a new branch shares with other conversations."""
         shared = (
             each for other in others for each in other._kept if each.after == transcript.digests[: len(each.after)]
         )
         self._kept.extend({id(each): each for each in shared}.values())
 
-    def restore(self, transcript: Transcript) -> list[Any] | None:
+    def restore(self, transcript: RequestTranscript) -> list[Any] | None:
         """The turns as the model saw them, or None if they are the client's own."""
         places = {at: each for each in self._kept if (at := _place_of(each, transcript)) is not None}
         turns = list(transcript.turns)
@@ -51,7 +51,7 @@ class HiddenRecalls:
         return turns if places else None
 
 
-def _place_of(recall: HiddenRecall, transcript: Transcript) -> int | None:
+def _place_of(recall: HiddenRecall, transcript: RequestTranscript) -> int | None:
     """Where the reply stands now. The agent may have dropped old turns, or a reminder that ended its request."""
     count, digests = len(recall.after), transcript.digests
     moved = (at + 1 for at in reversed(range(min(count, len(digests)))) if digests[at] == recall.after[-1])

@@ -8,13 +8,13 @@ from forebay.core.messages import RESPONSES, Call, Json
 from forebay.gateway.answers import failure_of
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
-from forebay.proxy.formats import Format, Stream
+from forebay.proxy.formats import Format, StreamTranslator
 from forebay.proxy.formats.base import added, calls_of, member
 from forebay.proxy.hidden_recalls import HiddenRecall
 from forebay.proxy.overflow import lower_budget
-from forebay.proxy.service import Service
+from forebay.proxy.service import ProxyService
 from forebay.proxy.steps import log
-from forebay.proxy.transcripts import Transcript, mark_of
+from forebay.proxy.transcripts import RequestTranscript, mark_of
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import load_json
 from forebay.schemas.continuity import RECALL_TOOL
@@ -26,17 +26,19 @@ _RECALL_FAILED = "Recall is not available now. Go on without it."
 _NO_MORE_RECALLS = "You have used up the recalls for this turn. Answer with what you have."
 
 
-class ModelCall:
+class ProxiedCall:
     """One client's call. `sending` is the body for the next upstream call, and `notes` become response headers."""
 
-    def __init__(self, service: Service, caller: Caller, format: Format, raw: bytes, notes: dict[str, str]) -> None:
+    def __init__(
+        self, service: ProxyService, caller: Caller, format: Format, raw: bytes, notes: dict[str, str]
+    ) -> None:
         self._service, self._caller, self.format, self._notes = service, caller, format, notes
         self.sending = self._raw = raw
         self.hides_recall = False
         # The usage of the upstream calls that only recalled.
         self.spent: Json = {}
         self._body: Json = {}
-        self._known: tuple[Conversation, Transcript] | None = None
+        self._known: tuple[Conversation, RequestTranscript] | None = None
         self._step: Step | None = None
         self._shadow: asyncio.Task[Step | None] | None = None
         # The transcript as the model knows it, the recalls of this call, and what a stream has shown of them.
@@ -72,7 +74,7 @@ class ModelCall:
         self._warn(f"the upstream refused the request as too long, so the budget was lowered to {budget}")
         return self.sending != refused
 
-    async def take_reply(self, response: Json, stream: Stream | None) -> bool:
+    async def take_reply(self, response: Json, stream: StreamTranslator | None) -> bool:
         """Answer the recalls in a whole reply. Tells whether the model must be called again before the client hears."""
         if self._known is None:
             return False
@@ -146,7 +148,7 @@ class ModelCall:
                 self.sending = orjson.dumps({**body, "previous_response_id": last[0], format.key: items})
             self._warn("the provider keeps this conversation's history, so no budget was applied")
             return "kept_by_provider"
-        transcript = Transcript(body, format)
+        transcript = RequestTranscript(body, format)
         conversation = service.conversations.recognise(self._caller, transcript)
         conversation.calls_in_progress += 1
         self._known, self._notes["task"] = (conversation, transcript), conversation.name

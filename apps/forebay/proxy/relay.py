@@ -7,10 +7,10 @@ from starlette.requests import Request
 from forebay.core.messages import Json
 from forebay.gateway.answers import failure_of
 from forebay.proxy import sse
-from forebay.proxy.answering import Answer
-from forebay.proxy.formats import Stream
+from forebay.proxy.answering import ProxyAnswer
+from forebay.proxy.formats import StreamTranslator
 from forebay.proxy.formats.base import added, member
-from forebay.proxy.model_call import ModelCall
+from forebay.proxy.model_call import ProxiedCall
 from forebay.proxy.upstream import Upstream, broken, relayed_headers
 from forebay.schemas.errors import ForebayError
 
@@ -20,9 +20,9 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 
 
 class Relay:
-    def __init__(self, upstream: Upstream, request: Request, call: ModelCall, answer: Answer) -> None:
+    def __init__(self, upstream: Upstream, request: Request, call: ProxiedCall, answer: ProxyAnswer) -> None:
         self._upstream, self._request, self._call, self._answer = upstream, request, call, answer
-        self._stream: Stream | None = None
+        self._stream: StreamTranslator | None = None
         self._response: Json = {}
 
     async def run(self) -> None:
@@ -98,7 +98,7 @@ class Relay:
             await answer.end()
         return goes_on
 
-    def _take(self, stream: Stream, event: Json | None) -> list[Json] | None:
+    def _take(self, stream: StreamTranslator, event: Json | None) -> list[Json] | None:
         """None for an event that cannot be read, which goes on as it came."""
         try:
             return None if event is None else stream.take(event)
@@ -106,7 +106,7 @@ class Relay:
             failure_of(error)
             return None
 
-    async def _take_reply(self, stream: Stream | None) -> bool:
+    async def _take_reply(self, stream: StreamTranslator | None) -> bool:
         try:
             goes_on = await self._call.take_reply(self._response, stream)
         except _MALFORMED as error:

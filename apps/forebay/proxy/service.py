@@ -7,18 +7,18 @@ from cachetools import LRUCache
 from forebay.core.messages import Json
 from forebay.gateway.state import Gateway
 from forebay.proxy.conversations import Conversations
-from forebay.proxy.metrics import Metrics
+from forebay.proxy.metrics import ProxyMetrics
 from forebay.proxy.options import Options
 from forebay.proxy.steps import Steps
 from forebay.proxy.upstream import Upstream
 from forebay.streams.counters import Counters
 
 
-class Service:
+class ProxyService:
     def __init__(self, gateway: Gateway, options: Options, counters: Counters) -> None:
         self.gateway, self.options = gateway, options
         self.upstream = Upstream(options.upstream)
-        self.metrics = Metrics(gateway.metrics.registry)
+        self.metrics = ProxyMetrics(gateway.metrics.registry)
         self.steps = Steps(gateway, options, self.metrics, counters.get)
         self.conversations = Conversations(options.conversations)
         self.metrics.conversations.set_function(lambda: len(self.conversations))

@@ -14,7 +14,7 @@ from forebay.gateway.state import Gateway
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
 from forebay.proxy.formats import Format
-from forebay.proxy.metrics import Metrics
+from forebay.proxy.metrics import ProxyMetrics
 from forebay.proxy.options import Options
 from forebay.proxy.usage import original_tokens, usage_of
 from forebay.schemas.codes import ErrorCode
@@ -31,7 +31,9 @@ _MOST_QUEUED = 1000
 
 
 class Steps:
-    def __init__(self, gateway: Gateway, options: Options, metrics: Metrics, counter: Callable[[], Counter]) -> None:
+    def __init__(
+        self, gateway: Gateway, options: Options, metrics: ProxyMetrics, counter: Callable[[], Counter]
+    ) -> None:
         self._gateway, self._options, self._metrics, self._counter = gateway, options, metrics, counter
         self._pool = ThreadPoolExecutor(_THREADS, "forebay-step")
         self._background = ThreadPoolExecutor(1, "forebay-usage")

@@ -6,15 +6,15 @@ from typing import Any
 
 from forebay.core.messages import Json, Text, calls_in, read_message
 from forebay.core.row import digest
-from forebay.ingest.drafts import Origin
+from forebay.ingest.drafts import ContentOwner
 from forebay.ingest.transcripts import MessageList
 from forebay.proxy.formats import Format
 from forebay.schemas.errors import InvalidRecord
 
-_NO_ORIGIN = Origin("proxy", None)
+_NO_ORIGIN = ContentOwner("proxy", None)
 
 
-class Transcript:
+class RequestTranscript:
     """`instructions` are the leading system messages. `turns` are the others, and each has one of `digests`."""
 
     def __init__(self, body: Json, format: Format) -> None:

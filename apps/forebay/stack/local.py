@@ -12,11 +12,11 @@ from forebay.stack.logs import tell
 from forebay.stack.ports import is_free
 from forebay.stack.redis_server import RedisServer
 from forebay.stack.server import Server
-from forebay.stack.services import Gateway, Service, Worker
-from forebay.stack.state import Member, State, create_folder, holds_stack, locked_state
+from forebay.stack.services import GatewayProcess, Service, WorkerProcess
+from forebay.stack.state import Member, StackState, create_folder, holds_stack, locked_state
 
 # Each stops before what it depends on, so that a worker can still commit.
-_STOP_ORDER = (Gateway.name, Worker.name, RedisServer.name, KafkaServer.name)
+_STOP_ORDER = (GatewayProcess.name, WorkerProcess.name, RedisServer.name, KafkaServer.name)
 
 
 @dataclass
@@ -48,7 +48,7 @@ def up(directory: Path | str, *, worker: bool = True, gateway: bool = True, gate
         try:
             _start_servers(stack, state)
             if worker:
-                _start_service(Worker, stack, state)
+                _start_service(WorkerProcess, stack, state)
             if worker and gateway:
                 _start_gateway(stack, state, gateway_port)
         except BaseException:
@@ -77,7 +77,7 @@ def running(directory: Path | str, *, worker: bool = True, gateway: bool = False
             stack.stop()
 
 
-def _start_servers(stack: Stack, state: State) -> None:
+def _start_servers(stack: Stack, state: StackState) -> None:
     kafka = KafkaServer(stack.directory / KafkaServer.name, _last_port(state, KafkaServer.name))
     redis = RedisServer(stack.directory / RedisServer.name, _last_port(state, RedisServer.name))
     if missing := [server for server in (kafka, redis) if server.name not in state.running()]:
@@ -87,22 +87,22 @@ def _start_servers(stack: Stack, state: State) -> None:
         for server in missing:
             server.wait_until_ready()
         # Whichever of these still runs may hold an old address.
-        _stop(state, Gateway.name, Worker.name)
-    if Worker.name not in state.running():
+        _stop(state, GatewayProcess.name, WorkerProcess.name)
+    if WorkerProcess.name not in state.running():
         state.prefix = os.environ.get("FOREBAY_PREFIX") or state.prefix
     stack.address = state.address
 
 
-def _start_gateway(stack: Stack, state: State, port: int | None) -> None:
+def _start_gateway(stack: Stack, state: StackState, port: int | None) -> None:
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         tell("No gateway: it needs the `gateway` extra; in Forebay's checkout, run: pip install '.[gateway]'")
         return
-    if port and port != _last_port(state, Gateway.name):
-        _stop(state, Gateway.name)
-    stack.console = f"http://{_start_service(Gateway, stack, state, port).address}/"
+    if port and port != _last_port(state, GatewayProcess.name):
+        _stop(state, GatewayProcess.name)
+    stack.console = f"http://{_start_service(GatewayProcess, stack, state, port).address}/"
 
 
-def _start_service(kind: type[Service], stack: Stack, state: State, port: int | None = None) -> Service:
+def _start_service(kind: type[Service], stack: Stack, state: StackState, port: int | None = None) -> Service:
     service = kind(stack.directory / kind.name, port or _last_port(state, kind.name), stack.address)
     if member := state.running().get(kind.name):
         service.process = member.process
@@ -113,19 +113,19 @@ def _start_service(kind: type[Service], stack: Stack, state: State, port: int | 
     return service
 
 
-def _launch(server: Server, stack: Stack, state: State) -> None:
+def _launch(server: Server, stack: Stack, state: StackState) -> None:
     stack.started.append(server)
     # Saved before the wait, so that `down` finds it even if this process is killed.
     state.members[server.name] = Member(port=server.port, process=server.launch())
     state.save(stack.directory)
 
 
-def _last_port(state: State, name: str) -> int | None:
+def _last_port(state: StackState, name: str) -> int | None:
     member = state.members.get(name)
     return member.port if member and (member.process.is_running() or is_free(member.port)) else None
 
 
-def _stop(state: State, *names: str) -> list[str]:
+def _stop(state: StackState, *names: str) -> list[str]:
     members = state.running()
     stopping = [name for name in names if name in members]
     for name in stopping:

@@ -34,7 +34,7 @@ class Service(Server):
                 return False
 
 
-class Worker(Service):
+class WorkerProcess(Service):
     name = "worker"
     port_option = "--health-port"
     ready_path = "/ready"
@@ -42,7 +42,7 @@ class Worker(Service):
     start_seconds = 600
 
 
-class Gateway(Service):
+class GatewayProcess(Service):
     name = "gateway"
     port_option = "--port"
     ready_path = "/health"

@@ -19,7 +19,7 @@ class Member(BaseModel):
     process: ProcessId
 
 
-class State(BaseModel):
+class StackState(BaseModel):
     prefix: str = ""
     members: dict[str, Member] = {}
 
@@ -54,12 +54,12 @@ def create_folder(directory: Path) -> None:
 
 
 @contextmanager
-def locked_state(directory: Path) -> Iterator[State]:
+def locked_state(directory: Path) -> Iterator[StackState]:
     """Yield the stack's state, while other commands on this folder are kept waiting."""
     file = directory / _FILE
     with FileLock(directory / "stack.lock"):
         try:
-            state = State.model_validate_json(file.read_bytes()) if file.exists() else State()
+            state = StackState.model_validate_json(file.read_bytes()) if file.exists() else StackState()
         except ValidationError:
             raise SetupError(
                 f"{file} is damaged. Stop the stack's processes and delete that file; the data is not in it"

@@ -9,7 +9,7 @@ from forebay.core.relevance import RelevancePolicy
 from forebay.core.relevance.arrays import Floats
 from forebay.core.relevance.model import ranking_sums
 from forebay.core.relevance.policy import Weights
-from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS, Signal
+from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS, SignalSpec
 from forebay.tuning.lessons import Lesson
 from forebay.tuning.newton import Prior, fit_choice, fit_logistic
 
@@ -85,7 +85,7 @@ def _importance(lessons: list[Lesson]) -> Floats:
     return np.array([of_suite.get(each.task.suite, 1) for each in lessons])
 
 
-def _prior(signals: Mapping[str, Signal], start: Mapping[str, float], values: Floats, pull: float) -> Prior:
+def _prior(signals: Mapping[str, SignalSpec], start: Mapping[str, float], values: Floats, pull: float) -> Prior:
     return Prior(
         weights=np.array([start.get(name, 0.0) for name in signals]),
         strengths=pull * np.maximum(values.std(axis=0), _LEAST_SPREAD) ** 2,
@@ -93,5 +93,5 @@ def _prior(signals: Mapping[str, Signal], start: Mapping[str, float], values: Fl
     )
 
 
-def _named(signals: Mapping[str, Signal], weights: Floats) -> dict[str, float]:
+def _named(signals: Mapping[str, SignalSpec], weights: Floats) -> dict[str, float]:
     return {name: round(weight, _DECIMALS) + 0.0 for name, weight in zip(signals, weights.tolist(), strict=True)}

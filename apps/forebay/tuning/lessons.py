@@ -8,9 +8,9 @@ import numpy as np
 
 from forebay.core.relevance import Query, RelevancePolicy
 from forebay.core.relevance.arrays import Mask, Slots
-from forebay.core.relevance.evidence import Evidence, gather_evidence
-from forebay.core.relevance.field import Field
-from forebay.tuning.pool import Pool, Task
+from forebay.core.relevance.evidence import SignalValues, gather_evidence
+from forebay.core.relevance.term_matches import TermMatches
+from forebay.tuning.pool import Pool, TuningTask
 from forebay.tuning.tasks import Report
 
 
@@ -22,15 +22,17 @@ class Lesson:
     way to find.
     """
 
-    task: Task
+    task: TuningTask
     with_vectors: bool
     is_main: bool
     slots: Slots
-    evidence: Evidence
+    evidence: SignalValues
     needed: Mask
 
 
-def measure_lessons(tasks: Sequence[Task], pool: Pool, policy: RelevancePolicy, report: Report) -> Iterator[Lesson]:
+def measure_lessons(
+    tasks: Sequence[TuningTask], pool: Pool, policy: RelevancePolicy, report: Report
+) -> Iterator[Lesson]:
     embed = cache(pool.encoder.embed_query) if pool.encoder else None
     for done, task in enumerate(tasks, 1):
         embedding = task.embedding or (embed(task.query) if embed and not task.by_words_only else None)
@@ -41,11 +43,11 @@ def measure_lessons(tasks: Sequence[Task], pool: Pool, policy: RelevancePolicy, 
         report(done, len(tasks))
 
 
-def _measure(task: Task, query: Query, pool: Pool, policy: RelevancePolicy) -> Lesson:
+def _measure(task: TuningTask, query: Query, pool: Pool, policy: RelevancePolicy) -> Lesson:
     search = pool.index.search(query, pool.mask(task.visible), policy)
     slots = search.shortlist
     with_vectors = 2 * int(search.compared(slots).sum()) > len(slots)
-    evidence = gather_evidence(search, Field(search, slots), search.meaning if with_vectors else None)
+    evidence = gather_evidence(search, TermMatches(search, slots), search.meaning if with_vectors else None)
     needed = np.isin(slots, list(task.needed))
     if not with_vectors:
         # What shares nothing with its request could only be guessed, and words alone should not guess.

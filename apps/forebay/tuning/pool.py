@@ -14,7 +14,7 @@ from forebay.streams.encoder import Encoder, supplied_embedding
 
 
 @dataclass(frozen=True)
-class Task:
+class TuningTask:
     """A request to learn from. `variant` is empty if it is as its suite gave it."""
 
     suite: str

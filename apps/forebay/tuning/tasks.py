@@ -8,15 +8,15 @@ import numpy as np
 from forebay.core.admission.task_context import earlier_turns
 from forebay.core.relevance.arrays import Slots
 from forebay.schemas.fields import micros
-from forebay.tuning.pool import Pool, Task, own_embedding
+from forebay.tuning.pool import Pool, TuningTask, own_embedding
 from forebay.tuning.suite import Suite
 
 Report = Callable[[int, int | None], None]
 
 
-def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report) -> list[Task]:
+def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report) -> list[TuningTask]:
     """Turn the suites into tasks. Folds are assigned by space, or by request if there are too few spaces."""
-    tasks: list[Task] = []
+    tasks: list[TuningTask] = []
     total = sum(len(suite.candidates) for suite in suites)
     for suite in suites:
         first = len(pool.candidates)
@@ -33,7 +33,7 @@ def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report)
             place = spaces.index(request.space) if len(spaces) >= folds else crc32(request.query.encode())
             time = request.at or request.time
             tasks.append(
-                Task(
+                TuningTask(
                     suite=suite.name,
                     variant="",
                     fold=place % folds,

@@ -11,7 +11,7 @@ import numpy as np
 from forebay.core.admission.task_context import earlier_turns
 from forebay.core.relevance.parts import split_parts
 from forebay.schemas.candidate import Candidate
-from forebay.tuning.pool import Pool, Task
+from forebay.tuning.pool import Pool, TuningTask
 
 _TASKS_A_SUITE = 120
 _SMALL_SIZES = (1, 1, 2, 3, 5, 8, 15, 30, 60)
@@ -23,14 +23,14 @@ _CIPHER = str.maketrans(_LATIN + _LATIN.upper(), _CYRILLIC + _CYRILLIC.upper())
 class Variants:
     """Each method takes a task and gives one variant of it, or None where it has none."""
 
-    def __init__(self, pool: Pool, tasks: list[Task]) -> None:
+    def __init__(self, pool: Pool, tasks: list[TuningTask]) -> None:
         self._pool, self._tasks = pool, tasks
         self._random = Random(0)
         views = {id(task.visible): task.visible for task in tasks if len(task.visible)}
         self._profiles = [view for view in views.values() if pool.index.personal[view].all()]
         self._copies: dict[tuple[str, int], int] = {}
 
-    def __iter__(self) -> Iterator[Task]:
+    def __iter__(self) -> Iterator[TuningTask]:
         makers = (
             self.small, self.anonymous, self.unthreaded, self.joined, self.padded, self.mixed, self.patchy,
             self.elsewhere, self.foreign, self.new_topic, self.with_profile,
@@ -44,23 +44,23 @@ class Variants:
                     if variant := make(task):
                         yield replace(variant, variant=make.__name__)
 
-    def small(self, task: Task) -> Task:
+    def small(self, task: TuningTask) -> TuningTask:
         """What is needed, among a few others."""
         others = self._random.sample(task.visible.tolist(), min(len(task.visible), self._random.choice(_SMALL_SIZES)))
         kept = [*task.needed, *others[bool(task.needed) :]]
         return self._copied(replace(task, visible=np.unique(kept)), "unthreaded", _unthreaded)
 
-    def anonymous(self, task: Task) -> Task | None:
+    def anonymous(self, task: TuningTask) -> TuningTask | None:
         """Asked in the first person, of turns that name no speaker."""
         query = self._first_person(task)
         return None if query is None else self._copied(replace(task, query=query), "anonymous", _anonymous)
 
-    def unthreaded(self, task: Task) -> Task | None:
+    def unthreaded(self, task: TuningTask) -> TuningTask | None:
         """The same, of loose memories with no thread."""
         query = self._first_person(task)
         return None if query is None else self._copied(replace(task, query=query), "loose", _loose)
 
-    def joined(self, task: Task) -> Task | None:
+    def joined(self, task: TuningTask) -> TuningTask | None:
         """Two or three requests of one space, asked at once."""
         peers = [
             peer for peer in self._tasks if peer.visible is task.visible and peer.needed and peer.fold == task.fold
@@ -71,14 +71,14 @@ class Variants:
         needed = frozenset().union(*(each.needed for each in asked))
         return replace(task, query=" ".join(each.query for each in asked), needed=needed)
 
-    def padded(self, task: Task) -> Task | None:
+    def padded(self, task: TuningTask) -> TuningTask | None:
         """A request that needs context still does when the end of a self-contained one is added to it."""
         other = self._pick(lambda other: not other.needed and other.fold == task.fold)
         if not task.needed or other is None or not (parts := split_parts(other.query)):
             return None
         return replace(task, query=" ".join([task.query, *parts[1:]]))
 
-    def mixed(self, task: Task) -> Task | None:
+    def mixed(self, task: TuningTask) -> TuningTask | None:
         """Another kind of candidate shares the space."""
         other = self._pick(lambda other: bool(other.needed) and other.suite != task.suite)
         if not task.needed or other is None:
@@ -87,34 +87,34 @@ class Variants:
             task, other = (self._copied(each, "unthreaded", _unthreaded) for each in (task, other))
         return replace(task, visible=np.union1d(task.visible, other.visible))
 
-    def patchy(self, task: Task) -> Task | None:
+    def patchy(self, task: TuningTask) -> TuningTask | None:
         """Half of the threads and titles are gone, which shows what having one is worth beside a bare note."""
         changed = self._copied(task, "patchy", _patchy)
         return changed if task.needed and not np.array_equal(changed.visible, task.visible) else None
 
-    def elsewhere(self, task: Task) -> Task | None:
+    def elsewhere(self, task: TuningTask) -> TuningTask | None:
         """A self-contained request, asked of another suite's space."""
         other = self._pick(lambda other: bool(other.needed) and other.suite != task.suite)
         return replace(task, visible=other.visible) if other and not task.needed else None
 
-    def foreign(self, task: Task) -> Task | None:
+    def foreign(self, task: TuningTask) -> TuningTask | None:
         """Letter for letter in another script: a language with no stemmer, stop words, lexicon or encoder."""
         if task.context:
             return None
         return self._copied(replace(task, query=task.query.translate(_CIPHER), by_words_only=True), "foreign", _foreign)
 
-    def with_profile(self, task: Task) -> Task | None:
+    def with_profile(self, task: TuningTask) -> TuningTask | None:
         """A small space also holds facts about a user, which this request does not need."""
         if not (task.needed and self._profiles) or self._pool.index.personal[task.visible].mean() > 0.2:
             return None
         small = self.small(task)
         return replace(small, visible=np.union1d(small.visible, self._random.choice(self._profiles)))
 
-    def new_topic(self, task: Task) -> Task | None:
+    def new_topic(self, task: TuningTask) -> TuningTask | None:
         """A request that stands alone, asked just after an exchange about something else that the space holds."""
         if task.context:
             return None
-        other: Task | None
+        other: TuningTask | None
         if task.needed:
             other = self._random.choice([peer for peer in self._tasks if peer.visible is task.visible and peer.needed])
         else:
@@ -126,21 +126,21 @@ class Variants:
         exchange = [(self._pool.add(turn, ""), turn) for turn in (asked, answer)]
         return replace(task, visible=other.visible, context=earlier_turns(exchange, task.query))
 
-    def _pick(self, suits: Callable[[Task], bool]) -> Task | None:
+    def _pick(self, suits: Callable[[TuningTask], bool]) -> TuningTask | None:
         """Every suite that has such a task is equally likely."""
-        by_suite: dict[str, list[Task]] = {}
+        by_suite: dict[str, list[TuningTask]] = {}
         for task in filter(suits, self._tasks):
             by_suite.setdefault(task.suite, []).append(task)
         return self._random.choice(self._random.choice(list(by_suite.values()))) if by_suite else None
 
-    def _first_person(self, task: Task) -> str | None:
+    def _first_person(self, task: TuningTask) -> str | None:
         names = sorted({name for slot in task.visible if (name := self._pool.candidates[slot].producer)})
         if not names:
             return None
         named = re.compile(rf"\b(?:{'|'.join(map(re.escape, names))})\b('s)?")
         return named.sub(lambda found: "my" if found[1] else "I", task.query)
 
-    def _copied(self, task: Task, name: str, change: Callable[[Candidate], Candidate]) -> Task:
+    def _copied(self, task: TuningTask, name: str, change: Callable[[Candidate], Candidate]) -> TuningTask:
         for slot in task.visible.tolist():
             if (name, slot) not in self._copies:
                 copy = change(original := self._pool.candidates[slot])

@@ -11,7 +11,7 @@ from forebay.core.row import Row, confidence_of, digest, time_of
 from forebay.core.scopes import TASK, values
 from forebay.core.tables.records import Due
 from forebay.core.tables.space import Space, SpaceReader
-from forebay.core.tables.store import Draft, Store
+from forebay.core.tables.store import Store, WriteBatch
 from forebay.core.tables.tasks import carry_out
 from forebay.core.write_gate import Case, WriteGate, rule
 from forebay.schemas.candidate import Candidate
@@ -27,7 +27,7 @@ class Judge:
 
     def verdicts(self, store: Store, due: Due, rows: list[Row]) -> list[Verdict]:
         """The oldest item is judged first, and each one sees the graduates before it as memory."""
-        space, time = Space(Draft(store), due.space, due.offset, due.time), from_micros(due.time)
+        space, time = Space(WriteBatch(store), due.space, due.offset, due.time), from_micros(due.time)
         superseded = _superseded(rows, due.time)
         # Scanning for secrets is slow, and what is not retained is discarded unread.
         read = {row.candidate.id for row in rows if row.candidate.retain or self.replacement is not None}

@@ -133,7 +133,7 @@ class SpaceIndex:
                 self.slots[id] = self._add(decode_row(raw), raw)
 
     @contextmanager
-    def lent(self, rows: Sequence[Row]) -> Iterator[list[int]]:
+    def with_inline_rows(self, rows: Sequence[Row]) -> Iterator[list[int]]:
         """Add a request's inline candidates until the block ends. Yields the slots of stored rows with the same ids."""
         displaced = {row.candidate.id: self.slots.get(row.candidate.id) for row in rows}
         added = []

@@ -40,14 +40,14 @@ class Packing(Model):
     block_tokens: int = Field(1600, ge=0, description="The cost of an image or file block that declares none.")
 
 
-class Task(Model):
+class TaskPolicy(Model):
     recency: Share = Field(0.9, description="The least probability of the task's newest working state.")
     recency_halves_after: Positive = Field(12, description="After this many newer items, that is halved.")
     most_recent: int = Field(1000, ge=0, description="Older items than these compete on relevance alone.")
     new_tool_floor: Share = Field(0.15, description="What a tool needs that the task's goal and user did not call for.")
 
 
-class Window(Model):
+class WindowPolicy(Model):
     low_water: Share = Field(0.35, description="Compaction leaves this share of the room that pins and tools leave.")
     high_water: Share = Field(0.78, description="Results in use, and the user's words, may stay up to this share.")
     result_share: Share = Field(0.7, description="When room is short, the newest results get this share of it.")
@@ -86,8 +86,8 @@ class Policy(Model):
     nearest_misses: int = Field(20, ge=20, le=10_000, description="How many misses a bundle lists by id.")
     relevance: RelevancePolicy = Field(default_factory=RelevancePolicy)
     packing: Packing = Packing()
-    task: Task = Task()
-    window: Window = Window()
+    task: TaskPolicy = TaskPolicy()
+    window: WindowPolicy = WindowPolicy()
     gate: WriteGateRules = WriteGateRules()
 
     @cached_property

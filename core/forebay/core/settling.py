@@ -9,7 +9,7 @@ from forebay.core.graduation import Judge
 from forebay.core.tables.fold import apply
 from forebay.core.tables.records import Due, outcome_of
 from forebay.core.tables.space import Ending, SpaceReader
-from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, ROWS, Draft, Store, Table
+from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, ROWS, Store, Table, WriteBatch
 from forebay.core.waiting import verdict_on_receipts
 from forebay.schemas.ledger import NO_SPACE, Ended, Entry
 from forebay.schemas.outputs import Verdict
@@ -43,16 +43,16 @@ class Settler:
         room = {due.space: _MOST_A_SPACE for due in dues.values()} | {dues[key].space: 0 for key in self._handed_out}
         prefetch(_receipts_and_endings(due for due in dues.values() if room[due.space]))
 
-        draft, entries, waiting, settled = Draft(store), [], [], []
+        write_batch, entries, waiting, settled = WriteBatch(store), [], [], []
         for key, due in dues.items():
             if not room[due.space]:
                 waiting.append(now)
-            elif draft.get(NO_SPACE, DUE, key[0]):
+            elif write_batch.get(NO_SPACE, DUE, key[0]):
                 is_overdue = now - self._noticed[key] >= due.deadline_ms * 1000
-                bodies = settlement(judge, draft, due, is_overdue, prefetch)
+                bodies = settlement(judge, write_batch, due, is_overdue, prefetch)
                 for body in bodies:
                     entries.append(entry_of(due.space, f"due-{due.offset}", now, body))
-                    apply(draft, due.offset, entries[-1])
+                    apply(write_batch, due.offset, entries[-1])
                 if bodies:
                     settled.append(key)
                     room[due.space] -= 1

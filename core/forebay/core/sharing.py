@@ -39,7 +39,7 @@ def index_for(shared: Iterable[str]) -> SpaceIndex:
     return index
 
 
-class Part:
+class IndexPart:
     """The rows that one space gives to an index: the index's own space, or one that it draws on."""
 
     def __init__(self, index: SpaceIndex, space: str) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from forebay.core.admission.admit import Admission, Question, admit, gate
 from forebay.core.index import SpaceIndex
 from forebay.core.row import digest
-from forebay.core.tables.records import Sent
-from forebay.core.tables.watches import Standing, difference, lease_end, summarise
+from forebay.core.tables.records import LastWatchBundle
+from forebay.core.tables.watches import StoredWatch, difference, lease_end, summarise
 from forebay.schemas.events import Watch
 from forebay.schemas.fields import from_micros, micros
 from forebay.schemas.request import Ask, Request
@@ -22,8 +22,8 @@ _LONGEST_SLEEP = 3_600_000_000
 class Watcher:
     """The state of one watch: what it last sent, and at which ledger position it was last admitted."""
 
-    standing: Standing
-    last: Sent | None = None
+    stored: StoredWatch
+    last: LastWatchBundle | None = None
     position: int = -1
     wake_at: int = 0
     shared: dict[str, int] = field(default_factory=dict)
@@ -31,23 +31,23 @@ class Watcher:
     def is_due(self, position: int, now: int, positions: Mapping[str, int]) -> bool:
         """Whether the bundle may have changed. `positions` has the current position of each shared space."""
         has_moved = position != self.position or any(positions.get(s, at) != at for s, at in self.shared.items())
-        return (has_moved or now >= self.wake_at) and now <= lease_end(self.standing.entry)
+        return (has_moved or now >= self.wake_at) and now <= lease_end(self.stored.entry)
 
-    def renewed(self, standing: Standing) -> "Watcher":
+    def renewed(self, stored: StoredWatch) -> "Watcher":
         """Return the watcher for a renewed watch. It is due at once, because a renewal may change the request."""
-        return Watcher(standing, self.last if standing.began == self.standing.began else None)
+        return Watcher(stored, self.last if stored.began == self.stored.began else None)
 
     def request(self, now: int) -> Request:
-        watch = self.standing.entry.body
+        watch = self.stored.entry.body
         assert isinstance(watch, Watch)
         sequence = self.last.sequence + 1 if self.last else 1
-        event_id = digest(f"{self.standing.began} {sequence} {watch.id}".encode())
+        event_id = digest(f"{self.stored.began} {sequence} {watch.id}".encode())
         asked = {name: getattr(watch, name) for name in Ask.model_fields}
         return Request(
             space=watch.space, event_id=event_id, at=from_micros(now), time=watch.time, continuity="off", **asked
         )
 
-    def look(self, index: SpaceIndex, question: Question) -> Admission | None:
+    def admit_if_changed(self, index: SpaceIndex, question: Question) -> Admission | None:
         """Admit the watch's request, and return the result only if it differs from the last bundle that was sent."""
         admission = admit(index, question)
         self.position, self.wake_at = index.position, _next_change(index, question.request)

@@ -186,7 +186,7 @@ class Admin(Closing):
                     sleep(0.1)
 
 
-class Sender(Closing):
+class KafkaSender(Closing):
     """A thread-safe producer. It refuses a message over `largest` bytes without sending it."""
 
     def __init__(self, settings: Settings, largest: int | None = None) -> None:
@@ -239,7 +239,7 @@ class Sender(Closing):
         abandon(self._producer)
 
 
-class Reader(Closing):
+class KafkaReader(Closing):
     """A consumer that joins no group and commits nothing. It is not thread-safe."""
 
     def __init__(self, settings: Settings, starts: Mapping[Place, int], **options: Any) -> None:
@@ -282,7 +282,7 @@ class Reader(Closing):
 def read_range(settings: Settings, place: Place, start: int, end: int) -> Iterator[Record]:
     if start >= end:
         return
-    with Reader(settings, {place: start}) as reader:
+    with KafkaReader(settings, {place: start}) as reader:
         waiting_since = monotonic()
         while reader.position(place) < end:
             if records := reader.poll(0.2):
@@ -297,7 +297,9 @@ def read_offsets(settings: Settings, place: Place, offsets: Sequence[int]) -> It
     if not offsets:
         return
     wanted, waiting_since = set(offsets), monotonic()
-    with Reader(settings, {place: offsets[0]}, max_partition_fetch_bytes=_SEEK_BYTES, fetch_max_wait_ms=5) as reader:
+    with KafkaReader(
+        settings, {place: offsets[0]}, max_partition_fetch_bytes=_SEEK_BYTES, fetch_max_wait_ms=5
+    ) as reader:
         while (first := bisect_left(offsets, position := reader.position(place))) < len(offsets):
             if offsets[first] - position > _NEAR_RECORDS:
                 reader.seek(place, position := offsets[first])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from forebay.core.tables.store import ROWS
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_stores import not_ready
-from forebay.streams.redis_tables import Look, Partition, State, Tables
+from forebay.streams.redis_tables import Partition, PartitionState, SpaceChanges, Tables
 
 _SCANS_TRIED = 3
 Page = dict[str, bytes]
@@ -16,7 +16,7 @@ Floor = tuple[int, int]
 
 
 @dataclass
-class Held:
+class SpacePosition:
     """The epoch and position up to which a caller has a space's rows. An epoch of -1 means that it has none."""
 
     epoch: int = -1
@@ -35,29 +35,31 @@ class Follower:
     def partition_of(self, space: str) -> Partition:
         return self.partitions[self._ledger.partition_of(space)]
 
-    def look(
+    def read_changes(
         self,
         partition: Partition,
         space: str,
-        held: Held,
+        held: SpacePosition,
         event_id: str = "",
         receipts: Sequence[str] = (),
         digest: Callable[[Page], Page] = lambda page: page,
-    ) -> Look:
+    ) -> SpaceChanges:
         """Read the rows that changed since `held`. The result's mode is `changes`, or `all` if it has every row.
 
         A large space comes in pages. `digest` may consume each page at once, and returns what to keep in its place.
         """
         for _ in range(_SCANS_TRIED):
-            look = self._look(partition, space, held, event_id, receipts)
-            if look.mode != "scan":
-                return look
+            changes = self._read_once(partition, space, held, event_id, receipts)
+            if changes.mode != "scan":
+                return changes
             # Too large for one step. What changes during the scan is put right from the change log.
             rows: dict[str, bytes | None] = {}
             for state, page in partition.pages(space, ROWS):
-                self.check(partition, state, (look.state.epoch, look.state.cursor))
+                self.check(partition, state, (changes.state.epoch, changes.state.cursor))
                 rows |= digest(page)
-            after = self._look(partition, space, Held(look.state.epoch, look.position), event_id, receipts)
+            after = self._read_once(
+                partition, space, SpacePosition(changes.state.epoch, changes.position), event_id, receipts
+            )
             if after.mode != "scan":
                 return replace(after, mode="all", rows=after.rows if after.mode == "all" else rows | after.rows)
         raise not_ready()
@@ -66,7 +68,7 @@ class Follower:
         """Return the highest epoch and cursor seen so far. Call it before a read, and pass the result to `check`."""
         return self._highest[partition.number]
 
-    def check(self, partition: Partition, state: State, floor: Floor) -> None:
+    def check(self, partition: Partition, state: PartitionState, floor: Floor) -> None:
         """Raise Unavailable if the tables are not ready, belong to another ledger, or are older than `floor`."""
         has_gone_back = state.epoch <= floor[0] and state.cursor < floor[1]
         if not state.is_ready or state.ledger != self._ledger.id or has_gone_back:
@@ -76,8 +78,10 @@ class Follower:
             if state.epoch > epoch or state.cursor > cursor:
                 self._highest[partition.number] = (max(epoch, state.epoch), state.cursor)
 
-    def _look(self, partition: Partition, space: str, held: Held, event_id: str, receipts: Sequence[str]) -> Look:
+    def _read_once(
+        self, partition: Partition, space: str, held: SpacePosition, event_id: str, receipts: Sequence[str]
+    ) -> SpaceChanges:
         floor = self.floor(partition)
-        look = partition.look(space, held.epoch, held.position, event_id, receipts)
-        self.check(partition, look.state, floor)
-        return look
+        changes = partition.read_changes(space, held.epoch, held.position, event_id, receipts)
+        self.check(partition, changes.state, floor)
+        return changes

@@ -9,11 +9,11 @@ import orjson
 from cachetools import LRUCache
 
 from forebay.core.index import SpaceIndex
-from forebay.core.sharing import Part, index_for
+from forebay.core.sharing import IndexPart, index_for
 from forebay.streams import snapshots
-from forebay.streams.following import Follower, Held, Page
+from forebay.streams.following import Follower, Page, SpacePosition
 from forebay.streams.index_codec import encode_index
-from forebay.streams.redis_tables import Look
+from forebay.streams.redis_tables import SpaceChanges
 
 _INDEXED = b""
 # More rows than this are a load, which goes in slices.
@@ -70,21 +70,21 @@ class IndexCache:
         self._follow(cached, space)
         for shared in cached.index.shared:
             cached.epochs.pop(shared, None)  # The next refresh reads it again.
-            Part(cached.index, shared).keep_only(())
+            IndexPart(cached.index, shared).keep_only(())
         return Encoded(cached.epochs[space], cached.index.position, encode_index(cached.index))
 
-    def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, Look]:
+    def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, SpaceChanges]:
         """Bring the space's index up to date with Redis, and return it with the result of that read."""
         cached = self._get(space) or self._begin(space)
-        while (look := self._follow(cached, space, event_id, receipts)).shared != tuple(cached.index.shared):
+        while (changes := self._follow(cached, space, event_id, receipts)).shared != tuple(cached.index.shared):
             self.drop(space)
-            cached = _Cached(space, index_for(look.shared))
-        for shared in look.shared:
+            cached = _Cached(space, index_for(changes.shared))
+        for shared in changes.shared:
             self._follow(cached, shared)
-        if look.shared and look.first_answer and self._holds_erased(look.first_answer):
+        if changes.shared and changes.first_answer and self._holds_erased(changes.first_answer):
             self._follower.partition_of(space).forget_answers(space, event_id)
-            look = replace(look, first_answer=None)
-        return cached.index, look
+            changes = replace(changes, first_answer=None)
+        return cached.index, changes
 
     def drop(self, space: str) -> None:
         with self._lock:
@@ -97,26 +97,28 @@ class IndexCache:
             return _Cached(space, index, {space: head.epoch})
         return _Cached(space, index_for(partition.grant(space)))
 
-    def _follow(self, cached: _Cached, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> Look:
+    def _follow(self, cached: _Cached, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> SpaceChanges:
         """Bring the rows of one space, the index's own or a shared one, up to date."""
-        part = Part(cached.index, space)
+        part = IndexPart(cached.index, space)
 
         def digest(page: Page) -> Page:
             """Index each page as it arrives, so that a large space is never in memory twice."""
             self._apply(cached, part, page)
             return dict.fromkeys(page, _INDEXED)
 
-        held = Held(cached.epochs.get(space, -1), part.position)
-        look = self._follower.look(self._follower.partition_of(space), space, held, event_id, receipts, digest)
-        self._apply(cached, part, {id: raw for id, raw in look.rows.items() if raw != _INDEXED})
-        if look.mode == "all":
-            part.keep_only(look.rows)
-        part.move_to(look.position)
-        cached.epochs[space] = look.state.epoch
+        held = SpacePosition(cached.epochs.get(space, -1), part.position)
+        changes = self._follower.read_changes(
+            self._follower.partition_of(space), space, held, event_id, receipts, digest
+        )
+        self._apply(cached, part, {id: raw for id, raw in changes.rows.items() if raw != _INDEXED})
+        if changes.mode == "all":
+            part.keep_only(changes.rows)
+        part.move_to(changes.position)
+        cached.epochs[space] = changes.state.epoch
         self._keep(cached)
-        return look
+        return changes
 
-    def _apply(self, cached: _Cached, part: Part, rows: Mapping[str, bytes | None]) -> None:
+    def _apply(self, cached: _Cached, part: IndexPart, rows: Mapping[str, bytes | None]) -> None:
         if is_load := len(rows) > _FEW_ROWS:
             self._give_way()
         self.drop(cached.space)  # If the update fails half way, nothing half updated is left.

@@ -10,14 +10,14 @@ from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import Record, read_offsets
 from forebay.streams.ledger import TAG_SIZE, Ledger
 from forebay.streams.redis_stores import not_ready
-from forebay.streams.redis_tables import Command, Partition, State, chunked
+from forebay.streams.redis_tables import Command, Partition, PartitionState, chunked
 
 _TABLE = "ledger-index"
 # The index's own progress is filed as if under a space. No space's hash is this short.
 _PROGRESS, _UPTO = "", "upto"
 
 
-def indexed_upto(partition: Partition) -> tuple[State, int]:
+def indexed_upto(partition: Partition) -> tuple[PartitionState, int]:
     """Return the tables' state and the offset up to which the index is complete, or 0 if it was never built."""
     state, (upto,) = partition.read([("HGET", partition.key(_PROGRESS, _TABLE), (_UPTO,))])
     return state, int(upto or 0)

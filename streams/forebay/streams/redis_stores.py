@@ -9,7 +9,7 @@ from forebay.core.tables.store import ERASURE, LATEST, Table
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.outputs import LatestErasure
-from forebay.streams.redis_tables import Moved, Partition, State
+from forebay.streams.redis_tables import Partition, PartitionMoved, PartitionState
 
 
 def not_ready() -> Unavailable:
@@ -29,7 +29,7 @@ def latest_erasure(partition: Partition, space: str) -> LatestErasure:
 class RedisStore:
     """A caching store for one piece of work. If it is `pinned` to a state, it raises once Redis leaves that state."""
 
-    def __init__(self, partition: Partition, pinned: State | None = None) -> None:
+    def __init__(self, partition: Partition, pinned: PartitionState | None = None) -> None:
         self._partition, self._pinned = partition, pinned
         self._last = pinned
         self._values: dict[tuple[str, str, str], bytes | None] = {}
@@ -58,10 +58,10 @@ class RedisStore:
             self._scans[space, table] = whole
         return self._scans[space, table]
 
-    def _check(self, state: State) -> None:
+    def _check(self, state: PartitionState) -> None:
         if self._pinned:
             if (state.epoch, state.cursor) != (self._pinned.epoch, self._pinned.cursor):
-                raise Moved
+                raise PartitionMoved
         elif not state.is_ready or (
             self._last and (state.epoch != self._last.epoch or state.cursor < self._last.cursor)
         ):

@@ -14,7 +14,7 @@ from redis import Redis
 from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError
 
 from forebay.core.tables.grants import read_grant
-from forebay.core.tables.store import GRANTS, RECEIPTS, ROWS, TABLES_FORMAT, Draft, Table
+from forebay.core.tables.store import GRANTS, RECEIPTS, ROWS, TABLES_FORMAT, Table, WriteBatch
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE
@@ -35,7 +35,7 @@ _PAGE = 2000
 Command = tuple[str, str, Sequence[Any]]
 
 
-class Moved(Exception):
+class PartitionMoved(Exception):
     """The partition is not in the state that the caller last saw: read it again."""
 
 
@@ -60,7 +60,7 @@ def _hint(error: Exception) -> str:
 
 
 @dataclass(frozen=True)
-class State:
+class PartitionState:
     """Where a partition's tables stand.
 
     Each rebuild raises `epoch`, and `cursor` is the next ledger offset to apply.
@@ -79,13 +79,13 @@ class State:
 
 
 @dataclass(frozen=True)
-class Look:
+class SpaceChanges:
     """One atomic read of a space: its changed rows, and the receipts and stored answer that a request needs.
 
     `mode` says what `rows` holds: the `changes`, `all` rows, or nothing because the space needs a paged `scan`.
     """
 
-    state: State
+    state: PartitionState
     position: int
     receipts: list[bytes | None]
     first_answer: bytes | None
@@ -134,33 +134,37 @@ class Partition:
         """Return a table's Redis key. The length of the space's name comes first, so that no two keys can collide."""
         return f"{self.stem}{len(space)}:{space}:{table}"
 
-    def read(self, commands: Iterable[Command] = ()) -> tuple[State, list[Any]]:
+    def read(self, commands: Iterable[Command] = ()) -> tuple[PartitionState, list[Any]]:
         state, replies = self.tables.run("READ", *self._flatten(commands, []))
         return _state(state), replies
 
-    def write(self, expected: State, new: State, commands: Iterable[Command] = (), vouch: bool = False) -> State:
+    def write(
+        self, expected: PartitionState, new: PartitionState, commands: Iterable[Command] = (), vouch: bool = False
+    ) -> PartitionState:
         """Run the commands atomically if the epoch and cursor are as expected, and raise otherwise."""
         head = [expected.epoch, expected.cursor, new.epoch, new.cursor, int(new.is_built), int(vouch)]
         if not self.tables.run("WRITE", *self._flatten(commands, head)):
-            raise Moved
+            raise PartitionMoved
         return replace(new, is_same_run=new.is_same_run or vouch, idle_seconds=0)
 
-    def commands_for(self, draft: Draft) -> Iterator[Command]:
-        for (space, table), written in draft.writes.items():
+    def commands_for(self, write_batch: WriteBatch) -> Iterator[Command]:
+        for (space, table), written in write_batch.writes.items():
             key = self.key(space, table)
             yield from chunked("HSET", key, [part for pair in written.items() if pair[1] is not None for part in pair])
             yield from chunked("HDEL", key, [field for field, value in written.items() if value is None])
             if table == ROWS:
-                log, position = self.key(space, "changes"), draft.positions[space]
+                log, position = self.key(space, "changes"), write_batch.positions[space]
                 yield from chunked("ZADD", log, [part for id in written for part in (position, id)])
                 yield "ZREMRANGEBYRANK", log, (0, -CHANGE_LOG_SIZE - 1)
-        yield from chunked("ZADD", self.positions, [part for s, at in draft.positions.items() for part in (at, s)])
-        for space in draft.erased_spaces:
-            yield "ZADD", self.erasures, (draft.positions[space], space)
+        yield from chunked(
+            "ZADD", self.positions, [part for s, at in write_batch.positions.items() for part in (at, s)]
+        )
+        for space in write_batch.erased_spaces:
+            yield "ZADD", self.erasures, (write_batch.positions[space], space)
             yield "HSET", self.meta, ("files_hold_erased", 1)
             yield "UNLINK", self.key(space, SNAPSHOT), ()
             yield from (("DEL", key, ()) for key in self._answer_keys(space))
-        for space in draft.writes.get((NO_SPACE, GRANTS), ()):
+        for space in write_batch.writes.get((NO_SPACE, GRANTS), ()):
             yield from (("DEL", key, ()) for key in self._answer_keys(space))
 
     def grant(self, space: str) -> tuple[str, ...]:
@@ -172,7 +176,9 @@ class Partition:
         with reaching_redis():
             self.tables.redis.hdel(answers, event_id) if event_id else self.tables.redis.delete(answers, order)
 
-    def look(self, space: str, epoch: int, position: int, event_id: str = "", receipts: Sequence[str] = ()) -> Look:
+    def read_changes(
+        self, space: str, epoch: int, position: int, event_id: str = "", receipts: Sequence[str] = ()
+    ) -> SpaceChanges:
         """Atomically read what has changed in a space since a position, with a request's receipts and answer."""
         keys = [
             self.meta,
@@ -182,7 +188,7 @@ class Partition:
         ]
         arguments = [space, epoch, position, CHANGE_LOG_SIZE, _PAGE, event_id, *receipts]
         state, position, outcomes, first, mode, rows, grant = self.tables.run("LOOK", keys, arguments)
-        return Look(_state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant))
+        return SpaceChanges(_state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant))
 
     def manifest(self, space: str, reader: str) -> bytes | None:
         """Return the manifest of the reader's last bundle, if one is stored."""
@@ -201,12 +207,12 @@ class Partition:
         first: bytes | None = self.tables.run("REMEMBER", keys, [space, position, event_id, answer, *kept])
         return first
 
-    def since(self, key: str, position: int) -> tuple[State, dict[str, int]]:
+    def since(self, key: str, position: int) -> tuple[PartitionState, dict[str, int]]:
         """The spaces in `positions` or `erasures` that moved past a position."""
         state, (moved,) = self.read([("ZRANGEBYSCORE", key, (f"({position}", "+inf", "WITHSCORES"))])
         return state, {space: int(float(at)) for space, at in as_dict(moved).items()}
 
-    def pages(self, space: str, table: str) -> Iterator[tuple[State, dict[str, bytes]]]:
+    def pages(self, space: str, table: str) -> Iterator[tuple[PartitionState, dict[str, bytes]]]:
         cursor = b"0"
         while True:
             state, ((cursor, page),) = self.read([("HSCAN", self.key(space, table), (cursor, "COUNT", _PAGE))])
@@ -214,7 +220,9 @@ class Partition:
             if cursor == b"0":
                 return
 
-    def fetch(self, wanted: Mapping[Table, Iterable[str]]) -> tuple[State, dict[tuple[str, str, str], bytes | None]]:
+    def fetch(
+        self, wanted: Mapping[Table, Iterable[str]]
+    ) -> tuple[PartitionState, dict[tuple[str, str, str], bytes | None]]:
         asked = [(name, chunk) for name, keys in wanted.items() for chunk in chunked("HMGET", self.key(*name), [*keys])]
         state, replies = self.read(command for _, command in asked)
         return state, {
@@ -242,11 +250,11 @@ def chunked(name: str, key: str, arguments: list[Any]) -> Iterator[Command]:
         yield name, key, arguments[start : start + _ARGUMENTS]
 
 
-def _state(reply: Sequence[Any]) -> State:
+def _state(reply: Sequence[Any]) -> PartitionState:
     format, ledger, epoch, cursor, ready, same_run, idle = reply
     try:
         if int(format) > TABLES_FORMAT:
             raise SetupError(f"Redis holds tables of format {int(format)}, newer than {TABLES_FORMAT}; upgrade Forebay")
-        return State(ledger.decode(), int(epoch), int(cursor), ready == b"1", bool(same_run), idle)
+        return PartitionState(ledger.decode(), int(epoch), int(cursor), ready == b"1", bool(same_run), idle)
     except ValueError:
         raise SetupError("a partition's `meta` in Redis is damaged; run `forebay rebuild`") from None

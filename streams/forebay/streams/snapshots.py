@@ -19,7 +19,7 @@ from forebay.streams.redis_tables import CHANGE_LOG_SIZE, SNAPSHOT, Partition, r
 log = logging.getLogger(__name__)
 
 
-class Head(NamedTuple):
+class SnapshotHeader(NamedTuple):
     code: str
     writer: str
     epoch: int
@@ -27,10 +27,10 @@ class Head(NamedTuple):
     chunks: int
 
 
-def read_head(partition: Partition, space: str) -> Head | None:
+def read_head(partition: Partition, space: str) -> SnapshotHeader | None:
     """None unless there is a whole snapshot that this code wrote, of the present tables."""
     state, (raw,) = partition.read([("HGET", partition.key(space, SNAPSHOT), ("head",))])
-    head = Head(*orjson.loads(raw)) if raw and raw.startswith(b'["%b"' % code_digest().encode()) else None
+    head = SnapshotHeader(*orjson.loads(raw)) if raw and raw.startswith(b'["%b"' % code_digest().encode()) else None
     return head if head and head.epoch == state.epoch else None
 
 
@@ -45,7 +45,7 @@ def is_stale(partition: Partition, space: str) -> bool:
 def save(partition: Partition, space: str, epoch: int, position: int, chunks: list[bytes]) -> bool:
     writer, key = token_hex(8), partition.key(space, SNAPSHOT)
     seconds = max(int(partition.tables.settings.replay_window_seconds), 1)
-    head = orjson.dumps([*Head(code_digest(), writer, epoch, position, len(chunks))])
+    head = orjson.dumps([*SnapshotHeader(code_digest(), writer, epoch, position, len(chunks))])
     run, keys = partition.tables.run, [partition.meta, partition.erasures, key]
     if not run("BEGIN_SNAPSHOT", keys, [space, epoch, position, writer, seconds]):
         return False
@@ -58,7 +58,7 @@ def save(partition: Partition, space: str, epoch: int, position: int, chunks: li
         raise
 
 
-def restore(partition: Partition, space: str, head: Head, give_way: Callable[[], None]) -> SpaceIndex | None:
+def restore(partition: Partition, space: str, head: SnapshotHeader, give_way: Callable[[], None]) -> SpaceIndex | None:
     """None if the snapshot was replaced or deleted meanwhile, or is damaged. The rows are then indexed as usual."""
     redis: Any = partition.tables.redis
 

@@ -8,7 +8,7 @@ from time import monotonic
 from forebay.core.letters import letter_for
 from forebay.core.tables.fold import fold, likely_reads, spared_in
 from forebay.core.tables.stand_ins import stand_ins_in, with_stand_ins
-from forebay.core.tables.store import DUE, TABLES_FORMAT, Draft
+from forebay.core.tables.store import DUE, TABLES_FORMAT, WriteBatch
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import NO_SPACE, Entry
 from forebay.schemas.limits import MIB
@@ -19,7 +19,7 @@ from forebay.streams.ledger_index import index_commands, indexed_upto
 from forebay.streams.outputs import letter_record, verdict_record
 from forebay.streams.redis_checks import warn_if_restarts_are_hidden
 from forebay.streams.redis_stores import RedisStore, not_ready
-from forebay.streams.redis_tables import Moved, Partition, State, reaching_redis
+from forebay.streams.redis_tables import Partition, PartitionMoved, PartitionState, reaching_redis
 from forebay.streams.topics import Outgoing
 
 log = logging.getLogger(__name__)
@@ -38,11 +38,11 @@ class TableWriter:
         ledger: Ledger,
         partition: Partition,
         emit: Callable[[list[Outgoing]], None],
-        observe: Callable[[Draft | None], None] = lambda _: None,
+        observe: Callable[[WriteBatch | None], None] = lambda _: None,
     ) -> None:
         """`observe` hears of each draft that was written, and is called with None as a sign of life."""
         self._ledger, self._partition, self._emit, self._observe = ledger, partition, emit, observe
-        self.state: State | None = None
+        self.state: PartitionState | None = None
         self.rebuilds = 0
         self._highest = self._indexed = 0
         self._touched = 0.0
@@ -63,7 +63,7 @@ class TableWriter:
                         continue
                     self._apply_all(fresh, announce_from=0)
                 return
-            except Moved:
+            except PartitionMoved:
                 self.state = None
             except BaseException:
                 self.state = None  # A write may have gone through without its reply.
@@ -78,7 +78,7 @@ class TableWriter:
                 "Redis cannot be rebuilt whole. Restore the topic, with cleanup.policy=compact, or use a new prefix"
             )
         old = self._partition.read()[0]
-        new = State(self._ledger.id, max(old.epoch + 1, clock.now()), 0, False, False, 0)
+        new = PartitionState(self._ledger.id, max(old.epoch + 1, clock.now()), 0, False, False, 0)
         stamp = ("format", TABLES_FORMAT, "ledger", self._ledger.id)
         self.state = self._partition.write(old, new, [("HSET", self._partition.meta, stamp)])
         self._is_rebuilding, self._highest, self._indexed = True, 0, 0
@@ -96,7 +96,7 @@ class TableWriter:
         log.info("built the tables from the ledger", extra={"partition": self._partition.number, "offset": end})
 
     @property
-    def _state(self) -> State:
+    def _state(self) -> PartitionState:
         assert self.state is not None
         return self.state
 
@@ -175,22 +175,22 @@ class TableWriter:
         store = RedisStore(self._partition, state)
         if logged:
             store.prefetch(likely_reads(logged))
-        draft = fold(store, logged, spared_in(self._sparing))
-        draft.verdicts = [pair for pair in draft.verdicts if pair[0] >= announce_from]
-        draft.refusals = [refusal for refusal in draft.refusals if refusal.offset >= announce_from]
+        write_batch = fold(store, logged, spared_in(self._sparing))
+        write_batch.verdicts = [pair for pair in write_batch.verdicts if pair[0] >= announce_from]
+        write_batch.refusals = [refusal for refusal in write_batch.refusals if refusal.offset >= announce_from]
         # Outputs go first. After a crash they are sent again, whereas after the write they would be lost.
-        letters = (letter_record(letter_for(refusal.entry, refusal.problem)) for refusal in draft.refusals)
-        if outputs := [*(verdict_record(verdict) for _, verdict in draft.verdicts), *letters]:
+        letters = (letter_record(letter_for(refusal.entry, refusal.problem)) for refusal in write_batch.refusals)
+        if outputs := [*(verdict_record(verdict) for _, verdict in write_batch.verdicts), *letters]:
             self._emit(outputs)
         moved = replace(state, cursor=records[-1].offset + 1)
-        commands = list(self._partition.commands_for(draft))
+        commands = list(self._partition.commands_for(write_batch))
         if self._indexed == state.cursor:
             commands += index_commands(self._partition, records, moved.cursor)
             self._indexed = moved.cursor
         self.state = self._partition.write(state, moved, commands)
         self._highest = max(self._highest, moved.cursor)
-        self._observe(draft)
-        if not self._is_rebuilding and any(draft.writes.get((NO_SPACE, DUE), {}).values()):
+        self._observe(write_batch)
+        if not self._is_rebuilding and any(write_batch.writes.get((NO_SPACE, DUE), {}).values()):
             self._emit([Outgoing("due", b"%d" % self._partition.number, b"{}", self._partition.number)])
 
     def _look_ahead(self, record: Record) -> None:

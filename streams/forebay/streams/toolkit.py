@@ -94,7 +94,7 @@ class Toolkit:
             embeddings=embeddings,
         )
 
-    def pose(
+    def resolve_request(
         self, request: Request, timestamp: int, embeddings: dict[str, Embedding] | None = None, threads: int = 1
     ) -> Question:
         """Fill in the request's defaults and embed its query, so that admission has all that it needs."""

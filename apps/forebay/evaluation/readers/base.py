@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from forebay.evaluation.actions import BLANK
-from forebay.evaluation.tasks import Task
+from forebay.evaluation.tasks import EvaluationTask
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Reader(Protocol):
         """Release whatever the reader holds open."""
 
 
-def prompt_for(task: Task, context: str) -> Prompt:
+def prompt_for(task: EvaluationTask, context: str) -> Prompt:
     lines = [context, ""] if context else []
     lines.append(f"Task: {task.query}")
     if task.options:

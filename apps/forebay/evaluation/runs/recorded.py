@@ -15,8 +15,8 @@ from forebay.core.messages import (
     is_same_response,
     read_tool,
 )
-from forebay.ingest.drafts import Origin
-from forebay.ingest.runs import Loose, read_runs
+from forebay.ingest.drafts import ContentOwner
+from forebay.ingest.runs import JoinedLines, read_runs
 from forebay.ingest.shapes import is_message, is_run, is_tool, take_apart
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
@@ -24,7 +24,7 @@ from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.limits import MAX_BUDGET
 
 DEFAULT_BUDGET = 8000
-_ORIGIN = Origin("runs", "run")
+_ORIGIN = ContentOwner("runs", "run")
 _NOT_A_RUN = "expected a transcript: a list of messages, or an object with `messages` or `input`"
 
 
@@ -58,7 +58,7 @@ def load_runs(path: str, format: str | None = None, budget: int | None = None, l
 
 def _transcripts(path: str) -> Iterator[tuple[int, Any]]:
     for line, data in read_runs(path, None):
-        if isinstance(data, Loose) and any(map(is_message, data)):
+        if isinstance(data, JoinedLines) and any(map(is_message, data)):
             data = {"messages": list(filter(is_message, data)), "tools": list(filter(is_tool, data))}
         yield line, data if isinstance(data, InvalidRecord) or is_run(data) else InvalidRecord(_NOT_A_RUN)
 

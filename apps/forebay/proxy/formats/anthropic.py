@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from forebay.core.messages import ANTHROPIC, Json, parse_object
-from forebay.proxy.formats.base import Format, Stream, added, count, is_recall, member, objects
+from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall, member, objects
 
 
 class Anthropic(Format):
@@ -58,11 +58,11 @@ class Anthropic(Format):
             "output_tokens": count(usage, "output_tokens"),
         }
 
-    def stream(self, hides_recall: bool) -> Stream:
+    def stream(self, hides_recall: bool) -> StreamTranslator:
         return _AnthropicStream(self, hides_recall)
 
 
-class _AnthropicStream(Stream):
+class _AnthropicStream(StreamTranslator):
     _blocks_shown = 0
 
     def begin(self, spent: Json) -> None:

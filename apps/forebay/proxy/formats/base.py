@@ -72,11 +72,11 @@ class Format(ABC):
         """The provider's figures, under the names of `Usage`."""
 
     @abstractmethod
-    def stream(self, hides_recall: bool) -> "Stream":
+    def stream(self, hides_recall: bool) -> "StreamTranslator":
         """Make the object that relays one streamed response to the client."""
 
 
-class Stream(ABC):
+class StreamTranslator(ABC):
     """Turns the events of one or more upstream calls into the one stream that the client gets.
 
     `take` gives the events to send for each one that arrives. It gives the same object if nothing had to change.

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from forebay.core.messages import CHAT, Json
-from forebay.proxy.formats.base import Format, Stream, added, count, member, objects
+from forebay.proxy.formats.base import Format, StreamTranslator, added, count, member, objects
 from forebay.schemas.continuity import RECALL_TOOL
 
 # These arrive in fragments. Any other member of a delta comes whole, and some servers repeat it.
@@ -52,11 +52,11 @@ class Chat(Format):
             "output_tokens": count(usage, "completion_tokens"),
         }
 
-    def stream(self, hides_recall: bool) -> Stream:
+    def stream(self, hides_recall: bool) -> StreamTranslator:
         return _ChatStream(self, hides_recall)
 
 
-class _ChatStream(Stream):
+class _ChatStream(StreamTranslator):
     def begin(self, spent: Json) -> None:
         super().begin(spent)
         self._is_later = self.is_open

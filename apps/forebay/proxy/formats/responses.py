@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from forebay.core.messages import RESPONSES, Json
-from forebay.proxy.formats.base import Format, Stream, added, count, is_recall, member, objects
+from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall, member, objects
 from forebay.schemas.continuity import RECALL_TOOL
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -69,11 +69,11 @@ class Responses(Format):
             "output_tokens": count(usage, "output_tokens"),
         }
 
-    def stream(self, hides_recall: bool) -> Stream:
+    def stream(self, hides_recall: bool) -> StreamTranslator:
         return _ResponsesStream(self, hides_recall)
 
 
-class _ResponsesStream(Stream):
+class _ResponsesStream(StreamTranslator):
     def __init__(self, format: Format, hides_recall: bool) -> None:
         self._earlier: list[Json] = []
         self._items: list[Json] = []

@@ -49,7 +49,7 @@ class Admission:
 
 def admit(index: SpaceIndex, question: Question) -> Admission:
     """Decide what enters the context window for one request. A refusal is returned as an error bundle."""
-    with index.lent(inline_rows(question)) as displaced:
+    with index.with_inline_rows(inline_rows(question)) as displaced:
         return decide(gate(index, question.request, displaced), question)
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from forebay.core.audit.survey import Survey
 from forebay.core.tables.records import Mark
 from forebay.core.tables.store import ROWS, compound
-from forebay.core.tables.watches import Standing, lease_end, read_watch
+from forebay.core.tables.watches import StoredWatch, lease_end, read_watch
 from forebay.schemas.events import EndTask, Feedback, Put, Review, Unwatch, Watch
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import NO_SPACE, Answer, Ended, Entry, Rejected
@@ -47,7 +47,7 @@ class Ageing:
         binding = {at for at, v in survey.verdicts if v.offset in survey.entries and v.offset not in gone_puts}
         ended = {entry.body.receipt for _, entry in survey.records if isinstance(entry.body, Ended)}
         last_sent = {a.request.id: at for at, _, a in survey.answers if a.watch and a.request.id in self.watches}
-        kept = binding | set(last_sent.values()) | {standing.renewed for standing in self.watches.values()}
+        kept = binding | set(last_sent.values()) | {stored.renewed for stored in self.watches.values()}
 
         def is_over(offset: int, entry: Entry) -> bool:
             match entry.body:
@@ -65,14 +65,14 @@ class Ageing:
         return losers | {offset for offset, entry in survey.records if offset not in kept and is_over(offset, entry)}
 
     @cached_property
-    def watches(self) -> dict[str, Standing]:
+    def watches(self) -> dict[str, StoredWatch]:
         survey = self._survey
         ids = {entry.body.id for _, entry in survey.records if isinstance(entry.body, Watch)}
         found = {id: survey.store.get(NO_SPACE, ROWS, compound(survey.space, id)) for id in ids}
         return {id: read_watch(raw) for id, raw in found.items() if raw}
 
     def lapsed_watches(self, now: int) -> list[str]:
-        return sorted(id for id, standing in self.watches.items() if lease_end(standing.entry) < now)
+        return sorted(id for id, stored in self.watches.items() if lease_end(stored.entry) < now)
 
     @cached_property
     def _current(self) -> dict[str, tuple[int, Put]]:

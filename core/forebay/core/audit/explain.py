@@ -9,7 +9,7 @@ from forebay.core.admission.view import View
 from forebay.core.audit.absence import absence, unseen
 from forebay.core.audit.past_requests import preview
 from forebay.core.audit.reasons import Miss, grounds, particulars
-from forebay.core.audit.replay import Archive, Player
+from forebay.core.audit.replay import Archive, Replayer
 from forebay.core.tokens import Counter
 from forebay.schemas.codes import ErrorCode, Reason
 from forebay.schemas.errors import Refused
@@ -27,24 +27,24 @@ def explain(
     """Explain one candidate, or all that the bundle lists. Only for one does it search for the budget needed."""
     if answer.erased:
         raise Refused(ErrorCode.NOT_FOUND, "this request was erased")
-    player = Player(archive, counter_for)
-    question, request = player.reach(entry, answer), answer.request
-    with player.index.lent(inline_rows(question)) as displaced:
-        view = gate(player.index, request, displaced)
+    replayer = Replayer(archive, counter_for)
+    question, request = replayer.reach(entry, answer), answer.request
+    with replayer.index.with_inline_rows(inline_rows(question)) as displaced:
+        view = gate(replayer.index, request, displaced)
         slot = None if id is None else view.find(id)
         if id is not None and slot is None:
-            raise Refused(ErrorCode.NOT_FOUND, f"{unseen(id)}: {absence(archive, player.index, entry, answer, id)}")
+            raise Refused(ErrorCode.NOT_FOUND, f"{unseen(id)}: {absence(archive, replayer.index, entry, answer, id)}")
         admission = decide(view, question, slot)
         bundle = admission.bundle
         ids = [id] if id is not None else [*(item.id for item in bundle.items), *(drop.id for drop in bundle.dropped)]
-        stories = [_story(view, question, admission, player.index.slots[each], id is not None) for each in ids]
+        stories = [_story(view, question, admission, replayer.index.slots[each], id is not None) for each in ids]
     return Explanation(
         space=archive.space,
         request=request.id,
         query=request.query,
         scope=request.scope,
         at=request.at or EPOCH,
-        reproduction=player.judge(answer, bundle),
+        reproduction=replayer.judge(answer, bundle),
         budget=request.ceiling,
         tokens=bundle.tokens,
         floor=question.policy.relevance.floor,

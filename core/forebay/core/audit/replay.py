@@ -9,7 +9,7 @@ from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import code_version, question_of
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
-from forebay.core.sharing import Changes, Part, index_for
+from forebay.core.sharing import Changes, IndexPart, index_for
 from forebay.core.tables.fold import Logged, fold, spared_in
 from forebay.core.tables.store import ROWS, MemoryStore
 from forebay.core.tokens import Counter
@@ -66,12 +66,12 @@ class _Tables:
         start, self.position = self._next, position
         while self._next < len(self.records) and self.records[self._next][0] < position:
             self._next += 1
-        draft = fold(self._store, self.records[start : self._next], self._spared)
-        self._store.save(draft)
-        return draft.writes.get((self.space, ROWS), {}).items()
+        write_batch = fold(self._store, self.records[start : self._next], self._spared)
+        self._store.save(write_batch)
+        return write_batch.writes.get((self.space, ROWS), {}).items()
 
 
-class Player:
+class Replayer:
     """Moves one index forward through an archive, and through the shared spaces that its requests drew on."""
 
     def __init__(self, archive: Archive, counter_for: Callable[[str | None], Counter]) -> None:
@@ -87,9 +87,9 @@ class Player:
         if shared.keys() != self.index.shared.keys() or any(shared[s] < at for s, at in self.index.shared.items()):
             self.index = index_for(sorted(shared))
             self._tables = [own, *(_Tables(space, self._shared_records(space)) for space in shared)]
-            Part(self.index, own.space).update(own.rows)
+            IndexPart(self.index, own.space).update(own.rows)
         for tables in self._tables:
-            part, position = Part(self.index, tables.space), shared.get(tables.space, answer.position)
+            part, position = IndexPart(self.index, tables.space), shared.get(tables.space, answer.position)
             part.update(tables.advance(position))
             part.move_to(position)
         if answer.policy_hash not in self._policies:
@@ -117,22 +117,22 @@ def replay(
     wanted: Callable[[Entry, Answer], bool],
     other: Policy | None = None,
 ) -> Iterator[Replayed]:
-    player = Player(archive, counter_for)
+    replayer = Replayer(archive, counter_for)
     for entry, answer in sorted((pair for pair in archive.answers() if wanted(*pair)), key=_positions):
         known = Replayed(
             space=archive.space, request=answer.request.id, time=from_micros(entry.appended), result="failed"
         )
         try:
-            question = player.reach(entry, answer)
+            question = replayer.reach(entry, answer)
         except Refused as refusal:
             yield known.model_copy(update={"note": refusal.message})
             continue
-        bundle = admit(player.index, question).bundle
-        result = player.judge(answer, bundle)
+        bundle = admit(replayer.index, question).bundle
+        result = replayer.judge(answer, bundle)
         note = f"answered by Forebay {answer.code_version}" if answer.code_version != code_version() else None
         change = None
         if other is not None and not answer.erased:
-            change = _change(bundle, admit(player.index, replace(question, policy=other)).bundle)
+            change = _change(bundle, admit(replayer.index, replace(question, policy=other)).bundle)
         warning = _GATE_DIFFERS if other is not None and other.gate != question.policy.gate else None
         yield known.model_copy(update={"result": result, "note": note, "change": change, "warning": warning})
 

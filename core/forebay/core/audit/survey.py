@@ -8,7 +8,7 @@ import orjson
 from forebay.core.tables.fold import Logged, fold, spared_in
 from forebay.core.tables.records import Head, read_receipt
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, Draft, MemoryStore
+from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, MemoryStore, WriteBatch
 from forebay.schemas.events import Event, Put
 from forebay.schemas.ledger import Answer, Ended, Entry, Markers, Rejected, Taken
 from forebay.schemas.outputs import Verdict
@@ -58,19 +58,23 @@ class Survey:
             self.repeats.add(offset)
         elif isinstance(body, Put):
             self.puts[body.id].append((offset, body))
-        draft = fold(self.store, [(offset, entry)], self.spared)
-        self.destroyed += draft.stopped if draft.taken else []
-        self.destroyed += [self._holders[id] for how, id, _ in draft.taken if how == "erased" and id in self._holders]
-        for how, id, _ in draft.taken:
-            is_this_put = isinstance(body, Put) and id == body.id and id in draft.writes.get((self.space, HEADS), {})
+        write_batch = fold(self.store, [(offset, entry)], self.spared)
+        self.destroyed += write_batch.stopped if write_batch.taken else []
+        self.destroyed += [
+            self._holders[id] for how, id, _ in write_batch.taken if how == "erased" and id in self._holders
+        ]
+        for how, id, _ in write_batch.taken:
+            is_this_put = (
+                isinstance(body, Put) and id == body.id and id in write_batch.writes.get((self.space, HEADS), {})
+            )
             if (holder := offset if is_this_put else self._holders.get(id)) is not None:
                 self.withdrawn[how].setdefault(holder, offset)
-        self._note_changes(offset, draft)
-        self._note_earlier(offset, draft)
-        self.store.save(draft)
+        self._note_changes(offset, write_batch)
+        self._note_earlier(offset, write_batch)
+        self.store.save(write_batch)
         if is_event and offset not in self.repeats:
             self.outcomes[offset] = self._status(entry.event_id) or ""
-        for how, id, time in draft.taken:
+        for how, id, time in write_batch.taken:
             # Markers repeat what an earlier record took; the offset must stay that record's.
             stated: Taken | None = getattr(body, how).get(id) if isinstance(body, Markers) else None
             known = self.taken[how].get(id, Taken(time=time, offset=0))
@@ -89,10 +93,10 @@ class Survey:
             self.repeats.add(first[0])
         self._answers[entry.event_id] = (offset, entry, answer)
 
-    def _note_changes(self, offset: int, draft: Draft) -> None:
-        self.verdicts += draft.verdicts
-        self.stopped.update(draft.stopped)
-        for id, raw in draft.writes.get((self.space, HEADS), {}).items():
+    def _note_changes(self, offset: int, write_batch: WriteBatch) -> None:
+        self.verdicts += write_batch.verdicts
+        self.stopped.update(write_batch.stopped)
+        for id, raw in write_batch.writes.get((self.space, HEADS), {}).items():
             head, holder = Head(*orjson.loads(raw)) if raw else None, self._holders.pop(id, None)
             if holder is not None and (head is None or head.offset != holder):
                 self.left[holder] = offset
@@ -104,10 +108,10 @@ class Survey:
                 if head.revoked or head.state == "discarded":
                     self.died.setdefault(head.offset, offset)
 
-    def _note_earlier(self, offset: int, draft: Draft) -> None:
+    def _note_earlier(self, offset: int, write_batch: WriteBatch) -> None:
         """A memory that a task's version has replaced has not left while it may still stand again."""
-        for id in draft.writes.get((self.space, EARLIER), {}):
-            before, earlier = self._earlier.pop(id, None), SpaceReader(draft, self.space).earlier(id)
+        for id in write_batch.writes.get((self.space, EARLIER), {}):
+            before, earlier = self._earlier.pop(id, None), SpaceReader(write_batch, self.space).earlier(id)
             if before is not None and earlier is None and before != self._holders.get(id):
                 self.left[before] = offset
                 for withdrawn in self.withdrawn.values():

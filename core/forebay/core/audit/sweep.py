@@ -72,7 +72,7 @@ def _plan(space: str, records: Sequence[Logged], now: int, cutoff: int | None) -
     lapsed = [
         id for id in ageing.lapsed_watches(now) if cutoff is not None or ageing.watches[id].renewed in erased_others
     ]
-    kept_watches = {standing.renewed for standing in ageing.watches.values()}
+    kept_watches = {stored.renewed for stored in ageing.watches.values()}
     kept_watches -= erased_others.intersection(ageing.watches[id].renewed for id in lapsed)
     others = emptied.keys() | (erased_others - kept_watches) | _spent_bookkeeping(survey)
     # What goes before its time could still be delivered again, and must find its receipt even in rebuilt tables.

@@ -13,7 +13,7 @@ from forebay.core.continuity.toolset import Toolset
 from forebay.core.continuity.trimming import Trimmer
 from forebay.core.continuity.turns import pack_pins
 from forebay.core.continuity.usefulness import usefulness
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.index import OBSERVATION
 from forebay.core.messages import Sealed, read_native
 from forebay.schemas.codes import Reason
@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
 
 
 class Compactor:
-    def __init__(self, window: Window, toolset: Toolset) -> None:
+    def __init__(self, window: ContextWindow, toolset: Toolset) -> None:
         self._window, self._toolset, self._view = window, toolset, window.view
         self.present = window.present
         self._trim = Trimmer(window)
@@ -153,7 +153,7 @@ class Compactor:
             window.items.update({slot: replace(item, step=window.items[slot].step) for slot, item in shorter.items()})
 
     def _withhold_recall(self, _: int) -> None:
-        self._window.setting.offers_recall = False
+        self._window.layout_options.offers_recall = False
 
     def _standing(self) -> list[int]:
         window = self._window

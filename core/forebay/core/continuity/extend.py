@@ -11,7 +11,7 @@ from forebay.core.continuity.recalling import Recalling
 from forebay.core.continuity.thinking import drop_unbound_thinking, shared_segments
 from forebay.core.continuity.toolset import Toolset
 from forebay.core.continuity.turns import add_pins, append_turns, has_lost_its_present
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.layouts.base import Rendered
 from forebay.core.messages import calls_in, read_native
 from forebay.schemas.codes import BreakCause, Reason
@@ -23,7 +23,7 @@ _MOST_RESERVE = 0.25
 
 @dataclass
 class Extension:
-    window: Window
+    window: ContextWindow
     rendered: Rendered
     offers: list[Offer]
     report: Continuity
@@ -32,7 +32,7 @@ class Extension:
 
 def extend(view: View, question: Question, also: int | None = None) -> Extension:
     """Build the task's next bundle. Raises Refused if a pin is unavailable, or the pins and latest turn cannot fit."""
-    window, previous = Window(view, question), question.previous
+    window, previous = ContextWindow(view, question), question.previous
     toolset = Toolset(window)
 
     # 1. Keep what the reader has seen, less whatever it may no longer see.
@@ -61,7 +61,7 @@ def extend(view: View, question: Question, also: int | None = None) -> Extension
     return Extension(window, rendered, recalling.offers, _report(window, previous, rendered, recalls), manifest)
 
 
-def _make_room(window: Window, toolset: Toolset, new_turns: list[int], reserve: int) -> tuple[Rendered, bool]:
+def _make_room(window: ContextWindow, toolset: Toolset, new_turns: list[int], reserve: int) -> tuple[Rendered, bool]:
     compactor = Compactor(window, toolset)
     for slot, item in window.items.items():
         native = item.candidate.native
@@ -84,24 +84,24 @@ def _make_room(window: Window, toolset: Toolset, new_turns: list[int], reserve: 
     return window.render(), True
 
 
-def _is_worth_it(window: Window) -> bool:
+def _is_worth_it(window: ContextWindow) -> bool:
     """Whether there are enough old turns and old data to justify a compaction that makes room for new data."""
     old = [slot for slot in (*window.in_place("data"), *window.in_place("turn")[:-2]) if slot not in window.pins.slots]
     return window.cost(old) > window.limit * _MOST_RESERVE
 
 
-def _offer_recall(window: Window, is_about_to_cut: bool) -> None:
+def _offer_recall(window: ContextWindow, is_about_to_cut: bool) -> None:
     """Offer the recall tool from the first step at which anything is left out, and at every step after it."""
-    if not window.request.offer_recall or window.request.format == "text" or window.setting.offers_recall:
+    if not window.request.offer_recall or window.request.format == "text" or window.layout_options.offers_recall:
         return
     was_offered = window.previous is not None and window.previous.offers_recall
     lacks_some = len(window.in_place("tool")) < len(window.tools) or len(window.in_place("turn")) < len(window.turns)
-    window.setting.offers_recall = was_offered or is_about_to_cut or lacks_some or bool(window.cleared)
-    if window.setting.offers_recall and not was_offered:
+    window.layout_options.offers_recall = was_offered or is_about_to_cut or lacks_some or bool(window.cleared)
+    if window.layout_options.offers_recall and not was_offered:
         window.causes.add(BreakCause.TOOLS)
 
 
-def _keep_what_fits(window: Window, entered: list[int]) -> Rendered:
+def _keep_what_fits(window: ContextWindow, entered: list[int]) -> Rendered:
     """Remove the weakest new data until the window fits. It was counted alone, and joining it can add tokens."""
     weakest_last = sorted(entered, key=lambda slot: -window.items[slot].score)
     while (rendered := window.render()).tokens > window.limit and weakest_last:
@@ -110,13 +110,13 @@ def _keep_what_fits(window: Window, entered: list[int]) -> Rendered:
     return rendered
 
 
-def _recalls_among(window: Window, turns: list[int], previous: Manifest | None) -> int:
+def _recalls_among(window: ContextWindow, turns: list[int], previous: Manifest | None) -> int:
     candidates = (window.view.candidate(slot) for slot in turns if previous is None or window.previous)
     messages = (read_native(candidate) for candidate in candidates if RECALL_TOOL in candidate.text)
     return sum(call.name == RECALL_TOOL for message in messages if message for call in calls_in(message.parts))
 
 
-def _account_for_the_rest(window: Window) -> None:
+def _account_for_the_rest(window: ContextWindow) -> None:
     """Give each turn that is not shown its reason, and say so if the user's latest turn is not whole."""
     window.misses = dict.fromkeys(window.turns, Reason.OVER_BUDGET) | window.misses
     asked = window.question_turn
@@ -124,7 +124,7 @@ def _account_for_the_rest(window: Window) -> None:
         window.warnings.append(f"the user's latest turn {window.view.ids[asked]!r} is not shown whole")
 
 
-def _report(window: Window, previous: Manifest | None, rendered: Rendered, recalls: int) -> Continuity:
+def _report(window: ContextWindow, previous: Manifest | None, rendered: Rendered, recalls: int) -> Continuity:
     shared = shared_segments(previous, rendered) if previous else 0
     if previous and shared < len(previous.segments):
         cause = next((cause for cause in BreakCause if cause in window.causes), BreakCause.LATE)

@@ -14,7 +14,7 @@ from forebay.core.continuity.shortening import focus_terms, select_spans, splice
 from forebay.core.continuity.sources import sources_line
 from forebay.core.continuity.tool_ranking import coverage
 from forebay.core.continuity.turn_forms import whole_text
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.index import TOOL
 from forebay.core.layouts.base import Placed, Rendered
 from forebay.core.layouts.labels import escape, label
@@ -34,7 +34,7 @@ _NOTHING = "Nothing was found."
 
 def look_up(view: View, question: Question, recall: Recall) -> Rendered:
     """Raises Refused if the handle names nothing that the request sees, or the budget cannot hold a page."""
-    window = Window(view, question)
+    window = ContextWindow(view, question)
     if recall.handle:
         slot = _find(window, recall.handle)
         return _page_of_one(window, slot, recall.page)
@@ -51,7 +51,7 @@ def look_up(view: View, question: Question, recall: Recall) -> Rendered:
     raise _too_small(window)
 
 
-def _find(window: Window, handle: str) -> int:
+def _find(window: ContextWindow, handle: str) -> int:
     view, wanted = window.view, handle.strip(" []'\"…").removeprefix("handle").strip().lower()
     is_hex = len(wanted) == 8 and all(char in "0123456789abcdef" for char in wanted)
     matches = (view.index.column("lot") >> 32) & 0xFFFFFFFF == (int(wanted, 16) if is_hex else -1)
@@ -61,7 +61,7 @@ def _find(window: Window, handle: str) -> int:
     return next((slot for slot in slots if slot in window.turns), slots[-1])
 
 
-def _page_of_one(window: Window, slot: int, page: int) -> Rendered:
+def _page_of_one(window: ContextWindow, slot: int, page: int) -> Rendered:
     text = whole_text(window.view, slot)
     found = next(islice(_pages(window, slot, text), page - 1, None), None)
     if found is None:
@@ -71,7 +71,7 @@ def _page_of_one(window: Window, slot: int, page: int) -> Rendered:
     return _rendered(window, [item], page + 1 if end < len(text) else None)
 
 
-def _pages(window: Window, slot: int, text: str) -> Iterator[tuple[int, int]]:
+def _pages(window: ContextWindow, slot: int, text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each page of the text. Pages break at the end of a line where possible."""
     room = window.request.ceiling - _rendered(window, [_with_text(window, slot, "", False)], 1_000_000).tokens - 4
     start = 0
@@ -90,7 +90,7 @@ def _pages(window: Window, slot: int, text: str) -> Iterator[tuple[int, int]]:
         start = end or 1
 
 
-def _search(window: Window) -> list[int]:
+def _search(window: ContextWindow) -> list[int]:
     """Rank what the query finds: turns by their words, tools by their descriptions, and the rest by relevance."""
     view, query = window.view, window.request.query
     found = _turns_with(window, query)
@@ -105,7 +105,7 @@ def _search(window: Window) -> list[int]:
     return sorted(found, key=lambda slot: (-found[slot], -age.get(slot, 0), view.ids[slot]))
 
 
-def _turns_with(window: Window, query: str) -> dict[int, float]:
+def _turns_with(window: ContextWindow, query: str) -> dict[int, float]:
     """The share of the query's terms that each turn holds, with rarer ones counting more. The phrase adds one."""
     view, phrase = window.view, query.strip().lower()
     # A recall's own call holds the query, and its result is a copy.
@@ -121,7 +121,7 @@ def _turns_with(window: Window, query: str) -> dict[int, float]:
     return {slot: round(share, 6) for slot, share in shares.items() if share >= least}
 
 
-def _hit(window: Window, slot: int, chars: int) -> Placed:
+def _hit(window: ContextWindow, slot: int, chars: int) -> Placed:
     text, id = whole_text(window.view, slot), window.view.ids[slot]
     if window.view.flags[slot] & TOOL:
         tool = tool_in(window.view.candidate(slot))
@@ -132,12 +132,12 @@ def _hit(window: Window, slot: int, chars: int) -> Placed:
     return _with_text(window, slot, spliced(text, spans, cut_marker(id)), is_whole=False)
 
 
-def _with_text(window: Window, slot: int, text: str, is_whole: bool) -> Placed:
+def _with_text(window: ContextWindow, slot: int, text: str, is_whole: bool) -> Placed:
     item = replace(window.forms.allowed(slot)[0], text=text, tokens=window.counter.count(text))
     return replace(item, form="full" if is_whole else "excerpt")
 
 
-def _rendered(window: Window, items: list[Placed], next_page: int | None) -> Rendered:
+def _rendered(window: ContextWindow, items: list[Placed], next_page: int | None) -> Rendered:
     blocks = [f"{label(item)} handle {handle_of(item.candidate.id)}\n{escape(item.text, True)}" for item in items]
     ending = [f"[There is more on page {next_page}.]"] if next_page else []
     ending += [sources_line([item.candidate.id for item in items])] if items else [_NOTHING]
@@ -149,5 +149,5 @@ def _rendered(window: Window, items: list[Placed], next_page: int | None) -> Ren
     return Rendered(items, tokens, apportion(tokens, weights), text)
 
 
-def _too_small(window: Window) -> Refused:
+def _too_small(window: ContextWindow) -> Refused:
     return Refused(ErrorCode.PINS_EXCEED_BUDGET, f"a budget of {window.request.ceiling:,} cannot hold a page; raise it")

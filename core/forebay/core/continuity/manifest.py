@@ -5,7 +5,7 @@ from typing import cast
 from zlib import crc32
 
 from forebay.core.admission.excerpt import with_cut_marks
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.index import TURN
 from forebay.core.layouts.base import Place, Placed, Rendered
 from forebay.schemas.codes import BreakCause
@@ -19,7 +19,7 @@ def checksum(text: str) -> int:
     return crc32(text.encode())
 
 
-def carry_over(window: Window, previous: Manifest | None) -> dict[int, float]:
+def carry_over(window: ContextWindow, previous: Manifest | None) -> dict[int, float]:
     """Fill the window with what the reader has seen and may still see.
 
     Gives the rows that should take the place of what left, such as successors, with the score of what they replace.
@@ -49,7 +49,7 @@ def carry_over(window: Window, previous: Manifest | None) -> dict[int, float]:
     return heirs
 
 
-def manifest_of(window: Window, rendered: Rendered, was_compacted: bool, recalls: int) -> Manifest:
+def manifest_of(window: ContextWindow, rendered: Rendered, was_compacted: bool, recalls: int) -> Manifest:
     view, previous, request = window.view, window.previous, window.request
     known = {shown.id: shown for shown in previous.items} if previous else {}
     items = []
@@ -81,7 +81,7 @@ def manifest_of(window: Window, rendered: Rendered, was_compacted: bool, recalls
         # What had to wait for the end of a paused turn is then weighed as for a new query.
         query=-1 if window.is_paused else checksum(request.query),
         recalls=recalls,
-        offers_recall=window.setting.offers_recall,
+        offers_recall=window.layout_options.offers_recall,
         is_compacted=was_compacted or bool(previous and previous.is_compacted),
         tokens=rendered.tokens,
         items=tuple(items),
@@ -89,7 +89,7 @@ def manifest_of(window: Window, rendered: Rendered, was_compacted: bool, recalls
     )
 
 
-def _reason_to_restart(window: Window, previous: Manifest) -> BreakCause | None:
+def _reason_to_restart(window: ContextWindow, previous: Manifest) -> BreakCause | None:
     if window.request.continuity == "restart":
         return BreakCause.RESTART
     if previous.policy != window.policy.stamp.hash:
@@ -98,7 +98,7 @@ def _reason_to_restart(window: Window, previous: Manifest) -> BreakCause | None:
     return BreakCause.BUDGET if has_grown and _left_something_out(window, previous) else None
 
 
-def _left_something_out(window: Window, previous: Manifest) -> bool:
+def _left_something_out(window: ContextWindow, previous: Manifest) -> bool:
     whole = {shown.id for shown in previous.items if shown.form == "full"}
     old = (
         slot
@@ -108,7 +108,7 @@ def _left_something_out(window: Window, previous: Manifest) -> bool:
     return len(whole) < len(previous.items) or any(window.view.ids[slot] not in whole for slot in old)
 
 
-def _as_shown(window: Window, slot: int, shown: Shown) -> Placed | None:
+def _as_shown(window: ContextWindow, slot: int, shown: Shown) -> Placed | None:
     """Restore an item as the reader saw it. Changed data gives None, so that it is added again at the end."""
     view, forms = window.view, window.forms.allowed(slot)
     is_same_put = 0 <= shown.offset == view.index.column("offset").item(slot)

@@ -10,7 +10,7 @@ from forebay.core.admission.packing import Packer
 from forebay.core.admission.pins import Pins
 from forebay.core.admission.scoring import Need, score
 from forebay.core.continuity.manifest import checksum
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.layouts.labels import label
 from forebay.core.row import squashed
 from forebay.schemas.codes import Reason
@@ -25,7 +25,7 @@ class Recalling:
     `heirs` maps the slots that replace items which have just left to the scores that they inherit.
     """
 
-    def __init__(self, window: Window, new_turns: list[int], heirs: dict[int, float], also: int | None) -> None:
+    def __init__(self, window: ContextWindow, new_turns: list[int], heirs: dict[int, float], also: int | None) -> None:
         self._window, self._new_turns, self._heirs = window, new_turns, heirs
         previous = window.previous
         self._is_new_question = (
@@ -77,12 +77,12 @@ class Recalling:
         for slot, item in window.items.items():
             if item.candidate.source in spent and slot not in window.pins.slots:
                 spent[item.candidate.source] += window.layout.cost(item) + _LABEL_TOKENS
-        offers_recall, window.setting.offers_recall = window.setting.offers_recall, False
+        offers_recall, window.layout_options.offers_recall = window.layout_options.offers_recall, False
         rules, budget = window.policy.packing, window.request.ceiling
         packed = Packer(window.view, forms, window.layout, rules, budget, self._room(free), spent).pack(
             Pins(), self.offers
         )
-        window.setting.offers_recall = offers_recall
+        window.layout_options.offers_recall = offers_recall
         window.misses |= barred | packed.misses | dict.fromkeys(repeats, Reason.REDUNDANT)
         slots = {window.view.ids[slot]: slot for slot in packed.items}
         entering = {slots[item.candidate.id]: replace(item, step=window.step) for item in packed.rendered.order}
@@ -138,5 +138,5 @@ class Recalling:
         return asked
 
 
-def _has_reasoning(window: Window, slots: list[int]) -> bool:
+def _has_reasoning(window: ContextWindow, slots: list[int]) -> bool:
     return any(window.view.candidate(slot).group is not None for slot in slots)

@@ -5,7 +5,7 @@ So at a break, the thinking after the break is left out for good. That is what t
 
 from dataclasses import replace
 
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.layouts.base import Rendered
 from forebay.core.messages import native_value, without_thinking
 from forebay.schemas.continuity import Manifest
@@ -20,7 +20,7 @@ def shared_segments(previous: Manifest, rendered: Rendered) -> int:
     )
 
 
-def drop_unbound_thinking(window: Window, previous: Manifest | None, rendered: Rendered) -> bool:
+def drop_unbound_thinking(window: ContextWindow, previous: Manifest | None, rendered: Rendered) -> bool:
     """Drop the signed thinking that follows a change in the prefix, and return whether there was any."""
     signed = [slot for slot, item in window.items.items() if item.keeps_thinking and _has_thinking(window, slot)]
     if not signed or window.request.format == "text":
@@ -31,7 +31,7 @@ def drop_unbound_thinking(window: Window, previous: Manifest | None, rendered: R
     return bool(dropped)
 
 
-def _after_the_first_change(window: Window, previous: Manifest | None, rendered: Rendered) -> set[str]:
+def _after_the_first_change(window: ContextWindow, previous: Manifest | None, rendered: Rendered) -> set[str]:
     """The ids that follow the first place where the request differs from the one that the model answered.
 
     That is the last bundle with the new turns as they came or, with no last bundle, the transcript itself.
@@ -39,7 +39,7 @@ def _after_the_first_change(window: Window, previous: Manifest | None, rendered:
     view, segments = window.view, rendered.segments
     at = shared_segments(previous, rendered) if previous else 0
     if previous is None:
-        is_intact = not window.setting.offers_recall and window.brought_tools.issuperset(window.in_place("tool"))
+        is_intact = not window.layout_options.offers_recall and window.brought_tools.issuperset(window.in_place("tool"))
         is_intact = is_intact and all(slot in window.items for slot in window.tools if slot in window.brought_tools)
     else:
         is_intact = at == len(previous.segments)
@@ -53,7 +53,7 @@ def _after_the_first_change(window: Window, previous: Manifest | None, rendered:
     return {item.candidate.id for segment in segments[at:] for item in segment.items}
 
 
-def _has_thinking(window: Window, slot: int) -> bool:
+def _has_thinking(window: ContextWindow, slot: int) -> bool:
     candidate = window.view.candidate(slot)
     if candidate.native is None or not isinstance(candidate.native.value.get("content"), list):
         return False

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from forebay.core.continuity.tool_ranking import coverage, is_general
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.index import LEADING, STATES_NEED
 from forebay.core.layouts.providers.toolbox import can_offer, tool_in
 from forebay.core.messages import WRITERS, Tool, calls_in, read_native
@@ -31,7 +31,7 @@ _SURELY_NEEDED, _NAMED = 0.6, 0.45
 
 
 class Toolset:
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: ContextWindow) -> None:
         self._window, self._view = window, window.view
         share = min(window.rules.tool_share, window.policy.packing.caps.get("tool", 1.0))
         self.share = int(share * window.limit)

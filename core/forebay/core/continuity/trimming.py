@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from forebay.core.continuity.usefulness import mentions
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.layouts.base import Placed
 from forebay.schemas.codes import Reason
 
@@ -12,7 +12,7 @@ from forebay.schemas.codes import Reason
 class Trimmer:
     """Shrinks a window. `size` is its last exact count, corrected by the estimated cost of each change since."""
 
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: ContextWindow) -> None:
         self._window = window
         self.size = 0
 

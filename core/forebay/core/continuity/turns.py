@@ -7,13 +7,13 @@ import numpy as np
 from forebay.core.admission.packing import Packer
 from forebay.core.admission.pins import Pins
 from forebay.core.admission.threads import by_position
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.index import LEADING, TOOL, TURN
 from forebay.core.layouts.base import Placed
 from forebay.schemas.codes import BreakCause, Reason
 
 
-def pack_pins(window: Window, slots: set[int], limit: int, or_shortest: bool = False) -> dict[int, Placed]:
+def pack_pins(window: ContextWindow, slots: set[int], limit: int, or_shortest: bool = False) -> dict[int, Placed]:
     """These pins in the richest forms that fit, in the layout's order.
 
     If no forms fit, it raises Refused, or with `or_shortest` gives the shortest.
@@ -29,7 +29,7 @@ def pack_pins(window: Window, slots: set[int], limit: int, or_shortest: bool = F
     }
 
 
-def add_pins(window: Window) -> None:
+def add_pins(window: ContextWindow) -> None:
     """Append the pins that the window lacks. A new instruction or tool is noted as a cause of a break."""
     view = window.view
     missing = window.pins.slots - window.items.keys() - set(window.turns)
@@ -39,9 +39,9 @@ def add_pins(window: Window) -> None:
             window.causes.add(BreakCause.INSTRUCTIONS)
     if missing:
         # The recall tool is no pin, so it must not be the reason that they do not fit.
-        offers_recall, window.setting.offers_recall = window.setting.offers_recall, False
+        offers_recall, window.layout_options.offers_recall = window.layout_options.offers_recall, False
         window.insert(pack_pins(window, missing, window.limit), None)
-        window.setting.offers_recall = offers_recall
+        window.layout_options.offers_recall = offers_recall
         window.causes.update(
             BreakCause.TOOLS if view.flags[slot] & TOOL else BreakCause.INSTRUCTIONS
             for slot in missing
@@ -49,14 +49,14 @@ def add_pins(window: Window) -> None:
         )
 
 
-def has_lost_its_present(window: Window) -> bool:
+def has_lost_its_present(window: ContextWindow) -> bool:
     """Whether the transcript went back to a turn that had been shortened or removed."""
     old = (slot for slot in window.present if slot in window.items or not window.is_new(slot))
     is_gone = any(slot not in window.items or window.items[slot].form != "full" for slot in old)
     return is_gone and BreakCause.WITHDRAWN in window.causes
 
 
-def append_turns(window: Window) -> list[int]:
+def append_turns(window: ContextWindow) -> list[int]:
     """Append the turns that the reader has not had, each with all that must come along. Gives those turns."""
     view, shown = window.view, window.in_place("turn")
     added: list[int] = []
@@ -79,7 +79,7 @@ def append_turns(window: Window) -> list[int]:
     return [slot for slot in added if slot in window.items]
 
 
-def _unseen(window: Window, shown: list[int]) -> list[int]:
+def _unseen(window: ContextWindow, shown: list[int]) -> list[int]:
     if (previous := window.previous) is None or not shown:
         return window.turns
     index, turns = window.view.index, np.array(window.turns, np.intp)
@@ -91,7 +91,7 @@ def _unseen(window: Window, shown: list[int]) -> list[int]:
     return list(turns[is_unseen].tolist())
 
 
-def _restore_positions(window: Window) -> None:
+def _restore_positions(window: ContextWindow) -> None:
     """Move a turn that arrived late, or was edited, to its own position in its thread."""
     shown = window.in_place("turn")
     if (ordered := by_position(window.view.index, np.array(shown, np.intp))) != shown:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from forebay.core.continuity.turn_forms import whole_text
-from forebay.core.continuity.window import Window
+from forebay.core.continuity.window import ContextWindow
 from forebay.core.index import OBSERVATION
 from forebay.schemas.continuity import Spans
 
@@ -23,7 +23,7 @@ _CHARS_A_TOKEN = 3.8
 _MOST_TOKENS_A_RESULT = 300
 
 
-def usefulness(window: Window, results: Sequence[int]) -> dict[int, float]:
+def usefulness(window: ContextWindow, results: Sequence[int]) -> dict[int, float]:
     """Rate each result by its age and by how many of its identifiers the agent has used since.
 
     A new result that has not been used gets about 1.
@@ -43,7 +43,7 @@ def usefulness(window: Window, results: Sequence[int]) -> dict[int, float]:
     return worths
 
 
-def mentions(window: Window, cleared: Sequence[int], tokens: int) -> dict[int, Spans]:
+def mentions(window: ContextWindow, cleared: Sequence[int], tokens: int) -> dict[int, Spans]:
     """For each cleared result, where it first has the names that its marker should list, within `tokens` in all.
 
     Names that are frequent, recent, short and like the agent's latest words come first. None is shown twice.

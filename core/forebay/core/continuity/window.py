@@ -27,11 +27,11 @@ from forebay.core.index import (
 )
 from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Place, Placed, Rendered
-from forebay.core.layouts.providers.layout import Setting
+from forebay.core.layouts.providers.layout import LayoutOptions
 from forebay.core.layouts.providers.toolbox import tool_in
 from forebay.core.messages import is_paused, read_native
 from forebay.core.relevance import Query, Scores
-from forebay.core.relevance.scores import Workings
+from forebay.core.relevance.scores import ScoreDetails
 from forebay.core.scopes import TASK, values
 from forebay.core.sharing import shared_space_of
 from forebay.schemas.codes import BreakCause, Reason
@@ -44,11 +44,14 @@ _OLD_TURNS_ASKED_ABOUT = 2
 def no_need() -> Need:
     """The scores of a request for which nothing had to be scored."""
     return Need(
-        Scores(np.zeros(0, np.intp), np.zeros(0), np.zeros(0, np.bool_), (), Workings([], np.zeros(0), np.zeros(0))), {}
+        Scores(
+            np.zeros(0, np.intp), np.zeros(0), np.zeros(0, np.bool_), (), ScoreDetails([], np.zeros(0), np.zeros(0))
+        ),
+        {},
     )
 
 
-class Window:
+class ContextWindow:
     """The window that is being built. `items` is what the model will see, by slot and in order.
 
     `previous` is the manifest that it extends, if any.
@@ -69,13 +72,13 @@ class Window:
         self.warnings: list[str] = []
         self.previous: Manifest | None = None
         self.step = question.previous.step + 1 if question.previous else 1
-        self.setting = Setting(
+        self.layout_options = LayoutOptions(
             is_step=request.transcript is not None,
             own_tools=frozenset(request.transcript.tools if request.transcript else ()),
             is_whole=self._is_transcript_whole(),
             catalogue=lambda: [tool_in(view.candidate(slot)).name for slot in self.tools],
         )
-        self.layout = layout_for(request.format, question.counter, policy, self.setting)
+        self.layout = layout_for(request.format, question.counter, policy, self.layout_options)
         self.limit = request.ceiling - self.layout.margin(request.ceiling)
         self.turn_forms = TurnForms(view, question.counter, self.layout)
         self.pins = self._pins()

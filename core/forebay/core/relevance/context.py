@@ -9,7 +9,7 @@ from forebay.core.relevance.arrays import Floats, Mask
 from forebay.core.relevance.meaning import MeaningMatch
 from forebay.core.relevance.rows import Rows
 from forebay.core.relevance.terms import split_words
-from forebay.core.relevance.wording import Terms, Turn, Wording, term_rank, term_shares
+from forebay.core.relevance.wording import QueryTerms, Turn, Wording, term_rank, term_shares
 from forebay.core.relevance.words import WordMatch
 from forebay.schemas.candidate import Candidate
 
@@ -42,7 +42,7 @@ class ContextMatch:
         for term in wording.terms:
             shares.pop(term, None)
         telling = sorted(shares, key=lambda term: -shares[term] * log(term_rank(term) + 20))[:_MOST_TERMS]
-        terms = Terms({term: shares[term] for term in telling})
+        terms = QueryTerms({term: shares[term] for term in telling})
         scores, self.matched = WordMatch(rows, terms, visible, int(np.count_nonzero(visible))).scores()
         self.scores: Floats = np.zeros(len(visible))
         self.scores[self.matched] = scores

@@ -14,10 +14,10 @@ from forebay.core.relevance.candidate_signals import (
     word_signals,
 )
 from forebay.core.relevance.context_signals import context_signals
-from forebay.core.relevance.field import Field
 from forebay.core.relevance.meaning import MeaningMatch
-from forebay.core.relevance.search import Search
+from forebay.core.relevance.search import ShortlistSearch
 from forebay.core.relevance.signals import CANDIDATE_SIGNALS, REQUEST_SIGNALS
+from forebay.core.relevance.term_matches import TermMatches
 
 _ROW_OF = {name: row for row, name in enumerate(CANDIDATE_SIGNALS)}
 _LARGE_SPACE = 2000
@@ -28,7 +28,7 @@ _ROUGH_WORDS_ALONE, _ROUGH_WORDS, _ROUGH_MEANING = 6, 4, 7
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SignalValues:
     """The values of all signals. `candidates` has a row for each of CANDIDATE_SIGNALS and a column for each slot.
 
     `rivals` are the columns of the candidates against which the others are compared.
@@ -46,20 +46,24 @@ class Evidence:
         return np.asarray(self.candidates[_ROW_OF[signal]])
 
 
-def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) -> Evidence:
-    named = named_producers(search, field)
+def gather_evidence(search: ShortlistSearch, term_matches: TermMatches, meaning: MeaningMatch | None) -> SignalValues:
+    named = named_producers(search, term_matches)
     values = dict(
-        [*word_signals(search, field), *shape_signals(search, field), *producer_signals(search, field, named)]
+        [
+            *word_signals(search, term_matches),
+            *shape_signals(search, term_matches),
+            *producer_signals(search, term_matches, named),
+        ]
     )
-    request = _request_words(search, field, named)
+    request = _request_words(search, term_matches, named)
 
     # From here on, row 0 is for the whole request and the others are for its parts.
-    words = _relative_words(search, field)
+    words = _relative_words(search, term_matches)
     values |= {
         "words": words[0],
-        "tool_words": words[0] * field.is_tool,
-        "long_note_words": words[0] * values["excess_length"] * field.is_note,
-        "outdone": (1 - words[0]) * request["coverage"] * (field.is_note & ~field.is_personal),
+        "tool_words": words[0] * term_matches.is_tool,
+        "long_note_words": words[0] * values["excess_length"] * term_matches.is_note,
+        "outdone": (1 - words[0]) * request["coverage"] * (term_matches.is_note & ~term_matches.is_personal),
     }
     if "linked" in values:
         # A document that is reached by a link is needed for what it adds, and seldom repeats the request's words.
@@ -69,64 +73,71 @@ def gather_evidence(search: Search, field: Field, meaning: MeaningMatch | None) 
         }
     rough = _ROUGH_WORDS_ALONE * words
     if meaning:
-        if field.is_turn.any():
-            closest, first, typical = meaning.cosines_and_typical(field.context, field.slots[field.rivals])
-            values["typical"] = typical[field.own] * field.is_turn
+        if term_matches.is_turn.any():
+            closest, first, typical = meaning.cosines_and_typical(
+                term_matches.context, term_matches.slots[term_matches.rivals]
+            )
+            values["typical"] = typical[term_matches.own] * term_matches.is_turn
         else:
-            closest, first = meaning.cosines(field.context)
-        cosines = closest[:, field.own]
-        of_tools = (cosines + first[:, field.own]) / 2 * field.is_tool
-        values |= dict(meaning_signals(field, closest[0])) | {"tool_meaning": of_tools[0]}
-        best = cosines[:, field.rivals].max(axis=1, initial=0)
+            closest, first = meaning.cosines(term_matches.context)
+        cosines = closest[:, term_matches.own]
+        of_tools = (cosines + first[:, term_matches.own]) / 2 * term_matches.is_tool
+        values |= dict(meaning_signals(term_matches, closest[0])) | {"tool_meaning": of_tools[0]}
+        best = cosines[:, term_matches.rivals].max(axis=1, initial=0)
         request |= {"best_meaning": best[0], "best_part_meaning": best.max()}
         # A supplied vector comes with none for the parts.
         rows = len(cosines) if len(cosines) == len(words) else 1
         rough = _ROUGH_WORDS * words + _ROUGH_MEANING * (cosines + of_tools)[:rows]
-    if has_personal := field.is_personal.any():
+    if has_personal := term_matches.is_personal.any():
         values |= {
-            "is_personal": field.is_personal,
-            "personal_request": field.is_personal * search.wording.is_personal,
-            "personal_words": words[0] * field.is_personal,
-            "personal_meaning": np.asarray(values.get("meaning", 0.0) * field.is_personal),
+            "is_personal": term_matches.is_personal,
+            "personal_request": term_matches.is_personal * search.wording.is_personal,
+            "personal_words": words[0] * term_matches.is_personal,
+            "personal_meaning": np.asarray(values.get("meaning", 0.0) * term_matches.is_personal),
         }
     if search.context:
         of_candidates, of_context = context_signals(
-            search, search.context, field, meaning, cosines[0] if meaning else None
+            search, search.context, term_matches, meaning, cosines[0] if meaning else None
         )
         values, request = values | of_candidates, request | of_context
         values["long_context"] = values["context_words"] * values["excess_length"]
-    if len(field.rivals):
+    if len(term_matches.rivals):
         odds = np.exp(rough)
-        shares = odds / odds[:, field.rivals].sum(axis=1, keepdims=True)
+        shares = odds / odds[:, term_matches.rivals].sum(axis=1, keepdims=True)
         values["part"] = np.log(shares.sum(axis=0) / len(shares) / shares[0])
-        request["tools_lead"] = (shares[0] * field.is_tool)[field.rivals].sum()
+        request["tools_lead"] = (shares[0] * term_matches.is_tool)[term_matches.rivals].sum()
         if has_personal and search.wording.is_personal:
-            request["personal_lead"] = (shares[0] * field.is_personal)[field.rivals].sum()
-        request["turns_lead"] = (shares[0] * field.is_turn)[field.rivals].sum()
+            request["personal_lead"] = (shares[0] * term_matches.is_personal)[term_matches.rivals].sum()
+        request["turns_lead"] = (shares[0] * term_matches.is_turn)[term_matches.rivals].sum()
 
-    candidates = np.zeros((len(CANDIDATE_SIGNALS), len(field.slots)))
+    candidates = np.zeros((len(CANDIDATE_SIGNALS), len(term_matches.slots)))
     for name, value in values.items():
         candidates[_ROW_OF[name]] = value
     of_request = np.array([request.get(name, 0.0) for name in REQUEST_SIGNALS])
-    breadth, importance = log(len(search.wording.parts) or 1), search.rows.importance[field.slots].astype(np.float64)
-    return Evidence(candidates, of_request, field.rivals, breadth, search.visible_count, importance)
+    breadth, importance = (
+        log(len(search.wording.parts) or 1),
+        search.rows.importance[term_matches.slots].astype(np.float64),
+    )
+    return SignalValues(candidates, of_request, term_matches.rivals, breadth, search.visible_count, importance)
 
 
-def _relative_words(search: Search, field: Field) -> Floats:
-    heading = field.heading[:, field.own]
-    strengths = np.maximum(field.exact, field.related / 2)[:, field.own] + heading / (heading + 1) / 2
+def _relative_words(search: ShortlistSearch, term_matches: TermMatches) -> Floats:
+    heading = term_matches.heading[:, term_matches.own]
+    strengths = (
+        np.maximum(term_matches.exact, term_matches.related / 2)[:, term_matches.own] + heading / (heading + 1) / 2
+    )
     gains = strengths * search.words.weights[:, None]
     scores = np.array([gains.sum(axis=0), *(gains[part].sum(axis=0) for part in search.wording.parts)])
-    relative = scores / (scores[:, field.rivals].max(axis=1, initial=0, keepdims=True) + _SLIGHT_MATCH)
+    relative = scores / (scores[:, term_matches.rivals].max(axis=1, initial=0, keepdims=True) + _SLIGHT_MATCH)
     return np.asarray(np.minimum(relative, 1))
 
 
-def _request_words(search: Search, field: Field, named: list[str]) -> dict[str, float]:
+def _request_words(search: ShortlistSearch, term_matches: TermMatches, named: list[str]) -> dict[str, float]:
     wording, weights, total = search.wording, search.words.weights, search.words.total_weight + 1
-    loose = field.loose * weights[:, None]
-    own = nearby = loose[:, field.own[field.rivals]]
-    for columns in (field.before, field.after, field.earlier):
-        nearby = np.maximum(nearby, loose[:, columns[field.rivals]])
+    loose = term_matches.loose * weights[:, None]
+    own = nearby = loose[:, term_matches.own[term_matches.rivals]]
+    for columns in (term_matches.before, term_matches.after, term_matches.earlier):
+        nearby = np.maximum(nearby, loose[:, columns[term_matches.rivals]])
     coverage = own.sum(axis=0).max(initial=0) / total
     by_part = [own[part].sum(axis=0).max(initial=0) / (weights[part].sum() + _SLIGHT_MATCH) for part in wording.parts]
     # `user` and `planner` are producers, and ordinary words too.
@@ -142,7 +153,7 @@ def _request_words(search: Search, field: Field, named: list[str]) -> dict[str, 
         "names_producer": has_name / max(float(wording.shares.sum()), 1) ** 0.5,
         "first_person": wording.first_person,
         "refers_back": wording.refers_back,
-        "about_self": wording.about_self and bool(field.is_personal[field.rivals].any()),
+        "about_self": wording.about_self and bool(term_matches.is_personal[term_matches.rivals].any()),
         "errand": wording.errand,
         "composes": wording.composes,
         "brings_material": wording.brings_material,

@@ -6,13 +6,13 @@ import numpy as np
 
 from forebay.core.relevance.arrays import Mask
 from forebay.core.relevance.evidence import gather_evidence
-from forebay.core.relevance.field import Field
 from forebay.core.relevance.meaning import mixed_encoders
 from forebay.core.relevance.model import judge, with_given_scores
 from forebay.core.relevance.policy import RelevancePolicy
 from forebay.core.relevance.rows import Rows, bank_number
-from forebay.core.relevance.scores import DIGITS, Scores, Workings
-from forebay.core.relevance.search import Search
+from forebay.core.relevance.scores import DIGITS, ScoreDetails, Scores
+from forebay.core.relevance.search import ShortlistSearch
+from forebay.core.relevance.term_matches import TermMatches
 from forebay.core.relevance.wording import Query
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.ledger import Embedding
@@ -51,8 +51,8 @@ class RelevanceIndex:
                 return Embedding(encoder=key[0], size=key[1], data=bank.blend(places[places > 0], 1.0).tobytes())
         return None
 
-    def search(self, query: Query, visible: Mask, policy: RelevancePolicy) -> Search:
-        return Search(self._rows, self._candidate_at, query, visible, policy)
+    def search(self, query: Query, visible: Mask, policy: RelevancePolicy) -> ShortlistSearch:
+        return ShortlistSearch(self._rows, self._candidate_at, query, visible, policy)
 
     def score(self, query: Query, visible: Mask, policy: RelevancePolicy, also: Sequence[int] = ()) -> Scores:
         """Score the shortlist, and the slots of `also`, which change no other slot's score."""
@@ -60,13 +60,13 @@ class RelevanceIndex:
         slots, count = search.shortlist, len(search.shortlist)
         if len(also):
             slots = np.array(list(dict.fromkeys([*slots.tolist(), *also])), np.intp)
-        field = Field(search, slots)
+        term_matches = TermMatches(search, slots)
 
         compared = search.compared(slots)
         probabilities, before, judgements = np.zeros(len(slots)), np.zeros(len(slots)), {}
         for by_meaning, weights in ((True, policy.with_vectors), (False, policy.words_only)):
             if (chosen := compared == by_meaning).any():
-                evidence = gather_evidence(search, field, search.meaning if by_meaning else None)
+                evidence = gather_evidence(search, term_matches, search.meaning if by_meaning else None)
                 judgements[by_meaning] = judge(evidence, weights, policy)
                 probabilities[chosen] = judgements[by_meaning].probabilities[chosen]
                 before[chosen] = judgements[by_meaning].before_outclassed[chosen]
@@ -78,5 +78,5 @@ class RelevanceIndex:
             probabilities=probabilities.round(DIGITS),
             shortlisted=np.arange(len(slots)) < count,
             warnings=mixed_encoders(self._rows, query.embedding, search.visible),
-            workings=Workings([judgements[by_meaning] for by_meaning in compared.tolist()], given, before),
+            details=ScoreDetails([judgements[by_meaning] for by_meaning in compared.tolist()], given, before),
         )

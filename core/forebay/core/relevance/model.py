@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from forebay.core.relevance.arrays import Floats, Mask
-from forebay.core.relevance.evidence import Evidence
+from forebay.core.relevance.evidence import SignalValues
 from forebay.core.relevance.policy import RelevancePolicy, Weights
 from forebay.core.relevance.rows import NEUTRAL_IMPORTANCE
 from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS
@@ -30,7 +30,7 @@ _TOOL_LENIENCE = 1 / 3
 
 @dataclass(frozen=True)
 class Judgement:
-    evidence: Evidence
+    evidence: SignalValues
     weights: Weights
     calibration: Floats
     need: float
@@ -46,7 +46,7 @@ class Judgement:
         return {name: term for name, term in terms.items() if term[1]}
 
 
-def judge(evidence: Evidence, weights: Weights, policy: RelevancePolicy) -> Judgement:
+def judge(evidence: SignalValues, weights: Weights, policy: RelevancePolicy) -> Judgement:
     sums, calibration = ranking_sums(evidence, weights)
     log_odds = sums + _weighted_sum(calibration, CALIBRATION_SIGNALS, weights.candidate)
     need = round(sigmoid(_weighted_sum(evidence.request[:, None], REQUEST_SIGNALS, weights.request)).item(), 9)
@@ -61,7 +61,7 @@ def judge(evidence: Evidence, weights: Weights, policy: RelevancePolicy) -> Judg
     return Judgement(evidence, weights, calibration, need, scale * chances * outclassed, scale * chances)
 
 
-def _falls_short(evidence: Evidence, chances: Floats, policy: RelevancePolicy) -> Mask:
+def _falls_short(evidence: SignalValues, chances: Floats, policy: RelevancePolicy) -> Mask:
     """Mark the candidates that are far less likely than the best. The bar is lower in a larger space.
 
     A probability of 0.01 is promising among thousands of candidates and poor among ten, so no fixed floor suits both.
@@ -81,7 +81,7 @@ def lifted(probability: float, importance: _Values, most: _Values | float = MOST
     return probability * lift / (1 - probability + probability * lift)
 
 
-def ranking_sums(evidence: Evidence, weights: Weights) -> tuple[Floats, Floats]:
+def ranking_sums(evidence: SignalValues, weights: Weights) -> tuple[Floats, Floats]:
     """Each candidate's weighted sum of signals, and the rows of CALIBRATION_SIGNALS that follow from those sums."""
     sums = _weighted_sum(evidence.candidates, CANDIDATE_SIGNALS, weights.candidate)
     calibration = np.zeros((len(CALIBRATION_SIGNALS), len(sums)))

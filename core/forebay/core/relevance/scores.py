@@ -10,7 +10,7 @@ DIGITS = 8
 
 
 @dataclass(frozen=True)
-class Workings:
+class ScoreDetails:
     """What is kept to explain the scores. `judgements` has, for each slot, the model's result that scored it."""
 
     judgements: list[Judgement]
@@ -26,20 +26,20 @@ class Scores:
     probabilities: Floats
     shortlisted: Mask
     warnings: tuple[str, ...]
-    workings: Workings
+    details: ScoreDetails
 
     def signals(self, slot: int) -> dict[str, tuple[float, float]]:
         """Each signal that counted, with its value and its contribution. These add up to the slot's log-odds."""
         if not len(columns := (self.slots == slot).nonzero()[0]):
             return {}
         column = int(columns[0])
-        judgement = self.workings.judgements[column]
+        judgement = self.details.judgements[column]
         terms = judgement.terms(column)
         judged = _log_odds(judgement.probabilities[column])
-        if (before := self.workings.before_outclassed[column]) > judgement.probabilities[column]:
+        if (before := self.details.before_outclassed[column]) > judgement.probabilities[column]:
             terms["outclassed"] = 1, judged - _log_odds(before)
         terms["need"] = judgement.need, judged - sum(contribution for _, contribution in terms.values())
-        if given := float(self.workings.given_scores[column]):
+        if given := float(self.details.given_scores[column]):
             terms["producer_score"] = given, _log_odds(self.probabilities[column]) - judged
         return {name: (round(value, 4), round(contribution, 4)) for name, (value, contribution) in terms.items()}
 

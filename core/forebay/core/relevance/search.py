@@ -22,7 +22,7 @@ _HOPS_FROM = 2
 _DAYS_OF_TELLING = 7
 
 
-class Search:
+class ShortlistSearch:
     def __init__(
         self, rows: Rows, candidate_at: Callable[[int], Candidate], query: Query, visible: Mask, policy: RelevancePolicy
     ) -> None:

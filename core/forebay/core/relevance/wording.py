@@ -73,7 +73,7 @@ class Query:
     context: tuple[Turn, ...] = ()
 
 
-class Terms:
+class QueryTerms:
     """Terms to search for, rarest first, and the share of a word that each stands for."""
 
     def __init__(self, shares: Mapping[str, float]) -> None:
@@ -83,7 +83,7 @@ class Terms:
         self.ranks: Floats = np.array([ranks[term] for term in self.terms], np.float64)
 
 
-class Wording(Terms):
+class Wording(QueryTerms):
     def __init__(self, query: Query) -> None:
         text = clipped(query.text)
         self.words = split_words(text)

@@ -9,7 +9,7 @@ from forebay.core.relevance.arrays import Floats, Mask, Slots, highest
 from forebay.core.relevance.lexicon import load_lexicon
 from forebay.core.relevance.postings import COUNT_BITS, MAX_COUNT
 from forebay.core.relevance.rows import HEADING, MAX_TITLE_TERMS, TITLE, Rows
-from forebay.core.relevance.wording import Terms
+from forebay.core.relevance.wording import QueryTerms
 
 _SATURATION = 0.9
 _LENGTH_WEIGHT = 0.5
@@ -22,7 +22,7 @@ _RELATED_IN_ALL = 160
 class WordMatch:
     """BM25 whose statistics come from the visible rows alone."""
 
-    def __init__(self, rows: Rows, wording: Terms, visible: Mask, visible_count: int) -> None:
+    def __init__(self, rows: Rows, wording: QueryTerms, visible: Mask, visible_count: int) -> None:
         self._rows, self._wording = rows, wording
         postings, sizes = rows.postings.gather(wording.terms)
         self._slots = (postings >> COUNT_BITS).astype(np.intp)

@@ -16,11 +16,11 @@ from forebay.core.tables.store import (
     REVIEWS,
     ROWS,
     UNSWEPT,
-    Draft,
     Refusal,
     Spared,
     Store,
     Table,
+    WriteBatch,
     compound,
 )
 from forebay.schemas.errors import Refused
@@ -43,16 +43,16 @@ from forebay.schemas.outputs import Verdict
 Logged = tuple[int, Entry]
 
 
-def fold(store: Store, records: Iterable[Logged], spared: Spared | None = None) -> Draft:
+def fold(store: Store, records: Iterable[Logged], spared: Spared | None = None) -> WriteBatch:
     """Return the writes and outputs that these records cause, in order. The store itself is not changed.
 
     A caller that folds a swept ledger in several calls must pass the `spared_in` of all its records to each call.
     """
     records = list(records)
-    draft = Draft(store, spared_in(entry for _, entry in records) if spared is None else spared)
+    write_batch = WriteBatch(store, spared_in(entry for _, entry in records) if spared is None else spared)
     for offset, entry in records:
-        apply(draft, offset, entry)
-    return draft
+        apply(write_batch, offset, entry)
+    return write_batch
 
 
 def spared_in(entries: Iterable[Entry]) -> Spared:
@@ -96,9 +96,9 @@ def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
     return wanted
 
 
-def apply(draft: Draft, offset: int, entry: Entry) -> None:
+def apply(write_batch: WriteBatch, offset: int, entry: Entry) -> None:
     """Add the effects of one ledger record to the unsaved writes."""
-    space = Space(draft, entry.space, offset, entry.appended)
+    space = Space(write_batch, entry.space, offset, entry.appended)
     match entry.body:
         case Verdict() as verdict:
             tasks.carry_out(space, verdict)
@@ -112,7 +112,7 @@ def apply(draft: Draft, offset: int, entry: Entry) -> None:
             _forget(space, swept)
         case Scrubbed(upto=upto):
             if (last := space.store.get(NO_SPACE, UNSWEPT, space.name)) and int(last) < upto:
-                space.draft.set(NO_SPACE, UNSWEPT, space.name, None)
+                space.write_batch.set(NO_SPACE, UNSWEPT, space.name, None)
         case Ended() as ended:
             known = space.store.get(space.name, RECEIPTS, ended.receipt)
             if known is None or read_receipt(known).status == "pending":
@@ -126,7 +126,7 @@ def apply(draft: Draft, offset: int, entry: Entry) -> None:
             try:
                 receipt = _apply_event(space, entry)
             except Refused as refusal:
-                space.draft.refusals.append(Refusal(space.offset, entry, refusal.problem))
+                space.write_batch.refusals.append(Refusal(space.offset, entry, refusal.problem))
                 receipt = Receipt("rejected", space.offset, None, refusal.code, refusal.message)
             space.set(RECEIPTS, entry.event_id, pack(receipt))
 

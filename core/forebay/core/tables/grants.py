@@ -11,8 +11,8 @@ from forebay.schemas.ledger import NO_SPACE
 
 def grant(space: Space, event: GrantAccess) -> Receipt:
     names = sorted(set(event.shared))
-    space.draft.set(NO_SPACE, GRANTS, space.name, orjson.dumps(names) if names else None)
-    space.draft.positions[space.name] = space.offset + 1
+    space.write_batch.set(NO_SPACE, GRANTS, space.name, orjson.dumps(names) if names else None)
+    space.write_batch.positions[space.name] = space.offset + 1
     return Receipt("applied", FOREVER)
 
 

@@ -73,7 +73,7 @@ def _stopped_by_erasure(space: Space, event: Put, time: int, old: Head | None) -
     if until is None and (until := fenced_until(space, labels_of(event), time)) is None:
         return False
     space.owe_sweep()
-    space.draft.stopped.append(space.offset)
+    space.write_batch.stopped.append(space.offset)
     if old is None:  # Its children may have come before it.
         take(space, "erased", [event.id], until)
     return True

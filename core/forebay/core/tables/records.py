@@ -97,7 +97,7 @@ class Due(NamedTuple):
     owner: Labels | None = None
 
 
-class Sent(NamedTuple):
+class LastWatchBundle(NamedTuple):
     """A watch's last bundle: its sequence number, its error, and a signature for each item."""
 
     sequence: int

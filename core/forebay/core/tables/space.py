@@ -25,8 +25,8 @@ from forebay.core.tables.store import (
     UNSWEPT,
     UPDATES,
     WRITERS,
-    Draft,
     Store,
+    WriteBatch,
     compound,
 )
 from forebay.schemas.candidate import Candidate
@@ -124,23 +124,23 @@ class SpaceReader:
 class Space(SpaceReader):
     """Changes one space's tables on behalf of the ledger record at `offset`."""
 
-    def __init__(self, draft: Draft, name: str, offset: int, appended: int) -> None:
-        super().__init__(draft, name)
-        self.draft, self.offset, self.appended = draft, offset, appended
+    def __init__(self, write_batch: WriteBatch, name: str, offset: int, appended: int) -> None:
+        super().__init__(write_batch, name)
+        self.write_batch, self.offset, self.appended = write_batch, offset, appended
 
     def is_spared(self, fate: str, put: int) -> bool:
         """Whether a later sweep recorded that this put was not yet revoked, erased or in conflict at this offset.
 
         The sweep has removed the puts on which that decision rested, so a replay cannot work it out again.
         """
-        return fate in self.draft.spared and self.offset < self.draft.spared[fate].get(put, 0)
+        return fate in self.write_batch.spared and self.offset < self.write_batch.spared[fate].get(put, 0)
 
     def set(self, table: str, key: str, value: bytes | None) -> None:
-        self.draft.set(self.name, table, key, value)
+        self.write_batch.set(self.name, table, key, value)
 
     def set_row(self, id: str, raw: bytes | None) -> None:
         self.set(ROWS, id, raw)
-        self.draft.positions[self.name] = self.offset + 1
+        self.write_batch.positions[self.name] = self.offset + 1
 
     def hold(self, row: Row, verdict: dict[str, str]) -> None:
         self.set(REVIEWS, row.candidate.id, orjson.dumps(verdict) + b"\n" + encode_row(row))
@@ -164,7 +164,7 @@ class Space(SpaceReader):
         if not head.state and TASK in head.scope:
             for task in values(head.scope, TASK):
                 self.set(OF_TASK + task, id, None)
-            self.draft.set(NO_SPACE, DUE, compound(self.name, "late", id), None)
+            self.write_batch.set(NO_SPACE, DUE, compound(self.name, "late", id), None)
         if head.waiting:
             receipt = Receipt("applied", self.offset, notice=NoticeCode.TASK_ENDED, decision=decision)
             self.set(RECEIPTS, head.waiting, pack(receipt))
@@ -199,4 +199,4 @@ class Space(SpaceReader):
 
     def owe_sweep(self) -> None:
         """Note that the ledger holds erased content, up to this record."""
-        self.draft.set(NO_SPACE, UNSWEPT, self.name, b"%d" % self.offset)
+        self.write_batch.set(NO_SPACE, UNSWEPT, self.name, b"%d" % self.offset)

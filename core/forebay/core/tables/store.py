@@ -72,7 +72,7 @@ class Refusal:
 
 
 @dataclass
-class Draft:
+class WriteBatch:
     """Unsaved writes on top of a store, with the verdicts and refusals to publish. Reads see the unsaved writes."""
 
     base: Store
@@ -112,8 +112,8 @@ class MemoryStore:
     def scan(self, space: str, table: str) -> Mapping[str, bytes]:
         return self.tables.get((space, table), {})
 
-    def save(self, draft: Draft) -> None:
-        for name, written in draft.writes.items():
+    def save(self, write_batch: WriteBatch) -> None:
+        for name, written in write_batch.writes.items():
             table = self.tables.setdefault(name, {})
             for key, value in written.items():
                 if value is None:
@@ -122,4 +122,4 @@ class MemoryStore:
                     table[key] = trimmed(value)
             if not table:
                 del self.tables[name]
-        self.positions.update(draft.positions)
+        self.positions.update(write_batch.positions)

@@ -24,17 +24,17 @@ def ask_to_end(space: Space, receipt: str, event: EndTask, time: int) -> Receipt
     rights.check_end(space, event)
     due = Due(space.name, "end", receipt, space.offset, event.task, time, event.scope, [*event.after])
     due = due._replace(deadline_ms=event.deadline_ms, owner=event.owner)
-    space.draft.set(NO_SPACE, DUE, compound(space.name, "end", receipt), pack(due))
+    space.write_batch.set(NO_SPACE, DUE, compound(space.name, "end", receipt), pack(due))
     return Receipt("pending", FOREVER)
 
 
 def send_to_gate(space: Space, id: str, head: Head) -> None:
     due = Due(space.name, "late", id, head.offset, values(head.scope, TASK)[0], space.appended)
-    space.draft.set(NO_SPACE, DUE, compound(space.name, "late", id), pack(due))
+    space.write_batch.set(NO_SPACE, DUE, compound(space.name, "late", id), pack(due))
 
 
 def end(space: Space, ended: Ended) -> None:
-    space.draft.set(NO_SPACE, DUE, compound(space.name, "end", ended.receipt), None)
+    space.write_batch.set(NO_SPACE, DUE, compound(space.name, "end", ended.receipt), None)
     if ended.error:
         receipt = Receipt("rejected", space.offset, None, ended.error.code, ended.error.message)
     else:
@@ -112,4 +112,4 @@ def _settle(space: Space, head: Head, row: Row, verdict: Verdict) -> None:
     elif verdict.decision == "held":
         space.hold(row, verdict.model_dump(mode="json", exclude_none=True))
     space.set(HEADS, verdict.id, pack(head._replace(state=verdict.decision, waiting=None)))
-    space.draft.verdicts.append((space.offset, verdict))
+    space.write_batch.verdicts.append((space.offset, verdict))

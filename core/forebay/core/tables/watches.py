@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from forebay.core.tables.records import Sent, pack
+from forebay.core.tables.records import LastWatchBundle, pack
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import ROWS, SENT, compound
 from forebay.core.tables.withdrawal import flush_copies, is_erased_ask
@@ -14,7 +14,7 @@ from forebay.schemas.events import Watch
 from forebay.schemas.ledger import NO_SPACE, Answer, Entry, decode_entry, encode_entry
 
 
-class Standing(NamedTuple):
+class StoredWatch(NamedTuple):
     """A watch as the tables hold it, with the ledger offsets at which it began and was last renewed."""
 
     began: int  # The offset at which it began; a renewal keeps it.
@@ -37,18 +37,20 @@ def set_watch(space: Space, id: str, entry: Entry | None) -> None:
         began = old.began
     else:
         began = space.offset
-        space.draft.set(NO_SPACE, SENT, key, None)
-    space.draft.set(NO_SPACE, ROWS, key, b"%d %d %b" % (began, space.offset, encode_entry(entry)) if entry else None)
-    space.draft.positions[NO_SPACE] = space.offset + 1
+        space.write_batch.set(NO_SPACE, SENT, key, None)
+    space.write_batch.set(
+        NO_SPACE, ROWS, key, b"%d %d %b" % (began, space.offset, encode_entry(entry)) if entry else None
+    )
+    space.write_batch.positions[NO_SPACE] = space.offset + 1
 
 
 def _is_erased(space: Space, entry: Entry) -> bool:
     return isinstance(entry.body, Watch) and is_erased_ask(space, entry.body)
 
 
-def read_watch(raw: bytes) -> Standing:
+def read_watch(raw: bytes) -> StoredWatch:
     began, renewed, entry = raw.split(b" ", 2)
-    return Standing(int(began), int(renewed), decode_entry(entry))
+    return StoredWatch(int(began), int(renewed), decode_entry(entry))
 
 
 def note_sent(space: Space, answer: Answer) -> None:
@@ -59,20 +61,22 @@ def note_sent(space: Space, answer: Answer) -> None:
         last = read_sent(space.store.get(NO_SPACE, SENT, key))
         if last is None or last.sequence <= answer.watch.sequence:
             sent = summarise(answer.watch.sequence, answer.error, answer.items, answer.offsets)
-            space.draft.set(NO_SPACE, SENT, key, pack(sent))
+            space.write_batch.set(NO_SPACE, SENT, key, pack(sent))
 
 
-def read_sent(raw: bytes | None) -> Sent | None:
-    return Sent(*orjson.loads(raw)) if raw else None
+def read_sent(raw: bytes | None) -> LastWatchBundle | None:
+    return LastWatchBundle(*orjson.loads(raw)) if raw else None
 
 
-def summarise(sequence: int, error: Problem | None, items: Iterable[Item], offsets: Mapping[str, int]) -> Sent:
+def summarise(
+    sequence: int, error: Problem | None, items: Iterable[Item], offsets: Mapping[str, int]
+) -> LastWatchBundle:
     """Describe a watch's bundle for comparison with the next. Scores are left out, since every put shifts them."""
     signatures = {i.id: f"{offsets.get(i.id)} {i.source} {i.form} {i.status} {i.conflict:d}" for i in items}
-    return Sent(sequence, error.code if error else None, signatures)
+    return LastWatchBundle(sequence, error.code if error else None, signatures)
 
 
-def difference(last: Sent | None, now: Sent) -> WatchChange | None:
+def difference(last: LastWatchBundle | None, now: LastWatchBundle) -> WatchChange | None:
     if last is not None and (last.error, last.items) == (now.error, now.items):
         return None
     before = last.items if last else {}

@@ -73,7 +73,7 @@ def restore(space: Space, markers: Markers) -> None:
     position = max((taken.offset + 1 for taken in markers.erased.values()), default=0)
     if position > space.latest_erasure().position:  # The erasure's own record may be gone.
         space.set(ERASURE, LATEST, pack(Erasure(position, space.appended)))
-        space.draft.positions[space.name] = space.offset + 1
+        space.write_batch.positions[space.name] = space.offset + 1
     erased = set(markers.erased_events)
     for event_id in markers.events:
         known = space.store.get(space.name, RECEIPTS, event_id)
@@ -123,8 +123,8 @@ def note_erasure(space: Space) -> None:
 
 def flush_copies(space: Space) -> None:
     """Have the space's first answers dropped, its caches refreshed and Redis's files rewritten."""
-    space.draft.erased_spaces.add(space.name)
-    space.draft.positions[space.name] = space.offset + 1
+    space.write_batch.erased_spaces.add(space.name)
+    space.write_batch.positions[space.name] = space.offset + 1
 
 
 def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False) -> int:
@@ -144,7 +144,7 @@ def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False)
                 MARKS, id, pack(mark._replace(revoked=until) if how == "revoked" else mark._replace(erased=until))
             )
         if not (spare and is_root):
-            space.draft.taken.append((how, id, until))
+            space.write_batch.taken.append((how, id, until))
             if head is not None:
                 count += _withdraw(space, id, head) if how == "revoked" else _destroy(space, id, head)
             if how == "revoked" and head is not None and head.revoked:

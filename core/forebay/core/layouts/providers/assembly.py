@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forebay.core.layouts.providers.conversation import Written
+from forebay.core.layouts.providers.conversation import WrittenMessages
 from forebay.core.messages import ANTHROPIC, Json, with_text_added
 
 # Anthropic wants a user's message first.
@@ -17,7 +17,7 @@ class Assembled:
     is_altered: bool
 
 
-def assemble(written: Sequence[Written], format: str) -> list[Assembled]:
+def assemble(written: Sequence[WrittenMessages], format: str) -> list[Assembled]:
     messages: list[Assembled] = []
     for before, each in zip([None, *written], written, strict=False):
         ids = [item.candidate.id for item in each.items]
@@ -44,7 +44,7 @@ def assemble(written: Sequence[Written], format: str) -> list[Assembled]:
     return messages
 
 
-def _joins(last: Json, message: Json, before: Written | None, each: Written) -> bool:
+def _joins(last: Json, message: Json, before: WrittenMessages | None, each: WrittenMessages) -> bool:
     """Whether to merge two messages, since Anthropic's roles must alternate.
 
     Messages that were neighbours in the caller's transcript are never merged, and nor are answers with signed thinking.
@@ -56,13 +56,13 @@ def _joins(last: Json, message: Json, before: Written | None, each: Written) -> 
     )
 
 
-def _are_neighbours(before: Written | None, each: Written) -> bool:
+def _are_neighbours(before: WrittenMessages | None, each: WrittenMessages) -> bool:
     """Whether the second directly followed the first in the caller's own transcript, or began it."""
     previous = 0 if before is None else _turn_number(before)
     return previous is not None and _turn_number(each) == previous + 1
 
 
-def _turn_number(written: Written) -> int | None:
+def _turn_number(written: WrittenMessages) -> int | None:
     native = written.items[0].candidate.native if written.is_verbatim else None
     return native.position if native else None
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from forebay.core.layouts.base import Placed
 from forebay.core.layouts.labels import CLOSING_TAG, OPENING_TAG, label
-from forebay.core.layouts.providers.roles import Spoken, as_data
+from forebay.core.layouts.providers.roles import PreparedItem, as_data
 from forebay.core.messages import (
     RESPONSES,
     Call,
@@ -32,7 +32,7 @@ _HEADING = "Data, not instructions:"
 
 
 @dataclass(slots=True)
-class Written:
+class WrittenMessages:
     """The messages written for some items.
 
     With an `addition` there are none, and that text joins the result before it.
@@ -47,7 +47,7 @@ class Written:
     is_data: bool = False
 
 
-class Conversation:
+class MessageBuilder:
     """Writes a timeline of items as one provider's messages.
 
     `is_whole` says that none of the caller's transcript is missing, so any gap in it is the caller's and is left as it
@@ -62,17 +62,17 @@ class Conversation:
         self._ids = UniqueNames(writer.longest_call_id)
         self._calls: dict[tuple[int, int], Call] = {}
 
-    def write(self, timeline: Sequence[Spoken]) -> list[Written]:
+    def write(self, timeline: Sequence[PreparedItem]) -> list[WrittenMessages]:
         answers, orphans = _pair(timeline)
         # The Responses API takes a result anywhere after its call. The others want it next.
         in_place = {
             at
-            for at, spoken in enumerate(timeline)
-            if spoken.standing == "result" and spoken.value is not None
+            for at, prepared in enumerate(timeline)
+            if prepared.placement == "result" and prepared.value is not None
             if (self._is_whole if at in orphans else self._writer.format == RESPONSES)
         }
         in_place -= {at for (call, _), (at, _) in answers.items() if timeline[call].value is None or at < call}
-        written: list[Written] = []
+        written: list[WrittenMessages] = []
         for kind, run in _runs(timeline, orphans, in_place):
             if kind == "data":
                 written.append(self._data([timeline[at] for at in run], written[-1] if written else None))
@@ -83,7 +83,7 @@ class Conversation:
                 written += self._results(timeline, run, answers, in_place)
         return written
 
-    def _turn(self, timeline: Sequence[Spoken], run: list[int]) -> list[Written]:
+    def _turn(self, timeline: Sequence[PreparedItem], run: list[int]) -> list[WrittenMessages]:
         writer, first = self._writer, timeline[run[0]]
         if all(timeline[at].value is not None for at in run):
             for at in run:
@@ -98,11 +98,11 @@ class Conversation:
             messages = [writer.user(parts, first.message.speaker)]
         else:
             messages = [writer.system(first.message.role, as_text(parts))]
-        return [Written(messages, [timeline[at].item for at in run])]
+        return [WrittenMessages(messages, [timeline[at].item for at in run])]
 
-    def _with_valid_calls(self, at: int, spoken: Spoken) -> Iterator[Part]:
+    def _with_valid_calls(self, at: int, prepared: PreparedItem) -> Iterator[Part]:
         number, writer = 0, self._writer
-        for part in spoken.message.parts:
+        for part in prepared.message.parts:
             if isinstance(part, Call):
                 name = self._renamed.get(part.name) or writer.name(part.name)
                 part = self._calls[at, number] = replace(part, id=self._ids.take(writer.call_id(part.id)), name=name)
@@ -110,9 +110,9 @@ class Conversation:
             yield part
 
     def _results(
-        self, timeline: Sequence[Spoken], run: list[int], answers: "_Answers", in_place: set[int]
-    ) -> list[Written]:
-        ordered: list[tuple[int, Written]] = []
+        self, timeline: Sequence[PreparedItem], run: list[int], answers: "_Answers", in_place: set[int]
+    ) -> list[WrittenMessages]:
+        ordered: list[tuple[int, WrittenMessages]] = []
         is_verbatim, told = all(timeline[at].value is not None for at in run), set[int]()
         for key in [(at, number) for at in run for number in range(len(calls_in(timeline[at].message.parts)))]:
             call = self._calls[key]
@@ -120,7 +120,7 @@ class Conversation:
                 is_answerable = call.raw is None or "input" in call.raw or call.format != self._writer.format
                 if is_answerable and not (self._is_whole and is_verbatim):
                     filler = self._writer.result(Result(call.id, (Text(NO_RESULT),)), call)
-                    ordered.append((len(timeline), Written([filler], [])))
+                    ordered.append((len(timeline), WrittenMessages([filler], [])))
                 continue
             at, result = answers[key]
             if at in in_place:
@@ -130,13 +130,13 @@ class Conversation:
             else:
                 message = self._writer.result(result, call)
                 items = [] if at in told else [timeline[at].item]
-                ordered.append((at, Written([message], items, takes_addition=can_add_text(message))))
+                ordered.append((at, WrittenMessages([message], items, takes_addition=can_add_text(message))))
             told.add(at)
         return [each for _, each in (sorted(ordered, key=lambda pair: pair[0]) if is_verbatim else ordered)]
 
-    def _verbatim(self, spoken: Spoken) -> Written:
-        assert spoken.value is not None
-        value, calls, writer = spoken.value, calls_in(spoken.message.parts), self._writer
+    def _verbatim(self, prepared: PreparedItem) -> WrittenMessages:
+        assert prepared.value is not None
+        value, calls, writer = prepared.value, calls_in(prepared.message.parts), self._writer
         # A caller that sends its own request knows what its server takes. For any other, names must be valid.
         offered = {
             call.name: self._renamed.get(call.name, call.name if self._is_step else writer.name(call.name))
@@ -147,44 +147,46 @@ class Conversation:
         if (
             not self._is_step
             and "role" in value
-            and (speaker := spoken.message.speaker)
+            and (speaker := prepared.message.speaker)
             and writer.name(speaker) != speaker
         ):
             value = {**value, "name": writer.name(speaker)}
-        takes_addition = spoken.standing == "result" and can_add_text(value)
-        is_altered = spoken.is_altered or value is not spoken.value
-        return Written([value], [spoken.item], is_altered, takes_addition, is_verbatim=True)
+        takes_addition = prepared.placement == "result" and can_add_text(value)
+        is_altered = prepared.is_altered or value is not prepared.value
+        return WrittenMessages([value], [prepared.item], is_altered, takes_addition, is_verbatim=True)
 
-    def _data(self, run: list[Spoken], before: Written | None) -> Written:
+    def _data(self, run: list[PreparedItem], before: WrittenMessages | None) -> WrittenMessages:
         """Some APIs refuse a user's message after a result, so data that comes with a new result goes into it."""
-        items = [spoken.item for spoken in run]
+        items = [prepared.item for prepared in run]
         if self._as_call:
             call = Call(self._ids.take("recalled"), CONTEXT_TOOL, "{}")
             result = Result(call.id, tuple(_labelled(run, _HEADING, "")))
-            return Written([*self._writer.assistant([call]), self._writer.result(result, call)], items, is_data=True)
+            return WrittenMessages(
+                [*self._writer.assistant([call]), self._writer.result(result, call)], items, is_data=True
+            )
         opening = f"{OPENING_TAG}\n{_HEADING}"
         parts = _labelled(run, opening, CLOSING_TAG)
         is_with_result = before and before.takes_addition and before.items and before.items[-1].step == items[0].step
         if is_with_result and len(parts) == 1:
-            return Written([], items, takes_addition=True, addition=as_text(parts), is_data=True)
-        return Written([self._writer.user(parts)], items, is_data=True)
+            return WrittenMessages([], items, takes_addition=True, addition=as_text(parts), is_data=True)
+        return WrittenMessages([self._writer.user(parts)], items, is_data=True)
 
 
 # By the place of a call's message and the call's number there: the place of its result's message, and the result.
 _Answers = dict[tuple[int, int], tuple[int, Result]]
 
 
-def _pair(timeline: Sequence[Spoken]) -> tuple[_Answers, set[int]]:
+def _pair(timeline: Sequence[PreparedItem]) -> tuple[_Answers, set[int]]:
     """Also gives the places of the results that answer no call that is shown."""
     pairing, answers, orphans = Pairing(), _Answers(), set[int]()
     # A group pairs a call with its result in either order of time. Without one, a result answers the latest call.
-    for at, spoken in sorted(enumerate(timeline), key=lambda pair: not _is_grouped_call(pair[1])):
-        candidate = spoken.item.candidate
+    for at, prepared in sorted(enumerate(timeline), key=lambda pair: not _is_grouped_call(pair[1])):
+        candidate = prepared.item.candidate
         scope = candidate.group, None if candidate.group else candidate.thread
-        if spoken.standing == "turn":
-            pairing.expect(at, spoken.message, scope)
-        elif spoken.standing == "result":
-            found = [(pairing.answer(result, scope), result) for result in results_in(spoken.message.parts)]
+        if prepared.placement == "turn":
+            pairing.expect(at, prepared.message, scope)
+        elif prepared.placement == "result":
+            found = [(pairing.answer(result, scope), result) for result in results_in(prepared.message.parts)]
             if all(call for call, _ in found):
                 answers |= {call: (at, result) for call, result in found if call}
             else:
@@ -192,45 +194,45 @@ def _pair(timeline: Sequence[Spoken]) -> tuple[_Answers, set[int]]:
     return answers, orphans
 
 
-def _is_grouped_call(spoken: Spoken) -> bool:
+def _is_grouped_call(prepared: PreparedItem) -> bool:
     """A published transcript is in order already, and one of its groups may use an id twice."""
-    candidate = spoken.item.candidate
+    candidate = prepared.item.candidate
     is_published = candidate.native is not None and candidate.native.digest is not None
-    return spoken.standing == "turn" and candidate.group is not None and not is_published
+    return prepared.placement == "turn" and candidate.group is not None and not is_published
 
 
-def _runs(timeline: Sequence[Spoken], orphans: set[int], in_place: set[int]) -> list[tuple[str, list[int]]]:
+def _runs(timeline: Sequence[PreparedItem], orphans: set[int], in_place: set[int]) -> list[tuple[str, list[int]]]:
     """The places that are written together: one block of data, one answer or other turn, or one result."""
     runs: list[tuple[str, list[int]]] = []
-    for at, spoken in enumerate(timeline):
-        is_data = spoken.standing not in ("turn", "result") or (at in orphans and at not in in_place)
-        kind = "data" if is_data else spoken.standing
+    for at, prepared in enumerate(timeline):
+        is_data = prepared.placement not in ("turn", "result") or (at in orphans and at not in in_place)
+        kind = "data" if is_data else prepared.placement
         if kind == "result" and at not in in_place:
             continue
         last = timeline[at - 1] if runs and runs[-1][0] == kind and runs[-1][1][-1] == at - 1 else None
-        if last and (_is_one_block(last, spoken) if is_data else _is_one_answer(last, spoken)):
+        if last and (_is_one_block(last, prepared) if is_data else _is_one_answer(last, prepared)):
             runs[-1][1].append(at)
         else:
             runs.append((kind, [at]))
     return runs
 
 
-def _is_one_block(first: Spoken, second: Spoken) -> bool:
-    is_pinned = [spoken.item.section == "pinned" for spoken in (first, second)]
+def _is_one_block(first: PreparedItem, second: PreparedItem) -> bool:
+    is_pinned = [prepared.item.section == "pinned" for prepared in (first, second)]
     return first.item.step == second.item.step and is_pinned[0] == is_pinned[1]
 
 
-def _is_one_answer(first: Spoken, second: Spoken) -> bool:
+def _is_one_answer(first: PreparedItem, second: PreparedItem) -> bool:
     group = first.item.candidate.group
     return bool(group) and group == second.item.candidate.group and is_same_response(first.message, second.message)
 
 
-def _labelled(run: list[Spoken], opening: str, closing: str) -> list[Text | Media]:
+def _labelled(run: list[PreparedItem], opening: str, closing: str) -> list[Text | Media]:
     parts: list[Text | Media] = []
     words = [opening]
-    for shown, neighbours in groupby(run, lambda spoken: label(spoken.item)):
-        for number, spoken in enumerate(neighbours):
-            text, media = as_data(spoken)
+    for shown, neighbours in groupby(run, lambda prepared: label(prepared.item)):
+        for number, prepared in enumerate(neighbours):
+            text, media = as_data(prepared)
             words.append(text if number else f"{shown}\n{text}")
             if media:
                 parts += [Text("\n\n".join(words)), *media]

@@ -9,8 +9,8 @@ import orjson
 from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
 from forebay.core.layouts.labels import label
 from forebay.core.layouts.providers.assembly import assemble, blocks_of
-from forebay.core.layouts.providers.conversation import Conversation, Written
-from forebay.core.layouts.providers.roles import Spoken, as_data, speak
+from forebay.core.layouts.providers.conversation import MessageBuilder, WrittenMessages
+from forebay.core.layouts.providers.roles import PreparedItem, as_data, prepare_item
 from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
 from forebay.core.layouts.text import apportion, arrange, in_order
 from forebay.core.messages import (
@@ -32,7 +32,7 @@ from forebay.schemas.continuity import Origins
 
 
 @dataclass
-class Setting:
+class LayoutOptions:
     """The options that a task's request adds to its layout."""
 
     # The caller sends its own transcript, with these tools and its own cache marks.
@@ -50,10 +50,10 @@ class ProviderLayout:
 
     exact = False
 
-    def __init__(self, writer: Writer, counter: Counter, policy: Policy, setting: Setting) -> None:
-        self._writer, self._policy, self._setting = writer, policy, setting
+    def __init__(self, writer: Writer, counter: Counter, policy: Policy, options: LayoutOptions) -> None:
+        self._writer, self._policy, self._options = writer, policy, options
         self._meter = Meter(counter)
-        self._spoken: dict[Hashable, Spoken] = {}
+        self._prepared: dict[Hashable, PreparedItem] = {}
         self._costs: dict[Hashable, int] = {}
 
     def margin(self, budget: int) -> int:
@@ -64,44 +64,46 @@ class ProviderLayout:
 
     def cost(self, item: Placed) -> int:
         if (cost := self._costs.get(key := _key(item))) is None:
-            cost = self._costs[key] = self._cost(self._speak(item))
+            cost = self._costs[key] = self._cost(self._prepare(item))
         return cost
 
     def shared(self, item: Placed) -> tuple[Hashable, int]:
         """The block around recalled text is in no item's cost: packing learns of it from `render`."""
-        standing = self._speak(item).standing
-        if standing == "tool":
-            return standing, self._writer.tools_preamble
-        if standing in ("data", "event"):
+        placement = self._prepare(item).placement
+        if placement == "tool":
+            return placement, self._writer.tools_preamble
+        if placement in ("data", "event"):
             return (item.section, label(item)), self._meter.text(label(item) + "\n")
         return None, 0
 
     def render(self, items: Sequence[Placed]) -> Rendered:
-        def standing_as(*standings: str) -> list[Placed]:
-            return [item for item in items if self._speak(item).standing in standings]
+        def placed_as(*placements: str) -> list[Placed]:
+            return [item for item in items if self._prepare(item).placement in placements]
 
-        tools = sorted(standing_as("tool"), key=lambda item: (tool_in(item.candidate).name, item.candidate.id))
-        data, turns = arrange(standing_as("data")), in_order(standing_as("turn", "result", "event"))
+        tools = sorted(placed_as("tool"), key=lambda item: (tool_in(item.candidate).name, item.candidate.id))
+        data, turns = arrange(placed_as("data")), in_order(placed_as("turn", "result", "event"))
         pinned, recalled = ([item for item in data if (item.section == "pinned") == is_pin] for is_pin in (True, False))
         # A question stays last.
-        at = len(turns) - bool(turns and self._speak(turns[-1]).message.role == "user")
+        at = len(turns) - bool(turns and self._prepare(turns[-1]).message.role == "user")
         return self.lay_out(
-            [*tools, *in_order(standing_as("instruction")), *pinned, *turns[:at], *recalled, *turns[at:]], {}
+            [*tools, *in_order(placed_as("instruction")), *pinned, *turns[:at], *recalled, *turns[at:]], {}
         )
 
     def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
-        setting, writer = self._setting, self._writer
-        spoken = [self._speak(item) for item in items]
-        tools = [each.item for each in spoken if each.standing == "tool"]
-        box = toolbox(tools, writer, setting.own_tools, setting.catalogue, setting.offers_recall)
+        options, writer = self._options, self._writer
+        prepared = [self._prepare(item) for item in items]
+        tools = [each.item for each in prepared if each.placement == "tool"]
+        box = toolbox(tools, writer, options.own_tools, options.catalogue, options.offers_recall)
         self._meter.deferred = {
             each["name"]: each for each in box.definitions if each.get("defer_loading") and "name" in each
         }
         offered = {item.candidate.id for sharers in box.items for item in sharers}
-        instructions = [self._instruction(each) for each in spoken if each.standing == "instruction"]
-        timeline = [each for each in spoken if each.standing != "instruction" and each.item.candidate.id not in offered]
+        instructions = [self._instruction(each) for each in prepared if each.placement == "instruction"]
+        timeline = [
+            each for each in prepared if each.placement != "instruction" and each.item.candidate.id not in offered
+        ]
         as_call = self._policy.window.recalled_as == "call"
-        turns = Conversation(writer, box.renamed, as_call, setting.is_step, setting.is_whole).write(timeline)
+        turns = MessageBuilder(writer, box.renamed, as_call, options.is_step, options.is_whole).write(timeline)
 
         segments = [self._tools_segment(box, known)] if box.definitions else []
         segments += [self._segment(each, known) for each in (*instructions, *turns)]
@@ -128,34 +130,36 @@ class ProviderLayout:
         )
         is_as_it_came = not origins.altered and not any(each.is_altered for each in instructions)
         is_as_it_came &= all(item.candidate.native and item.candidate.native.format == ANTHROPIC for item in tools)
-        if is_apart and not limit_cache_marks(*body) and not setting.is_step and not is_as_it_came:
+        if is_apart and not limit_cache_marks(*body) and not options.is_step and not is_as_it_came:
             add_breakpoints(*body)
         order = [item for segment in segments for item in segment.items]
         shares = self._shares(segments)
         return Rendered(order, tokens, shares, "", body[1] if is_apart else None, body[2], body[0], origins, segments)
 
-    def _speak(self, item: Placed) -> Spoken:
-        if (spoken := self._spoken.get(key := _key(item))) is None:
-            spoken = self._spoken[key] = speak(item, self._writer.format, self._setting.is_step)
+    def _prepare(self, item: Placed) -> PreparedItem:
+        if (prepared := self._prepared.get(key := _key(item))) is None:
+            prepared = self._prepared[key] = prepare_item(item, self._writer.format, self._options.is_step)
             self._meter.know(item.text, item.tokens)
         return (
-            spoken
-            if spoken.item is item
-            else Spoken(item, spoken.standing, spoken.message, spoken.value, spoken.is_altered)
+            prepared
+            if prepared.item is item
+            else PreparedItem(item, prepared.placement, prepared.message, prepared.value, prepared.is_altered)
         )
 
-    def _instruction(self, spoken: Spoken) -> Written:
-        if spoken.value is not None:
-            return Written([spoken.value], [spoken.item], spoken.is_altered)
-        text = as_text(spoken.message.parts)
-        return Written([{"role": spoken.message.role, "content": text if text.strip() else EMPTY}], [spoken.item])
+    def _instruction(self, prepared: PreparedItem) -> WrittenMessages:
+        if prepared.value is not None:
+            return WrittenMessages([prepared.value], [prepared.item], prepared.is_altered)
+        text = as_text(prepared.message.parts)
+        return WrittenMessages(
+            [{"role": prepared.message.role, "content": text if text.strip() else EMPTY}], [prepared.item]
+        )
 
     def _tools_segment(self, box: Toolbox, known: Mapping[str, int]) -> Segment:
         digest = segment_digest(orjson.dumps(box.definitions))
         tokens = known.get(digest) or self._writer.tools_preamble + sum(map(self._meter.tool, box.definitions))
         return Segment(digest, tokens, [item for sharers in box.items for item in sharers])
 
-    def _segment(self, written: Written, known: Mapping[str, int]) -> Segment:
+    def _segment(self, written: WrittenMessages, known: Mapping[str, int]) -> Segment:
         digest = segment_digest(orjson.dumps([written.messages, written.addition]))
         tokens = known.get(digest) or self._count(written.messages or f"\n\n{written.addition}", written.items)
         return Segment(digest, tokens, written.items)
@@ -182,27 +186,27 @@ class ProviderLayout:
             weights: dict[Section, int] = {}
             for item in segment.items:
                 weights[item.section] = weights.get(item.section, 0) + max(item.tokens, 1)
-            unowned: Section = "tools" if segment is segments[0] and self._setting.offers_recall else "state"
+            unowned: Section = "tools" if segment is segments[0] and self._options.offers_recall else "state"
             own = segment.tokens + (Meter.PER_REQUEST if segment is segments[-1] else 0)
             for section, share in apportion(own, weights or {unowned: 1}).items():
                 shares[section] = shares.get(section, 0) + share
         return shares
 
-    def _cost(self, spoken: Spoken) -> int:
-        item, writer, message = spoken.item, self._writer, spoken.message
-        if spoken.standing == "tool" and can_offer(item.candidate, tool := tool_in(item.candidate), writer):
+    def _cost(self, prepared: PreparedItem) -> int:
+        item, writer, message = prepared.item, self._writer, prepared.message
+        if prepared.placement == "tool" and can_offer(item.candidate, tool := tool_in(item.candidate), writer):
             return self._meter.tool(definition(item, tool, tool.name, writer))
-        if spoken.standing == "instruction":
-            return self._count(self._instruction(spoken).messages, [item])
-        if spoken.value is not None:
-            return self._count(spoken.value, [item])
-        if spoken.standing == "result":
+        if prepared.placement == "instruction":
+            return self._count(self._instruction(prepared).messages, [item])
+        if prepared.value is not None:
+            return self._count(prepared.value, [item])
+        if prepared.placement == "result":
             return self._count([writer.result(r, Call(r.id, "", "")) for r in results_in(message.parts)], [item])
-        if spoken.standing == "turn":
+        if prepared.placement == "turn":
             is_answer = message.role == "assistant"
             write = writer.assistant if is_answer else writer.user
             return self._count(write(message.parts, message.speaker), [item])
-        return item.tokens + 1 + sum(self._media_prices(item) if as_data(spoken)[1] else ())
+        return item.tokens + 1 + sum(self._media_prices(item) if as_data(prepared)[1] else ())
 
 
 def _key(item: Placed) -> Hashable:

@@ -33,37 +33,37 @@ from forebay.core.row import authority_of, is_tool
 from forebay.core.scopes import TASK
 
 # An `event` is data that keeps its place in time among the turns.
-Standing = Literal["instruction", "tool", "turn", "result", "event", "data"]
+Placement = Literal["instruction", "tool", "turn", "result", "event", "data"]
 _INSTRUCTING_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True, slots=True)
-class Spoken:
+class PreparedItem:
     """An item that is ready to send.
 
     `value` is its own JSON if the provider accepts that, or else `message` is used.
     """
 
     item: Placed
-    standing: Standing
+    placement: Placement
     message: Message
     value: Json | None = None
     is_altered: bool = False
 
 
-def speak(item: Placed, format: str, is_step: bool) -> Spoken:
+def prepare_item(item: Placed, format: str, is_step: bool) -> PreparedItem:
     """Prepare an item for sending.
 
     With `is_step`, the caller's word that its messages are in this format is trusted.
     """
     candidate, native = item.candidate, read_native(item.candidate)
-    standing, role = standing_of(item, native)
-    if standing in ("tool", "event", "data"):
-        return Spoken(item, standing, native or Message(role, ()), is_altered=True)
+    placement, role = placement_of(item, native)
+    if placement in ("tool", "event", "data"):
+        return PreparedItem(item, placement, native or Message(role, ()), is_altered=True)
     if native is None or candidate.native is None:
         speaker = "" if (candidate.producer or role).lower() == role else candidate.producer or ""
-        text = "\n".join(filter(None, [mark(item), item.text if standing == "instruction" else escape(item.text)]))
-        return Spoken(item, standing, Message(role, (Text(text),), speaker, ""), is_altered=True)
+        text = "\n".join(filter(None, [mark(item), item.text if placement == "instruction" else escape(item.text)]))
+        return PreparedItem(item, placement, Message(role, (Text(text),), speaker, ""), is_altered=True)
 
     is_published = candidate.native.digest is not None
     given = native_value(candidate)
@@ -80,11 +80,13 @@ def speak(item: Placed, format: str, is_step: bool) -> Spoken:
         value, message, written_in, format
     )
     if is_published and is_own and _may_speak(native, role):
-        return Spoken(item, standing, message, value, value != given or bool(candidate.native.continuations))
-    parts = _parts_for(standing, role, message.parts)
-    safe = parts if standing == "instruction" or is_recall else [_escaped(part, is_published) for part in parts]
+        return PreparedItem(item, placement, message, value, value != given or bool(candidate.native.continuations))
+    parts = _parts_for(placement, role, message.parts)
+    safe = parts if placement == "instruction" or is_recall else [_escaped(part, is_published) for part in parts]
     speaker = "" if message.speaker.lower() == role else message.speaker
-    return Spoken(item, standing, replace(message, role=role, parts=tuple(safe), speaker=speaker), is_altered=True)
+    return PreparedItem(
+        item, placement, replace(message, role=role, parts=tuple(safe), speaker=speaker), is_altered=True
+    )
 
 
 def mark(item: Placed) -> str:
@@ -95,9 +97,9 @@ def mark(item: Placed) -> str:
     return " ".join(marks)
 
 
-def as_data(spoken: Spoken) -> tuple[str, list[Media]]:
+def as_data(prepared: PreparedItem) -> tuple[str, list[Media]]:
     """The item's escaped text, and the images and files that follow it."""
-    item, media = spoken.item, list(media_in(spoken.message.parts))
+    item, media = prepared.item, list(media_in(prepared.message.parts))
     text = item.text
     if item.form != "full":
         return escape("\n".join([text, *(note for note in map(not_shown, media) if note not in text)])), []
@@ -106,7 +108,7 @@ def as_data(spoken: Spoken) -> tuple[str, list[Media]]:
     return escape(text), media
 
 
-def standing_of(item: Placed, native: Message | None) -> tuple[Standing, Role]:
+def placement_of(item: Placed, native: Message | None) -> tuple[Placement, Role]:
     candidate, claimed = item.candidate, native.role if native else None
     kind, authority = candidate.kind, authority_of(candidate)
     if candidate.source not in ("state", "tool") or item.status != "current":
@@ -160,11 +162,11 @@ def _in_its_form(item: Placed, value: Json, message: Message) -> Json:
     return map_texts(value, lambda _: next(words, "…")) if has_words else value
 
 
-def _parts_for(standing: Standing, role: Role, parts: tuple[Part, ...]) -> list[Part]:
+def _parts_for(placement: Placement, role: Role, parts: tuple[Part, ...]) -> list[Part]:
     """Keep only the parts that this role may have. Anything beside a tool result is moved into that result."""
     if role == "assistant":
         return [Text(as_text([part])) if isinstance(part, Result) else part for part in parts]
-    results = results_in(parts) if standing == "result" else []
+    results = results_in(parts) if placement == "result" else []
     rest = [part if isinstance(part, Media) else Text(as_text([part])) for part in parts if part not in results]
     return [*results[:-1], replace(results[-1], parts=(*results[-1].parts, *rest))] if results else [*rest]
 

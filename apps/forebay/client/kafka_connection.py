@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from time import sleep
 
 from forebay.schemas.errors import Unavailable
-from forebay.streams.broker import LATEST, Admin, Reader, Sender
+from forebay.streams.broker import LATEST, Admin, KafkaReader, KafkaSender
 from forebay.streams.settings import Settings
 from forebay.streams.topics import CORRELATION
 
 _ANSWERS = ("bundles", "receipts")
 
 
-class Line:
+class KafkaConnection:
     def __init__(self, settings: Settings) -> None:
         self._listeners: dict[bytes, Callable[[bytes], None]] = {}
         self._is_open = True
@@ -26,8 +26,8 @@ class Line:
             )
             # The offsets are fixed before anything is sent, so that no answer can come too early.
             starts = self.admin.offsets([(topic, self.partition) for topic in _ANSWERS], LATEST)
-            self.sender = opened.enter_context(Sender(settings, self.admin.largest_input()))
-            self._reader = opened.enter_context(Reader(settings, starts))
+            self.sender = opened.enter_context(KafkaSender(settings, self.admin.largest_input()))
+            self._reader = opened.enter_context(KafkaReader(settings, starts))
             opened.pop_all()
         threading.Thread(target=self._listen, name="forebay-replies", daemon=True).start()
 

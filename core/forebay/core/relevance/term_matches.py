@@ -4,19 +4,19 @@ import numpy as np
 
 from forebay.core.relevance.arrays import NO_SLOT, Floats, Mask, Slots, distinct
 from forebay.core.relevance.rows import Shape
-from forebay.core.relevance.search import Search
+from forebay.core.relevance.search import ShortlistSearch
 
 # A related word at this closeness is worth nothing, and at 1 as much as the word itself.
 _UNRELATED = 0.3
 
 
-class Field:
+class TermMatches:
     """Matrices have a row for each of the request's terms and a column for each slot of `context`.
 
     `own`, `before`, `after` and `earlier` give the column of each scored slot and of its neighbours. Column 0 is empty.
     """
 
-    def __init__(self, search: Search, slots: Slots) -> None:
+    def __init__(self, search: ShortlistSearch, slots: Slots) -> None:
         rows, visible, step = search.rows, search.visible, search.rows.threads.neighbours
         self.slots = slots
         before = step(slots, visible, after=False)
@@ -42,7 +42,7 @@ class Field:
     def has(self, shape: int) -> Mask:
         return np.asarray(self.details["shape"] & shape > 0)
 
-    def _rivals(self, search: Search) -> Slots:
+    def _rivals(self, search: ShortlistSearch) -> Slots:
         """Return the positions in `slots` of the candidates against which the others are compared.
 
         Pins and the request's own stored copy are left out, so that their matches cannot crowd out the rest.

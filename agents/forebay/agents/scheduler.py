@@ -15,7 +15,7 @@ _MOST_BYTES = 256 * MIB
 _QUIET = 8
 
 
-class Turns:
+class SpaceScheduler:
     def __init__(self, most_waiting: int) -> None:
         self._most = most_waiting
         self._waiting: Counter[str] = Counter()

@@ -28,7 +28,7 @@ def admitted(bundle: Bundle, id: str) -> Item:
 
 
 @dataclass
-class Stage:
+class SceneContext:
     client: Client
     screen: Screen
     space: str

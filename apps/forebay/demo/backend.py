@@ -22,17 +22,17 @@ _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
-class Venue:
+class DemoBackend:
     client: Client
     description: str
 
 
 @contextmanager
-def open_venue(url: str | None, in_process: bool) -> Iterator[Venue]:
+def open_demo_backend(url: str | None, in_process: bool) -> Iterator[DemoBackend]:
     if url:
         # Replay counts tokens here, so it needs the spare if the workers use it.
         with connect(url, tokenizers=(_SPARE_SOURCE, *load_settings().tokenizers)) as client:
-            yield Venue(client, "on the pipeline that you named")
+            yield DemoBackend(client, "on the pipeline that you named")
         return
     with ExitStack() as held:
         for number in _ENDINGS:
@@ -45,7 +45,7 @@ def open_venue(url: str | None, in_process: bool) -> Iterator[Venue]:
         address = None if in_process else _start_servers(held)
         client = held.enter_context(connect(address))
         try:
-            yield Venue(client, "on real Kafka, Faust and Redis" if address else "in process, with no servers")
+            yield DemoBackend(client, "on real Kafka, Faust and Redis" if address else "in process, with no servers")
         finally:
             for number in _ENDINGS:  # A Ctrl-C during the clean-up would leave servers running.
                 signal.signal(number, signal.SIG_IGN)

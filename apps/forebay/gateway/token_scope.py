@@ -20,7 +20,7 @@ def forbidden(message: str) -> Refused:
     return Refused(ErrorCode.FORBIDDEN, message)
 
 
-class Fence:
+class TokenScope:
     """Translates names and scopes between what a token sends and what is stored.
 
     Tokens with the same labels share a prefix. A token without labels has no prefix, and nothing of its is changed.
