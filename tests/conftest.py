@@ -11,7 +11,7 @@ from forebay.stack.environment import without_connection_settings
 from forebay.streams.settings import Settings
 from support.servers import settings_for
 
-pytest_plugins = ["support.pipeline"]
+pytest_plugins = ["support.pipeline", "support.inspection"]
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 

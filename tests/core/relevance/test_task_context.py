@@ -102,7 +102,7 @@ def test_a_short_item_is_worth_a_smaller_chance_than_a_page():
 
 
 def test_a_whole_model_of_the_first_release_gains_no_new_signal():
-    text = (Path(__file__).parents[1] / "formats/07641d6/tuned.toml").read_text()
+    text = (Path(__file__).parents[2] / "formats/07641d6/tuned.toml").read_text()
     written = tomllib.loads(text)["relevance"]["with_vectors"]
     assert parse_policy(text).relevance.with_vectors.model_dump() == written
 

@@ -1,3 +1,5 @@
+"""Fixtures that look at a running pipeline from outside: by its commands, and by reading its topics."""
+
 import json
 import subprocess
 
@@ -12,7 +14,7 @@ def forebay():
     """Runs a command with --json, and gives its exit status, its lines and its stderr."""
 
     def run(address, *arguments, as_json=True):
-        command = [*FOREBAY, *map(str, arguments), "--url", address, *["--json"] * as_json]
+        command = [*FOREBAY, *map(str, arguments), "--url", address, *(["--json"] if as_json else [])]
         done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         assert "Traceback" not in done.stderr, done.stderr
         lines = done.stdout.splitlines()

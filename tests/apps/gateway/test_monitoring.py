@@ -14,7 +14,7 @@ from forebay.agents import metrics as worker_metrics
 from forebay.gateway.metrics import GatewayMetrics
 from forebay.schemas.codes import ErrorCode
 
-DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+DEPLOY = Path(__file__).resolve().parents[3] / "deploy"
 PANELS = json.loads((DEPLOY / "grafana/forebay.json").read_text())["panels"]
 (GROUP,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]

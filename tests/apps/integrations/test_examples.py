@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 # In the agents' examples, only what the model received in its second run is printed.
 RECALLED = "Ana's event store runs on PostgreSQL 16."
 PRINTS = {

@@ -124,5 +124,7 @@ def test_the_callers_trace_reaches_kafka(live_address, space):
     with serving(live_address) as served, served.client() as client:
         with trace.use_span(span):
             client.put(space, id="a", source="memory", text="A.")
-        (record,) = (each for each in read_topic(served.backend._line().admin, "memory") if each.key == space.encode())
+        (record,) = (
+            each for each in read_topic(served.backend._connection().admin, "memory") if each.key == space.encode()
+        )
     assert dict(record.headers)["traceparent"].startswith(f"00-{0xABC:032x}-".encode())
