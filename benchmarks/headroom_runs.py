@@ -16,7 +16,7 @@ from benchmarks.proxy_servers import HEADROOM, Servers
 from forebay.cli.main import main as forebay
 from forebay.core.messages import Json
 from forebay.evaluation.runs.methods import METHODS, Method, Setup
-from forebay.evaluation.runs.prompts import Prompt, PromptMeter, tokens_of
+from forebay.evaluation.runs.prompts import PromptMeter, RunPrompt, tokens_of
 from forebay.evaluation.runs.recorded import Run
 
 
@@ -30,9 +30,9 @@ class Headroom(Method):
         super().__init__(run, meter, setup)
         headers = {"authorization": "Bearer benchmark", "x-headroom-session-id": uuid4().hex}
         self._http = httpx.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
-        self._sent, self._reply = Prompt([], []), Json()
+        self._sent, self._reply = RunPrompt([], []), Json()
 
-    def prompt(self, history: list[Json]) -> Prompt:
+    def prompt(self, history: list[Json]) -> RunPrompt:
         Headroom.asking, self._reply = self, self.run.messages[len(history)]
         body = {"model": "gpt-4o", "messages": history, "tools": self.run.tools}
         self._http.post("/v1/chat/completions", json=body).raise_for_status()
@@ -40,7 +40,7 @@ class Headroom(Method):
 
     def answer(self, body: Json) -> Json:
         """The recorded reply, with a prompt cache's figures, from which Headroom learns what it must not change."""
-        before, self._sent = self._sent, Prompt(body.get("tools") or [], body["messages"])
+        before, self._sent = self._sent, RunPrompt(body.get("tools") or [], body["messages"])
         pairs = zip(before.messages, self._sent.messages, strict=False)
         same = next((at for at, (old, new) in enumerate(pairs) if old != new), len(before.messages))
         blocks, tools = self.meter.blocks(self._sent.messages), self.meter.tools(self._sent.tools)[1]

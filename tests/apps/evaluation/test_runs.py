@@ -4,7 +4,7 @@ import json
 import pytest
 
 from forebay.evaluation.runs import methods
-from forebay.evaluation.runs.prompts import Prompt
+from forebay.evaluation.runs.prompts import RunPrompt
 from support.commands import forebay
 from support.loops import Loop, log, tool
 from support.transcripts import ANTHROPIC, CHAT, RESPONSES
@@ -91,7 +91,7 @@ def test_a_new_method_needs_only_a_class(compare, monkeypatch):
         title = "no tools"
 
         def prompt(self, history):
-            return Prompt([], history)
+            return RunPrompt([], history)
 
     monkeypatch.setitem(methods.METHODS, "toolless", Toolless)
     found = compare([long_run()], "--methods", "toolless").methods

@@ -9,7 +9,7 @@ from statistics import fmean
 from forebay.core.messages import calls_in, read_tool
 from forebay.evaluation.runs.methods import METHODS, Method, Setup
 from forebay.evaluation.runs.needs import needed_values
-from forebay.evaluation.runs.prompts import Prompt, PromptMeter, text_of, tokens_of
+from forebay.evaluation.runs.prompts import PromptMeter, RunPrompt, text_of, tokens_of
 from forebay.evaluation.runs.recorded import Run
 from forebay.schemas.errors import ForebayError
 from forebay.streams.counters import Counters
@@ -63,7 +63,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     source: str
     tokenizer: str
     prices: Prices
@@ -81,7 +81,7 @@ def compare(
     setup: Setup,
     prices: Prices,
     on_run: Callable[[int, int], None] = lambda done, total: None,
-) -> Comparison:
+) -> RunComparison:
     counter = Counters(setup.settings.tokenizer, setup.settings.tokenizers).get()
     names, scores = list(dict.fromkeys([*methods, REFERENCE])), list[RunScore]()
     for run in (answered := [run for run in runs if run.replies]):
@@ -96,7 +96,7 @@ def compare(
     if not summaries[REFERENCE].over_budget:
         warnings.append("No history outgrows its budget, so nothing had to be left out. Try a smaller --budget.")
     total = sum(len(run.replies) for run in runs)
-    return Comparison(source, counter.name, prices, total, summaries, warnings, scores)
+    return RunComparison(source, counter.name, prices, total, summaries, warnings, scores)
 
 
 def _needs(run: Run, meter: PromptMeter) -> Iterator[tuple[set[str], list[str]]]:
@@ -117,7 +117,7 @@ def _replay(method: Method, needs: list[tuple[set[str], list[str]]]) -> Iterator
             try:
                 prompt = method.prompt(history)
             except ForebayError as error:
-                prompt, refusal = Prompt(run.tools, history), f"{error.code}: {error.message}"
+                prompt, refusal = RunPrompt(run.tools, history), f"{error.code}: {error.message}"
             blocks = meter.blocks(prompt.messages)
             now = [meter.tools(prompt.tools), *((block.key, block.tokens) for block in blocks)]
             same = [new for new, _ in takewhile(lambda pair: pair[0] == pair[1], zip(now, before, strict=False))]

@@ -7,7 +7,7 @@ from typing import ClassVar
 from forebay.client import Client
 from forebay.client.local import LocalBackend
 from forebay.core.messages import RESPONSES, Json, can_replace_text, with_text
-from forebay.evaluation.runs.prompts import Block, Prompt, PromptMeter, opening_length, tokens_of
+from forebay.evaluation.runs.prompts import Block, PromptMeter, RunPrompt, opening_length, tokens_of
 from forebay.evaluation.runs.recorded import Run
 from forebay.streams.settings import Settings
 
@@ -29,7 +29,7 @@ class Method(ABC):
         self.run, self.meter, self.setup = run, meter, setup
 
     @abstractmethod
-    def prompt(self, history: list[Json]) -> Prompt:
+    def prompt(self, history: list[Json]) -> RunPrompt:
         """It must not change the messages that it is given. It may raise a ForebayError to refuse the step."""
 
     def close(self) -> None:  # noqa: B027
@@ -48,7 +48,7 @@ class Forebay(Method):
             for server, tools in enumerate((run.other_tools, run.tools)):
                 self._client.publish_messages("runs", None, {"tools": tools}, producer=f"server-{server}")
 
-    def prompt(self, history: list[Json]) -> Prompt:
+    def prompt(self, history: list[Json]) -> RunPrompt:
         run, key = self.run, "input" if self.run.format == RESPONSES else "messages"
         sent = self._client.step(
             "runs",
@@ -60,7 +60,7 @@ class Forebay(Method):
             offer_recall=self.setup.offer_recall,
         ).request
         system = [{"role": "system", "content": sent["system"]}] if sent.get("system") else []
-        return Prompt(sent.get("tools") or [], [*system, *sent[key]])
+        return RunPrompt(sent.get("tools") or [], [*system, *sent[key]])
 
     def close(self) -> None:
         self._client.close()
@@ -71,8 +71,8 @@ class WholeHistory(Method):
 
     title = "whole history"
 
-    def prompt(self, history: list[Json]) -> Prompt:
-        return Prompt(self.run.tools, history)
+    def prompt(self, history: list[Json]) -> RunPrompt:
+        return RunPrompt(self.run.tools, history)
 
 
 class NewestFirst(Method):
@@ -80,10 +80,10 @@ class NewestFirst(Method):
 
     title = "newest-first"
 
-    def prompt(self, history: list[Json]) -> Prompt:
+    def prompt(self, history: list[Json]) -> RunPrompt:
         room = self.run.budget - self.meter.tools(self.run.tools)[1]
         kept = _cut_to_fit(_without_oldest(self.meter.blocks(history), room), room, self.meter)
-        return Prompt(self.run.tools, [block.value for block in kept])
+        return RunPrompt(self.run.tools, [block.value for block in kept])
 
 
 class BatchMasking(Method):
@@ -96,7 +96,7 @@ class BatchMasking(Method):
         self._window: list[Block] = []
         self._seen = 0
 
-    def prompt(self, history: list[Json]) -> Prompt:
+    def prompt(self, history: list[Json]) -> RunPrompt:
         self._window += self.meter.blocks(history[self._seen :])
         self._seen = len(history)
         budget, tools = self.run.budget, self.meter.tools(self.run.tools)[1]
@@ -106,7 +106,7 @@ class BatchMasking(Method):
             if tokens_of(self._window) + tools > budget * 5 // 6:
                 fewer = _without_oldest(self._window, budget * 2 // 3 - tools)
                 self._window = _cut_to_fit(fewer, budget - tools, self.meter)
-        return Prompt(self.run.tools, [block.value for block in self._window])
+        return RunPrompt(self.run.tools, [block.value for block in self._window])
 
     def _clear_results(self, room: int) -> None:
         excess = tokens_of(self._window) - room

@@ -29,7 +29,7 @@ _FRAMING_TOKENS = 4
 
 
 @dataclass(frozen=True)
-class Prompt:
+class RunPrompt:
     """Instructions are the first of its messages, in every format."""
 
     tools: list[Json]

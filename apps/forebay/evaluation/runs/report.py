@@ -5,7 +5,7 @@ from itertools import accumulate
 from forebay.evaluation.report import plots
 from forebay.evaluation.report.markup import bullets, document, element, figures, table
 from forebay.evaluation.report.tables import Table, number
-from forebay.evaluation.runs.comparison import REFERENCE, Comparison
+from forebay.evaluation.runs.comparison import REFERENCE, RunComparison
 
 _HEADER = ["method", "cost", "per task", "values kept", "tool offered", "cache breaks", "mean tokens", "over budget"]
 KEY = (
@@ -15,7 +15,7 @@ KEY = (
 )
 
 
-def setting(result: Comparison) -> str:
+def setting(result: RunComparison) -> str:
     least, most = (pick(run.budget for run in result.runs) for pick in (min, max))
     budget = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     return (
@@ -25,7 +25,7 @@ def setting(result: Comparison) -> str:
     )
 
 
-def summary_table(result: Comparison) -> Table:
+def summary_table(result: RunComparison) -> Table:
     rows = [
         [
             each.title,
@@ -40,7 +40,7 @@ def summary_table(result: Comparison) -> Table:
     return Table(_HEADER, rows)
 
 
-def render_page(result: Comparison) -> str:
+def render_page(result: RunComparison) -> str:
     parts = [
         element("p", setting(result)),
         bullets(result.warnings, "warnings"),
@@ -51,7 +51,7 @@ def render_page(result: Comparison) -> str:
     return document("Forebay on recorded runs", parts)
 
 
-def _totals(result: Comparison) -> list[str]:
+def _totals(result: RunComparison) -> list[str]:
     prices, methods, whole = result.prices, result.methods.values(), result.methods[REFERENCE]
     percent = prices.of(whole.new_tokens, whole.cached_tokens) / 100
     costs = {
@@ -66,7 +66,7 @@ def _totals(result: Comparison) -> list[str]:
     return [*drawn, plots.stacks("Needed values kept, in percent", kept)] if kept else drawn
 
 
-def _longest_run(result: Comparison) -> list[str]:
+def _longest_run(result: RunComparison) -> list[str]:
     run = max(result.runs, key=lambda run: len(run.steps[REFERENCE]))
     steps = {result.methods[name].title: own for name, own in run.steps.items()}
     sizes = {title: [step.cached + step.new for step in own] for title, own in steps.items()}

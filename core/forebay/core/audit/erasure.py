@@ -10,7 +10,7 @@ from forebay.schemas.ledger import Answer, Entry
 from forebay.schemas.request import Ask
 
 
-class Erasures:
+class ErasedRecords:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         # Under each key that a put would look under: the scopes that were erased, and where each last was.

@@ -9,7 +9,7 @@ import orjson
 
 from forebay.core.answers import entry_of
 from forebay.core.audit.ageing import Ageing
-from forebay.core.audit.erasure import Erasures
+from forebay.core.audit.erasure import ErasedRecords
 from forebay.core.audit.reembedding import spent_vectors
 from forebay.core.audit.survey import Survey
 from forebay.core.tables.fold import Logged
@@ -59,7 +59,7 @@ def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | No
 
 def _plan(space: str, records: Sequence[Logged], now: int, cutoff: int | None) -> Sweep:
     survey, upto = Survey(space, records), records[-1][0] + 1
-    erasures, ageing = Erasures(survey), Ageing(survey, _NO_CUTOFF if cutoff is None else cutoff)
+    erasures, ageing = ErasedRecords(survey), Ageing(survey, _NO_CUTOFF if cutoff is None else cutoff)
     erased, emptied = erasures.puts(), erasures.answers()
     puts = erased | (set() if cutoff is None else ageing.puts())
     touched = {body.id for offset in puts if isinstance(body := survey.entries[offset].body, Put)}
