@@ -183,9 +183,7 @@ class Client:
 
         fields = {"offer_recall": offer_recall, "policy": policy, "tokenizer": tokenizer, "deadline_ms": deadline_ms}
         fields["continuity"] = "restart" if restart else "extend"
-        # Ids follow from the scope. With its token's labels in it, two users may give their conversations one name.
-        scope = {**self._backend.labels(), **(scope or {})}
-        options = StepOptions(budget, format, scope, query, pin_tools, pin_messages, catalogue, fields)
+        options = StepOptions(budget, format, scope or {}, query, pin_tools, pin_messages, catalogue, fields)
         return take_step(self, space, conversation, request, options)
 
     def recall(self, /, space: str, arguments: str | Data, budget: int = 2000, **fields: Unpack[RecallFields]) -> str:

@@ -25,6 +25,8 @@ class Sent:
     events: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     # By id: the digest of each message and tool that the space is believed to hold.
     digests: dict[str, str] = field(default_factory=dict)
+    # The digests of the last transcript, chunk by chunk, so that its unchanged part need not be read again.
+    chunks: dict[str, dict[str, str]] = field(default_factory=dict)
     # How many instructions and turns the transcript had.
     ends: tuple[int, int] | None = None
     # When the model was last called, and the first message after an erasure of the conversation.

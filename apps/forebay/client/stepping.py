@@ -1,7 +1,7 @@
 """One step of an agent: publish what is new in its request, admit, and give back a request that is ready to send."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from forebay.client.published import Sent
@@ -45,11 +45,7 @@ class StepOptions:
 def take_step(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> Step:
-    origin = ContentOwner(space, conversation, without_task(options.scope))
-    stepper, sent = (
-        _Stepper(client, origin, Body(request, origin, options.format), options),
-        client._published.of(space, origin.key),
-    )
+    stepper, sent = _prepare(client, space, conversation, request, options)
     # An earlier step may be stuck on the network. Waiting here keeps their number at one.
     if not sent.lock.acquire(timeout=options.fields.get("deadline_ms", 30_000) / 1000):
         raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "an earlier step of this conversation has not finished")
@@ -63,10 +59,10 @@ def publish_reply(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> None:
     """Publish what is new in a request without asking for a bundle, as for a run's last answer."""
-    origin = ContentOwner(space, conversation, without_task(options.scope))
-    with (sent := client._published.of(space, origin.key)).lock:
+    stepper, sent = _prepare(client, space, conversation, request, options)
+    with sent.lock:
         if sent.erased_before is None:
-            _Stepper(client, origin, Body(request, origin, options.format), options).publish_new(sent)
+            stepper.publish_new(sent)
 
 
 def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, Any], fields: Mapping[str, Any]) -> str:
@@ -86,12 +82,24 @@ def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, An
         return f"Nothing was found: {refusal.message}."
 
 
+def _prepare(
+    client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
+) -> tuple["_Stepper", Sent]:
+    # Ids follow from the scope. With its token's labels in it, two users may give their conversations one name.
+    options = replace(options, scope={**client._backend.labels(), **options.scope})
+    origin = ContentOwner(space, conversation, without_task(options.scope))
+    body, sent = Body(request, origin, options.format), client._published.of(space, origin.key)
+    digests, sent.chunks = body.messages.digests(sent.chunks)
+    return _Stepper(client, origin, body, digests, options), sent
+
+
 class _Stepper:
-    def __init__(self, client: "Client", origin: ContentOwner, body: Body, options: StepOptions) -> None:
+    def __init__(
+        self, client: "Client", origin: ContentOwner, body: Body, digests: dict[str, str], options: StepOptions
+    ) -> None:
         self._client, self._origin, self._body, self._options = client, origin, body, options
         messages = self._messages = body.messages
-        self._digests = {messages.id(at): messages.digest(at) for at in range(len(messages))}
-        self._digests |= {draft.fields["id"]: draft.fields["native"]["digest"] for draft in body.tools}
+        self._digests = digests | {draft.fields["id"]: draft.fields["native"]["digest"] for draft in body.tools}
         self._question = next((at for at in reversed(range(len(messages))) if messages.is_users(at)), None)
         transcript = {
             "thread": origin.thread,
@@ -112,9 +120,8 @@ class _Stepper:
         sent.erased_before = None
         if not sent.digests and self._messages.ends[1] > 1:  # Another client may have begun this conversation.
             sent.digests = self._stored()
-        new = [
-            at for at in range(self._messages.leading, len(self._messages)) if self._is_new(sent, self._messages.id(at))
-        ]
+        places = map(self._body.place_of, self._new_ids(sent))
+        new = sorted(at for at in places if at is not None and at >= self._messages.leading)
         receipts = self.publish_new(sent)
         stored: dict[str, str] | None = None
         for _ in range(_ATTEMPTS):
@@ -138,7 +145,7 @@ class _Stepper:
         raise Unavailable(ErrorCode.OVERLOADED, message)
 
     def publish_new(self, sent: Sent) -> list[str]:
-        return self._publish(sent, {id for id in self._digests if self._is_new(sent, id)}, is_repair=False)
+        return self._publish(sent, self._new_ids(sent), is_repair=False)
 
     def after_erasure(self, request: Mapping[str, Any], start: int) -> Step:
         """The rest of this turn goes on from what came after the erasure, in a store that lasts for one call."""
@@ -236,8 +243,9 @@ class _Stepper:
         if any(outcome.decision for outcome in outcomes):
             raise Refused(ErrorCode.NOT_FOUND, "this conversation's task has ended; go on under a new name")
 
-    def _is_new(self, sent: Sent, id: str) -> bool:
-        return sent.digests.get(id) != self._digests[id]
+    def _new_ids(self, sent: Sent) -> set[str]:
+        known = sent.digests
+        return {id for id, digest in self._digests.items() if known.get(id) != digest}
 
     def _query(self) -> str:
         if self._options.query is not None or self._question is None:

@@ -1,6 +1,6 @@
 """A provider's request body: taken apart for a step, and put together again from the step's bundle."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -168,12 +168,19 @@ def _format_of(request: Mapping[str, Any], format: str | None) -> str:
         return known
     if "input" in request:
         return RESPONSES
-    messages, tools = (plain(own if isinstance(own := request.get(key), list) else []) for key in ("messages", "tools"))
-    shown = [format_shown_by(each) for each in messages if isinstance(each, dict) and "stop_reason" not in each]
+    if "system" in request:
+        return ANTHROPIC
+    return next((each for each in _formats_shown(request) if each not in (COMMON, MCP, RESPONSES)), CHAT)
+
+
+def _formats_shown(request: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the format of each message and then each tool, lazily, so that a long history is not read again."""
+    messages, tools = (own if isinstance(own := request.get(key), list) else [] for key in ("messages", "tools"))
+    for message in map(plain, messages):
+        if isinstance(message, dict) and "stop_reason" not in message:
+            yield format_shown_by(message)
     with suppress(Unreadable):  # It is reported, with its number, when the tools are converted.
-        shown += [read_tool(each).format for each in tools if isinstance(each, dict)]
-    named = next((each for each in shown if each not in (COMMON, MCP, RESPONSES)), CHAT)
-    return ANTHROPIC if "system" in request else named
+        yield from (read_tool(each).format for each in plain(tools) if isinstance(each, dict))
 
 
 def _is_shown(key: str, value: object) -> bool:

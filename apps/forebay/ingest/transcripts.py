@@ -1,6 +1,6 @@
 """A transcript's messages as candidates, with their kinds, groups and pins. Only the messages asked for are read."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +49,8 @@ _KIND_AND_AUTHORITY = {
     "assistant": {"source": "state", "kind": "message", "authority": "agent"},
     "tool": {"source": "tool", "kind": "observation", "authority": "live"},
 }
+# How many messages are compared with the last step's at once.
+_CHUNK = 32
 _OTHER_WORDS_FOR_CONTENT = ("parts", "text", "message", "value", "body")
 
 
@@ -116,6 +118,20 @@ class MessageList:
         if _is_one_text_block(value.get("content")):
             value["content"] = value["content"][0]["text"]
         return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))[:16]
+
+    def digests(self, known: Mapping[str, dict[str, str]]) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+        """Return every message's digest by its id, and the same in chunks, to pass as `known` at the next step."""
+        found, chunks = dict[str, str](), dict[str, dict[str, str]]()
+        for start in range(0, len(self), _CHUNK):
+            given = self._given[start : start + _CHUNK]
+            try:
+                key = digest(orjson.dumps([self.id(start), self.leading, given]))
+            except orjson.JSONEncodeError:  # An SDK's own objects are read one by one.
+                key = ""
+            chunk = known.get(key) or {self.id(at): self.digest(at) for at in range(start, start + len(given))}
+            found |= chunk
+            chunks |= {key: chunk} if key else {}
+        return found, chunks
 
     def is_users(self, at: int) -> bool:
         """Whether the user says anything in it. Most messages of a long loop are ruled out without being read."""

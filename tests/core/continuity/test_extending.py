@@ -156,3 +156,11 @@ def test_over_a_random_run_the_report_is_true_and_every_step_replays(local, form
             assert bundle.continuity.cause != "late"
     assert {replayed.result for replayed in local.replay("s")} == {"identical"}
     assert local.why("s", bundle.request).reproduction == "identical"
+
+
+@pytest.mark.parametrize("at", [0, 31, 32, 80])
+def test_a_step_sees_an_edit_made_in_place_anywhere_in_a_long_history(local, at):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": f"Turn {n}."} for n in range(81)]
+    local.step("s", "t", {"messages": messages}, 4000)
+    messages[at]["content"] = "Edited."
+    assert local.step("s", "t", {"messages": messages}, 4000).bundle.messages == messages
