@@ -6,6 +6,7 @@ The upstream answers at once, so a delay is all the proxy's own. The proxies tak
 import asyncio
 import json
 import lzma
+import sys
 from collections.abc import Iterator
 from itertools import count, cycle
 from pathlib import Path
@@ -40,6 +41,7 @@ def proxy(bench: Bench) -> Figures:
             chats = [_history(f"{name} {number}", exchanges, bench.sized(tokens)) for number in range(conversations)]
             delays = asyncio.run(_delays(urls, chats, exchanges, steps))
             found[name] = {peer: summary(seconds) for peer, seconds in delays.items()}
+            print(f"{name}, median ms:", {peer: each["p50"] for peer, each in found[name].items()}, file=sys.stderr)
     ratios = {f"proxy_{name}_vs_bare": each["forebay"]["p50"] / each["bare"]["p50"] for name, each in found.items()}
     return {"proxy": found, **ratios}
 
@@ -48,7 +50,9 @@ async def _delays(
     urls: dict[str, str], chats: list[list[Message]], exchanges: Iterator[list[Message]], steps: int
 ) -> dict[str, list[float]]:
     delays: dict[str, list[float]] = {peer: [] for peer in urls}
-    async with aiohttp.ClientSession(headers=_HEADERS) as session:
+    # Each call opens a connection, since a server may close one that is idle during the others' turns.
+    connector = aiohttp.TCPConnector(force_close=True)
+    async with aiohttp.ClientSession(headers=_HEADERS, connector=connector) as session:
         for step in range(_UNTIMED_STEPS + steps):
             for chat in chats:
                 chat += next(exchanges)
