@@ -11,7 +11,7 @@ from forebay.core.row import Row, candidate_data, decode_row, encode_row
 from forebay.schemas.codec import check, decode, encode
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Put
-from forebay.schemas.ledger import Answer, UnreadableEntry, decode_entry, encode_entry
+from forebay.schemas.ledger import LEDGER_FORMAT, Answer, UnreadableEntry, decode_entry, encode_entry
 from forebay.schemas.limits import MIB
 from forebay.schemas.request import Confirm, Request
 from support.core import random_candidate
@@ -162,7 +162,7 @@ def test_python_data_that_json_cannot_hold_is_refused():
 
 def test_a_newer_ledger_format_is_refused_with_what_to_do():
     with pytest.raises(UnreadableEntry, match="upgrade Forebay"):
-        decode_entry(b'{"format":2,"body":{"type":"novel"}}')
+        decode_entry(b'{"format":%d,"body":{"type":"novel"}}' % (LEDGER_FORMAT + 1))
 
 
 ODD_VALUES = [
