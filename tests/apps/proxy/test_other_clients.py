@@ -36,7 +36,10 @@ def test_the_node_sdks(proxy, upstream, format, stream):
     assert seen["replies"][-2:] == [["", ["read"]], ["Done.", []]]
     assert not seen["sawRecall"]
     assert b"secret1r30x" not in upstream.seen[4].raw
-    assert all(secret in upstream.seen[-1].raw for secret in (b"secret1r30x", b"secret2r30x"))
+    assert b"secret1r30x" in upstream.seen[5].raw
+    assert b"secret2r30x" in upstream.seen[6].raw
+    # The last step may overflow and clear the older result, but both calls must stand where they were made.
+    assert all(call.id.encode() in upstream.seen[6].raw for call in recalls)
 
 
 @pytest.mark.skipif(not MINI_PYTHON, reason="FOREBAY_TEST_MINI_PYTHON is not set")
