@@ -1,4 +1,4 @@
-"""The two pictures of docs/performance.md."""
+"""The two benchmark pictures of docs/results.md."""
 
 from pathlib import Path
 

@@ -1,8 +1,8 @@
-"""Relative links reach a file and a heading, and the README reaches every page."""
+"""Relative links reach a file and a heading, and every page is listed in the README or the reference's index."""
 
 import re
 
-from support.pages import PAGES, ROOT, for_each_page, prose
+from support.pages import MANUAL, PAGES, REFERENCE, ROOT, for_each_page, prose
 
 
 def links(page):
@@ -21,8 +21,10 @@ def test_links_resolve(page):
     assert [(to, at) for to, at in links(page) if not to.exists() or (at and at not in anchors(to))] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) - {to for to, _ in links(PAGES[0])} == set()
+def test_every_page_is_listed():
+    index = ROOT / "docs" / "reference" / "README.md"
+    assert {*MANUAL[1:], index} - {to for to, _ in links(MANUAL[0])} == set()
+    assert set(REFERENCE) - {index} - {to for to, _ in links(index)} == set()
 
 
 def test_the_readme_names_every_example():

@@ -1,47 +1,41 @@
-"""The operator's guide and the client's page keep up with the code. Run this file to rewrite the settings table:
-
-PYTHONPATH=tests python tests/docs/test_reference.py
-"""
+"""docs/reference/ keeps up with the code. To rewrite its generated parts, run `python scripts/reference.py`."""
 
 import inspect
 import re
+import runpy
 from importlib import import_module
-
-from pydantic import SecretStr
 
 import forebay.client
 from forebay.agents import metrics
-from forebay.core.policy import Policy
-from forebay.core.tables.store import TABLES_FORMAT
-from forebay.schemas.ledger import LEDGER_FORMAT
-from forebay.streams.settings import Settings
-from support.pages import ROOT, read
+from forebay.cli.main import COMMANDS
+from support.pages import REFERENCE, ROOT, for_each_page, read
 
-OPERATIONS, CLIENT = "docs/operations.md", "docs/client.md"
+MONITORING, CLIENT = "docs/reference/monitoring.md", "docs/reference/python.md"
+SCRIPT = runpy.run_path(str(ROOT / "scripts" / "reference.py"))
 
 
-def shown(default):
-    if isinstance(default, SecretStr):
-        default = default.get_secret_value()
-    return "" if default in (None, ()) else f"`{str(default).lower() if isinstance(default, bool) else default}`"
+@for_each_page([page for page in REFERENCE if "<!-- generated" in read(page)])
+def test_the_generated_parts_are_current(page):
+    text = read(page)
+    assert len(SCRIPT["MARKED"].findall(text)) == text.count("<!-- generated"), "a mark is malformed"
+    assert text == SCRIPT["regenerated"](text), "run: python scripts/reference.py"
 
 
-def with_current_settings():
-    rows = [
-        f"| `FOREBAY_{n.upper()}` | {shown(f.default)} | {f.description} |" for n, f in Settings.model_fields.items()
-    ]
-    before, marker, rest = read(OPERATIONS).partition("<!-- table: settings -->")
-    table = ["| variable | default | meaning |", "|---|---|---|", *rows]
-    return "\n".join([before + marker, *table, rest[rest.index("<!-- end -->") :]])
+def test_a_stale_table_is_rewritten_and_the_text_around_it_is_kept():
+    page = SCRIPT["regenerated"]("Before.\n<!-- generated: fields Claim -->\n| stale |\n<!-- end -->\nAfter.")
+    assert "| `key` | string | required |" in page and "stale" not in page
+    assert page.startswith("Before.\n") and page.endswith("<!-- end -->\nAfter.")
 
 
-def test_the_settings_table_is_current():
-    assert read(OPERATIONS) == with_current_settings(), __doc__
+def test_everything_that_the_script_can_write_has_a_place():
+    marks = {mark for page in REFERENCE for _, mark, _ in SCRIPT["MARKED"].findall(read(page))}
+    assert {mark.split()[0] for mark in marks} == SCRIPT["WRITERS"].keys()
+    assert {f"command {name}" for group in COMMANDS.values() for name in group} - marks == set()
 
 
 def test_the_metrics_are_those_that_a_worker_serves():
     declared = re.findall(r'"(forebay_\w+)"', inspect.getsource(metrics))
-    assert set(re.findall(r"`(forebay_\w+)", read(OPERATIONS))) == set(declared)
+    assert set(re.findall(r"`(forebay_(?!gateway_)\w+)", read(MONITORING))) == set(declared)
 
 
 def test_each_client_method_is_listed_with_its_parameters():
@@ -63,13 +57,3 @@ def test_the_listed_models_exist():
     assert rows
     for module, names in rows:
         assert set(re.findall(r"`(\w+)`", names)) <= vars(import_module(module)).keys()
-
-
-def test_the_stored_formats_are_current():
-    formats = {"Ledger records": LEDGER_FORMAT, "Redis tables": TABLES_FORMAT, "Policy files": Policy().format}
-    for name, version in formats.items():
-        assert f"| {name} | {version} |" in read(CLIENT)
-
-
-if __name__ == "__main__":
-    (ROOT / OPERATIONS).write_text(with_current_settings(), encoding="utf-8")

@@ -13,7 +13,7 @@ from forebay.cli.main import COMMANDS
 from forebay.streams.settings import Settings
 from support.gateway import serving
 
-# The names under Compatibility in docs/client.md. A class is listed with its public attributes.
+# The names under Compatibility in docs/reference/python.md. A class is listed with its public attributes.
 _CLIENT = """publish publish_many put publish_messages revoke erase end_task feedback review wait admit ask watch
     bundles verdicts graduates dead_letters reviews why history funnel replay export status close"""
 PYTHON = {

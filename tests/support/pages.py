@@ -8,7 +8,9 @@ from textwrap import dedent
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = sorted((ROOT / "docs" / "reference").glob("*.md"))
+MANUAL = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - set(REFERENCE))]
+PAGES = [*MANUAL, *REFERENCE]
 _FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 
@@ -40,7 +42,7 @@ def blocks(*languages, pages=PAGES):
 
 
 def for_each_page(pages=PAGES):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def for_each_block(found):

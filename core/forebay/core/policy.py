@@ -28,31 +28,41 @@ class FormWorth(Model):
 
 class Packing(Model):
     worth: FormWorth = Field(FormWorth(), description="What each shorter form is worth beside the full one.")
-    caps: dict[Source, Share] = Field({}, description="The most of the budget that a source may take, pins apart.")
-    historical_worth: Share = Field(0.5, description="What a historical item is worth beside a current one.")
+    caps: dict[Source, Share] = Field(
+        {}, description="The largest share of the budget that each source may take, not counting pins."
+    )
+    historical_worth: Share = Field(0.5, description="What a historical item is worth, as a share of a current one.")
     excerpt_from: int = Field(96, ge=1, description="Only a text of at least this many tokens is excerpted.")
     excerpt_least: int = Field(16, ge=4, description="The fewest tokens in an excerpt.")
-    excerpt_share: Share = Field(0.5, description="The most of the free budget that one excerpt takes.")
+    excerpt_share: Share = Field(0.5, description="The largest share of the free budget that one excerpt takes.")
     provider_margin: float = Field(
         0.1, ge=0, lt=1, description="The share of the budget kept free where only a provider's framing is unknown."
     )
-    foreign_margin: float = Field(0.25, ge=0, lt=1, description="The same where its tokenizer is unknown too.")
+    foreign_margin: float = Field(
+        0.25, ge=0, lt=1, description="The share kept free where the provider's tokenizer is unknown too."
+    )
     block_tokens: int = Field(1600, ge=0, description="The cost of an image or file block that declares none.")
 
 
 class TaskPolicy(Model):
-    recency: Share = Field(0.9, description="The least probability of the task's newest working state.")
-    recency_halves_after: Positive = Field(12, description="After this many newer items, that is halved.")
-    most_recent: int = Field(1000, ge=0, description="Older items than these compete on relevance alone.")
-    new_tool_floor: Share = Field(0.15, description="What a tool needs that the task's goal and user did not call for.")
+    recency: Share = Field(0.9, description="The minimum probability that the task's newest working state gets.")
+    recency_halves_after: Positive = Field(12, description="That minimum is halved after this many newer items.")
+    most_recent: int = Field(1000, ge=0, description="Only this many of the newest items get that minimum.")
+    new_tool_floor: Share = Field(
+        0.15, description="The probability that a tool needs if the task's goal and user did not call for it."
+    )
 
 
 class WindowPolicy(Model):
     low_water: Share = Field(0.35, description="Compaction leaves this share of the room that pins and tools leave.")
     high_water: Share = Field(0.78, description="Results in use, and the user's words, may stay up to this share.")
     result_share: Share = Field(0.7, description="When room is short, the newest results get this share of it.")
-    recall_share: Share = Field(0.5, description="The most of the free room that one step gives to recalled data.")
-    recall_floor: Share = Field(0.3, description="What data needs to enter in mid-turn, or to have room made for it.")
+    recall_share: Share = Field(
+        0.5, description="The largest share of the free room that one step gives to recalled data."
+    )
+    recall_floor: Share = Field(
+        0.3, description="The probability that data needs to enter in mid-turn, or to have room made for it."
+    )
     tool_share: Share = Field(0.5, description="A catalogue within this share of the budget is offered whole.")
     general_tools: tuple[Name, ...] = Field(
         ("bash", "shell", "terminal", "exec", "execute", "command", "editor", "python", "browser", "finish"),
@@ -78,7 +88,7 @@ class WriteGateRules(Model):
 class Policy(Model):
     format: Literal[1] = Field(1, description="The version of this file's format.")
     name: Name = Field("default", description="What a request's `policy` names.")
-    version: int = Field(1, ge=0, description="Yours to raise; every bundle carries it.")
+    version: int = Field(1, ge=0, description="Your own version number for this policy. Every bundle carries it.")
     conflicts: Annotated[Literal["mark", "resolve"], AnyCase] = Field(
         "mark", description="`mark` shows both claims; `resolve` keeps the higher authority, then the newer."
     )

@@ -40,61 +40,85 @@ class Settings(BaseSettings):
     kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], _Upper] = Field(
         "PLAIN", description="`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`."
     )
-    kafka_username: str | None = Field(None, description="For SASL. For `OAUTHBEARER`, the client's id.")
-    kafka_password: SecretStr | None = Field(None, description="For SASL. For `OAUTHBEARER`, the client's secret.")
+    kafka_username: str | None = Field(
+        None, description="The SASL user name. For `OAUTHBEARER`, it is the client's id."
+    )
+    kafka_password: SecretStr | None = Field(
+        None, description="The SASL password. For `OAUTHBEARER`, it is the client's secret."
+    )
     kafka_oauth_token_url: str | None = Field(None, description="The OAuth server's token endpoint.")
-    kafka_oauth_scope: str | None = Field(None, description="The scope to ask it for.")
-    kafka_oauth_token_file: Path | None = Field(None, description="A file with a token, in place of that server.")
+    kafka_oauth_scope: str | None = Field(None, description="The scope to request from the OAuth server.")
+    kafka_oauth_token_file: Path | None = Field(
+        None, description="A file that holds a token, in place of an OAuth server."
+    )
     kafka_oauth_extensions: Annotated[tuple[_Pair, ...], NoDecode, _Commas] = Field(
         (), description="SASL extensions, as `NAME=VALUE`, separated by commas."
     )
     kafka_ca_file: Path | None = Field(None, description="The authority that signed the brokers' certificates.")
     kafka_cert_file: Path | None = Field(None, description="A client certificate.")
-    kafka_key_file: Path | None = Field(None, description="Its key.")
+    kafka_key_file: Path | None = Field(None, description="The client certificate's private key.")
     kafka_max_message_bytes: int = Field(
         32 << 20, ge=1_000_000, description="The largest message to create topics for and to send."
     )
 
-    redis_url: SecretStr = Field(SecretStr("redis://127.0.0.1:6379"), description="`rediss://` for TLS.")
+    redis_url: SecretStr = Field(
+        SecretStr("redis://127.0.0.1:6379"), description="Redis's address. Use `rediss://` for TLS."
+    )
     redis_cluster: bool = Field(False, description="The address is a node of a Redis Cluster.")
     redis_username: str | None = Field(None, description="An ACL user.")
-    redis_password: SecretStr | None = Field(None, description="Its password.")
+    redis_password: SecretStr | None = Field(None, description="The password for Redis.")
     redis_ca_file: Path | None = Field(None, description="The authority that signed Redis's certificate.")
     redis_cert_file: Path | None = Field(None, description="A client certificate.")
-    redis_key_file: Path | None = Field(None, description="Its key.")
+    redis_key_file: Path | None = Field(None, description="The client certificate's private key.")
     redis_assume_noeviction: bool = Field(False, description="Start even if Redis withholds its eviction policy.")
 
-    prefix: str = Field("forebay", pattern=r"^[A-Za-z0-9._-]{1,100}$", description="Of topics, groups and keys.")
+    prefix: str = Field(
+        "forebay",
+        pattern=r"^[A-Za-z0-9._-]{1,100}$",
+        description="The prefix of all topics, consumer groups and Redis keys.",
+    )
     topics: Annotated[tuple[str, ...], NoDecode, _Commas] = Field(
         (), description="Your own topics to read too, each as `TOPIC[=MAPPER][:SPACE]`, separated by commas."
     )
-    partitions: int = Field(4, ge=1, description="Of each topic, when it is created. The ledger's is then fixed.")
-    replication: int = Field(-1, description="Of each topic, when it is created; -1 is the broker's default.")
-    retention_seconds: int = Field(_DAY, ge=1, description="Of every topic but the ledger, when it is created.")
-    replay_window_seconds: float = Field(7 * _DAY, gt=0, description="How long the ledger keeps what is over.")
-    sweep_seconds: float = Field(3600, gt=0, description="How often what left the window is tombstoned.")
-    erasure_sweep_seconds: float = Field(60, gt=0, description="How often erased content is tombstoned.")
+    partitions: int = Field(
+        4, ge=1, description="The partition count of a new topic. The ledger's cannot change later."
+    )
+    replication: int = Field(-1, description="The replication factor of a new topic; -1 is the broker's default.")
+    retention_seconds: int = Field(_DAY, ge=1, description="The retention of each new topic, except the ledger.")
+    replay_window_seconds: float = Field(
+        7 * _DAY, gt=0, description="How long the ledger keeps past requests, replaced versions and dead candidates."
+    )
+    sweep_seconds: float = Field(3600, gt=0, description="How often data older than the replay window is deleted.")
+    erasure_sweep_seconds: float = Field(60, gt=0, description="How often erased content is deleted from the ledger.")
 
-    tokenizer: str = Field("o200k_base", description="For a request that names none.")
+    tokenizer: str = Field("o200k_base", description="The tokenizer for a request that names none.")
     tokenizers: Annotated[tuple[str, ...], NoDecode, _Commas] = Field(
         (), description="Hugging Face tokenizers, as `NAME=REPOSITORY` or `NAME=PATH`, separated by commas."
     )
-    encoder: str = Field("Xenova/all-MiniLM-L6-v2", description="An ONNX model's name or folder; `none` is lexical.")
+    encoder: str = Field(
+        "Xenova/all-MiniLM-L6-v2", description="An embedding model's name or folder; `none` matches by words alone."
+    )
     encoder_threads: int = Field(
-        2, ge=1, description="That embed a lone query, or a worker's lone put. Set 1 where cores are scarce."
+        2, ge=1, description="How many threads embed a single query or put. Set 1 where cores are scarce."
     )
     policies: Annotated[tuple[Path, ...], NoDecode, _Commas] = Field(
         (), description="Policy files, separated by commas. The first is the default."
     )
 
-    cache_bytes: int = Field(1 << 30, ge=0, description="Of an admission worker's indexes.")
-    snapshot_rows: int = Field(5000, ge=0, description="An index this large is saved in Redis; 0 saves none.")
-    embedding_cache_bytes: int = Field(64 << 20, ge=0, description="Of a process's recent embeddings; 0 keeps none.")
-    read_ahead_bytes: int = Field(128 << 20, ge=0, description="Of the records that a source worker queues.")
+    cache_bytes: int = Field(1 << 30, ge=0, description="The memory for an admission worker's indexes.")
+    snapshot_rows: int = Field(
+        5000, ge=0, description="An index with this many candidates is saved in Redis; 0 saves none."
+    )
+    embedding_cache_bytes: int = Field(
+        64 << 20, ge=0, description="The memory for a process's recent embeddings; 0 keeps none."
+    )
+    read_ahead_bytes: int = Field(
+        128 << 20, ge=0, description="The memory for the records that a source worker queues."
+    )
     local_history_bytes: int = Field(
         16 << 20, ge=1, description="In process: past this much history, the oldest leaves the replay window early."
     )
-    max_waiting: int = Field(2000, ge=1, description="Requests that a worker holds before it sheds more.")
+    max_waiting: int = Field(2000, ge=1, description="How many requests may wait in a worker before it refuses more.")
     session_timeout_seconds: float = Field(6, gt=0, description="How soon a dead worker's partitions move.")
     stuck_seconds: float = Field(120, gt=0, description="A worker with work and no progress for this long exits.")
 

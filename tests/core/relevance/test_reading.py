@@ -71,6 +71,6 @@ def test_a_policy_that_sets_one_weight_keeps_the_rest() -> None:
 
 
 def test_the_docs_give_every_signal() -> None:
-    page = (Path(__file__).parents[3] / "docs" / "selection.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "reference" / "scoring.md").read_text("utf-8")
     for signals in (CANDIDATE_SIGNALS, CALIBRATION_SIGNALS, REQUEST_SIGNALS):
         assert [name for name, signal in signals.items() if f"| `{name}` | {signal.meaning} |" not in page] == []

@@ -74,7 +74,7 @@ def _broker(folder, server, client, ports):
 
 def _redis(folder, server, client):
     """Its user has just the rights that the manual names."""
-    manual = (Path(__file__).parents[3] / "docs" / "faults.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "reference" / "servers.md").read_text()
     rules = re.search(r"ACL SETUSER (forebay on [^`]+)", manual)[1].replace("PASSWORD", _PASSWORD)
     redis = RedisServer(folder / "redis")
     redis.extra = ["--port", "0", "--tls-port", str(redis.port), "--tls-ca-cert-file", client.cert]

@@ -28,7 +28,7 @@ class Weights(Model):
     def _names_are_signals(self) -> Self:
         unknown = self.candidate.keys() - CANDIDATE_SIGNALS.keys() - CALIBRATION_SIGNALS.keys()
         if unknown := unknown | self.request.keys() - REQUEST_SIGNALS.keys():
-            raise ValueError(f"there is no signal {min(unknown)[:80]!r}; docs/selection.md lists them")
+            raise ValueError(f"there is no signal {min(unknown)[:80]!r}; docs/reference/scoring.md lists them")
         return self
 
 
@@ -37,12 +37,16 @@ class RelevancePolicy(Model):
     price: Share = Field(
         0.05, description="The probability that an item needs to take all the room left; a smaller one needs its share."
     )
-    step_floor: Share = Field(0.2, description="What a candidate needs if only the latest call or result asks for it.")
+    step_floor: Share = Field(
+        0.2, description="The probability that a candidate needs if only the latest call or result asks for it."
+    )
     need_floor: Share = Field(0.35, description="A request less likely than this to need anything gets nothing.")
     share_of_best: Share = Field(
-        0.15, description="What a candidate needs of the best one's probability; less past 20 visible."
+        0.15, description="The share of the best probability that a candidate needs. It falls past 20 visible."
     )
-    cost_exponent: Share = Field(0.7, description="Packing ranks by probability / tokens ** this.")
+    cost_exponent: Share = Field(
+        0.7, description="Packing ranks by probability, divided by tokens raised to this power."
+    )
     shortlist: int = Field(48, ge=3, le=10_000, description="How many candidates each way of searching puts forward.")
     score_midpoint: Share = Field(0.85, description="The producer's `score` that alone gives a probability of a half.")
     score_slope: Weight = Field(14, description="The log-odds that a whole unit of the producer's `score` is worth.")
