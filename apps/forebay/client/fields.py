@@ -180,6 +180,7 @@ class SettingOptions(TypedDict, total=False):
     encoder_threads: int | None
     policies: str | Sequence[Path | str] | None
     cache_bytes: int | None
+    snapshot_rows: int | None
     embedding_cache_bytes: int | None
     read_ahead_bytes: int | None
     local_history_bytes: int | None

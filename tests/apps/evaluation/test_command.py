@@ -90,7 +90,7 @@ def test_stored_text_stays_text_in_the_page(run, files, endpoint):
     ("tasks", "cause"),
     [
         ([], "holds no task"),
-        ([TASK, 7], "line 2: a task must be a JSON object"),
+        ([TASK, 7], "line 2: not JSON: expected an object"),
         ([TASK, TASK], "line 2: `id`: an earlier task"),
         ([{"id": "t", "query": "q", "requierd": []}], "did you mean `required`?"),
         ([TASK | {"required": "port"}], "`required`: expected a list"),

@@ -70,5 +70,5 @@ def test_a_generated_client_may_leave_out_optional_fields(served):
     def demanded(name):
         return {*schemas[name]["required"], *(key for key, f in schemas[name]["properties"].items() if "default" in f)}
 
-    assert demanded("Request") == {"space", "query"} and demanded("Candidate") == {"id", "source", "text"}
+    assert demanded("Request") == {"space"} and demanded("Candidate") == {"id", "source", "text"}
     assert "tokens" in demanded("Bundle") and "error" not in demanded("Bundle")

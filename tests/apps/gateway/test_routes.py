@@ -51,7 +51,7 @@ def test_erase(served, space):
         ("events", '{"type":"request","space":"s","id":"r","query":"","budget":1}', "/v1/admit"),
         ("admit", '{"space":"s","query":"?","budget":-1}', "`budget`"),
         ("admit", json.dumps(put("s")), "must be request"),
-        ("watch", '{"space":"s","budget":1}', "`query`"),
+        ("watch", '{"space":"s","query":7,"budget":1}', "`query`"),
         ("erase", '{"space":"s"}', "exactly one of"),
         ("replay", '{"policy":{"nam":1}}', "`policy.nam`"),
         ("events?wait=perhaps", "[]", "`wait`"),
