@@ -13,6 +13,7 @@ from typing import Any, get_args
 from zlib import crc32
 
 import numpy as np
+from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from forebay.core.relevance import RelevanceIndex
@@ -79,15 +80,15 @@ class SpaceIndex:
         self._links: dict[tuple[str, str], set[int]] = {}
         # How many rows supersede another, and how many make a claim. Most spaces have none.
         self.superseding = self.claiming = 0
-        self._decoded: dict[int, Row] = {}
+        self._decoded: FIFOCache[int, Row] = FIFOCache(_DECODED_ROWS)
         self._row_bytes = 0
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_decoded": {}}
+        return self.__dict__ | {"_decoded": None}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Python hashes a name differently in each process, so the threads are numbered again."""
-        self.__dict__.update(state)
+        self.__dict__.update(state, _decoded=FIFOCache(_DECODED_ROWS))
         threads = self.column("thread")
         slots = np.flatnonzero((threads != 0) & (self.column("scope") != FREE))
         _, firsts, numbers = np.unique(threads[slots], return_index=True, return_inverse=True)
@@ -116,11 +117,11 @@ class SpaceIndex:
         return np.isin(self.column("source"), [_SOURCES.index(source) for source in sources])
 
     def row(self, slot: int) -> Row:
-        if (row := self._decoded.get(slot)) is None:
-            if len(self._decoded) >= _DECODED_ROWS:
-                self._decoded.clear()
+        try:
+            return self._decoded[slot]
+        except KeyError:
             row = self._decoded[slot] = decode_row(self._raw[slot])
-        return row
+            return row
 
     def update(self, changes: Iterable[tuple[str, bytes | None]]) -> None:
         """Set each id to the row's bytes, or remove it. A row that is held already costs next to nothing."""

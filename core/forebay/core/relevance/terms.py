@@ -3,7 +3,7 @@
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain
 
 import regex
@@ -15,8 +15,9 @@ MAX_TERMS = 30_000
 _MAX_WORD_CHARS = 40
 _PREFIX_CHARS = 5
 _MAX_RUN_CHARS = 20_000
-_WORDS_REMEMBERED = 50_000
-_MAX_TERMS_REMEMBERED = 8
+_WORDS_CACHED = 50_000
+# A long word is rare, and may have a term for each of its characters.
+_MAX_CACHED_CHARS = 14
 
 STOP_WORDS = frozenset(
     regex.findall(
@@ -127,17 +128,9 @@ def _grams(word: str, size: int) -> tuple[str, ...]:
     return tuple(word[start : start + size] for start in range(max(1, len(word) - size + 1)))
 
 
-class _TermsByWord(dict[str, tuple[str, ...]]):
-    """A cache of each word's terms. It is a dict so that a hit, which is the usual case, runs no Python code."""
-
-    def __missing__(self, word: str) -> tuple[str, ...]:
-        terms = _terms(word[:_MAX_RUN_CHARS])
-        if len(word) <= _MAX_WORD_CHARS and len(terms) <= _MAX_TERMS_REMEMBERED:
-            if len(self) >= _WORDS_REMEMBERED:
-                self.clear()
-            self[word] = terms
-        return terms
+_cached_terms = lru_cache(_WORDS_CACHED)(_terms)
 
 
-# A word's terms: none for a stop word, and several where one stem cannot be known.
-terms_of: Callable[[str], tuple[str, ...]] = _TermsByWord().__getitem__
+def terms_of(word: str) -> tuple[str, ...]:
+    """Return a word's terms: none for a stop word, and several where one stem cannot be known."""
+    return _cached_terms(word) if len(word) <= _MAX_CACHED_CHARS else _terms(word[:_MAX_RUN_CHARS])
