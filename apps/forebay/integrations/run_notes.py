@@ -46,7 +46,7 @@ class RunNotes:
         if (is_users := next((known for turn, known in self._openings if turn == first), None)) is None:
             # One that begins in mid-turn, as a sub-agent's does, may have a tool's output in its question.
             self._openings.append((first, is_users := not (self._parents and self.is_calling_tools)))
-        if step and _follows_erasure(step):
+        if step and step.is_erased:
             self._parents.clear()  # A note that derived from them would be erased with them, in any later turn.
         else:
             self._parents |= dict.fromkeys(outside_parents(call, step))
@@ -57,7 +57,8 @@ class RunNotes:
         if not text.strip():
             return "Not saved: the text is empty."
         subject, time, last = subject or "", from_micros(next(self._times)), self._last
-        if last and last[1] and _follows_erasure(last[1]):
+        # After an erasure the model may still see traces of the user, such as its own calls, and must not store them.
+        if last and last[1] and last[1].is_erased:
             return ERASED
         evidence = evidence_in(last[0], last[1]) if last else Evidence()
         parents = [*self._parents][-_MOST_PARENTS:] or ([UNKNOWN_PARENT] if evidence.outside else [])
@@ -101,11 +102,6 @@ class RunNotes:
             except ForebayError as error:
                 log.warning("Forebay has not confirmed a note: %s: %s", error.code, error)
         return answers[0] if answers else _UNCONFIRMED
-
-
-def _follows_erasure(step: Step) -> bool:
-    """The model may still see traces of the user in this turn, such as its own calls, and must not store them."""
-    return any(warning.startswith("the conversation was erased") for warning in step.bundle.warnings)
 
 
 def _is_on_event_loop() -> bool:
