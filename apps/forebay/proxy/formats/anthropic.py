@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from forebay.core.messages import ANTHROPIC, Json, parse_object
-from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall, member, objects
+from forebay.core.messages import ANTHROPIC, Json, member, objects, parse_object
+from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall
 
 
 class Anthropic(Format):

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any
 
-from forebay.core.messages import Call, Json, calls_in, read_message
+from forebay.core.messages import Call, Json, calls_in, member, objects, read_message
 from forebay.schemas.continuity import RECALL_TOOL
 
 
@@ -130,11 +130,3 @@ def added(spent: Json, usage: Json) -> Json:
 
 def count(holder: Json, key: str) -> int:
     return max(value, 0) if isinstance(value := holder.get(key), int) else 0
-
-
-def member(holder: Json, key: str) -> Json:
-    return value if isinstance(value := holder.get(key), dict) else {}
-
-
-def objects(value: object) -> list[Json]:
-    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []

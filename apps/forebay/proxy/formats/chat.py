@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from forebay.core.messages import CHAT, Json
-from forebay.proxy.formats.base import Format, StreamTranslator, added, count, member, objects
+from forebay.core.messages import CHAT, Json, member, objects
+from forebay.proxy.formats.base import Format, StreamTranslator, added, count
 from forebay.schemas.continuity import RECALL_TOOL
 
 # These arrive in fragments. Any other member of a delta comes whole, and some servers repeat it.

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from forebay.core.messages import RESPONSES, Json
-from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall, member, objects
+from forebay.core.messages import RESPONSES, Json, member, objects
+from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall
 from forebay.schemas.continuity import RECALL_TOOL
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
