@@ -76,6 +76,8 @@ def test_a_call_that_is_still_stuck_counts(service):
 def frozen(process_id):
     os.kill(process_id, signal.SIGSTOP)
     try:
+        # The signal takes effect later. On a busy machine, the process's other threads can still answer until then.
+        os.waitpid(process_id, os.WUNTRACED)
         yield
     finally:
         os.kill(process_id, signal.SIGCONT)
