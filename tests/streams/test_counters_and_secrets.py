@@ -2,6 +2,7 @@
 
 import json
 from random import Random
+from string import punctuation
 
 import pytest
 import tiktoken
@@ -26,6 +27,39 @@ def test_a_long_text_that_is_counted_by_its_lines_has_the_count_of_the_whole(nam
         lines = ("".join([*rng.choices(edges, k=2), "the weir " * 12, *rng.choices(edges, k=3)]) for _ in range(30))
         text = "\n".join(lines)
         assert counter.count(text) == counter.count(text) == len(whole.encode_ordinary(text))
+
+
+@pytest.mark.parametrize("name", ["o200k_base", "cl100k_base", "gpt2"])
+def test_paragraphs_with_known_counts_have_the_count_of_the_whole(name):
+    rng, counter = Random(1), toolkit().counters.get(name)
+    edges = [
+        "",
+        " ",
+        "\n",
+        "\r",
+        "\x85",
+        "\u3000",
+        "'s",
+        "'L",
+        "A",
+        "a",
+        "1234",
+        "é",
+        "\u0301",
+        "語",
+        "🙂",
+        *punctuation,
+    ]
+    for _ in range(3000):
+        texts = [
+            "".join([*rng.choices(edges, k=rng.randrange(2)), rng.choice(["weir", "US", "7", ""])])
+            + "".join(rng.choices(edges, k=rng.randrange(4)))
+            for _ in range(rng.randrange(1, 4))
+        ]
+        breaks = [*rng.choices(["\n", "\n\n"], k=len(texts) - 1), ""]
+        paragraphs = [(text, counter.count(text), gap) for text, gap in zip(texts, breaks, strict=True)]
+        whole = "".join(text + gap for text, _, gap in paragraphs)
+        assert counter.count_joined(paragraphs) == counter.count(whole), whole
 
 
 def test_no_end_token_is_added():

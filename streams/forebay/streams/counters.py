@@ -7,11 +7,12 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
 from pathlib import Path
+from string import ascii_letters, digits, punctuation
 from time import monotonic
 
 import orjson
 
-from forebay.core.tokens import UNCOUNTABLE
+from forebay.core.tokens import UNCOUNTABLE, Paragraph
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
 from forebay.streams.forking import held_during_fork
@@ -23,6 +24,8 @@ _SEAM = re.compile(r"\n(?=[A-Za-z\[])")
 # A short text, or one of very short lines, is quicker to count whole.
 _SHORT_CHARS, _LEAST_MEAN_CHARS = 2000, 60
 _PIECES_REMEMBERED = 50_000
+_ALPHANUMERIC = frozenset(ascii_letters + digits)
+_LONGEST_ENDING, _ENDINGS_REMEMBERED = 8, 1024
 _loading = held_during_fork(threading.RLock())
 _loaded: dict[tuple[str, str | None], "TokenCounter"] = {}
 _failed: dict[tuple[str, str | None], tuple[float, str]] = {}
@@ -41,6 +44,9 @@ class TokenCounter:
                 return UNCOUNTABLE
             raise
 
+    def count_joined(self, paragraphs: Sequence[Paragraph]) -> int:
+        return self.count("".join([text + breaks for text, _, breaks in paragraphs]))
+
 
 class _PiecewiseCounter(TokenCounter):
     """Caches the counts of lines, which bundles often repeat. It keeps only digests, so no erased text stays."""
@@ -49,6 +55,7 @@ class _PiecewiseCounter(TokenCounter):
         super().__init__(name, encode)
         # A digest cannot give back its text, so the cache holds a list, and the first caller puts the count in it.
         self._known: Callable[[bytes], list[int]] = lru_cache(_PIECES_REMEMBERED)(lambda _: [])
+        self._cost_of_breaks = lru_cache(_ENDINGS_REMEMBERED)(self._count_breaks)
 
     def count(self, text: str) -> int:
         if len(text) < _SHORT_CHARS:
@@ -57,6 +64,26 @@ class _PiecewiseCounter(TokenCounter):
         if len(edges) * _LEAST_MEAN_CHARS > len(text):
             return super().count(text)
         return min(sum(self._count_piece(text[start:end]) for start, end in pairwise(edges)), UNCOUNTABLE)
+
+    def count_joined(self, paragraphs: Sequence[Paragraph]) -> int:
+        """Add up the known counts, so that a stored text is not tokenized again for each bundle.
+
+        A token spans a line break only before white space or a slash. Line breaks change only the tokens of the
+        punctuation just before them, provided that it follows a letter or a digit.
+        """
+        total = 0
+        for text, tokens, breaks in paragraphs:
+            if not text or text[0].isspace() or text[0] == "/":
+                return super().count_joined(paragraphs)
+            words = text.rstrip(punctuation)
+            if tokens is not None and words[-1:] in _ALPHANUMERIC and len(text) - len(words) <= _LONGEST_ENDING:
+                total += tokens + self._cost_of_breaks(text[len(words) :], breaks)
+            else:
+                total += self._count_piece(text + breaks)
+        return min(total, UNCOUNTABLE)
+
+    def _count_breaks(self, ending: str, breaks: str) -> int:
+        return self.count(ending + breaks) - self.count(ending)
 
     def _count_piece(self, piece: str) -> int:
         key = blake2b(piece.encode(errors="surrogatepass"), digest_size=16).digest()

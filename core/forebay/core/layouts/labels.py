@@ -13,8 +13,8 @@ from forebay.schemas.candidate import Candidate
 OPENING_TAG, CLOSING_TAG = "<forebay-context>", "</forebay-context>"
 _SHOWN_KINDS = {"instruction", "constraint", "goal", "plan", "progress", "decision", "observation"}
 _BRACKETS = "[［⁅⟦〚【〔﹇"
-# The look-ahead only saves time: no label has ASCII punctuation or a digit so soon.
-_ANY_BRACKET = re.compile(f"[{re.escape(_BRACKETS)}](?![A-Za-z]{{0,3}}[!-@[-`{{-~])")
+# The look-ahead only saves time: no label has ASCII punctuation or a digit in its first word.
+_ANY_BRACKET = re.compile(f"[{re.escape(_BRACKETS)}](?![A-Za-z]{{0,9}}[!-@[-`{{-~])")
 _WINDOW = 80
 _SOURCE_AND_DATE = len("retrieval 2026-03-01")
 _LINE_BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"

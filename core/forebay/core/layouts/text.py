@@ -1,15 +1,16 @@
 """The plain text layout: labelled blocks, with the stable ones first and the most needed nearest the end."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
-from itertools import groupby
 
 from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
 from forebay.core.layouts.labels import escape, label
 from forebay.core.messages import attachments, not_shown
-from forebay.core.row import is_tool, time_of
-from forebay.core.tokens import Counter
+from forebay.core.row import is_tool
+from forebay.core.tokens import Counter, Paragraph
 from forebay.schemas.bundle import Section
+from forebay.schemas.fields import EPOCH
 
 RECALLED: tuple[Section, ...] = ("memory", "retrieval", "file")
 _GAP = "\n\n"
@@ -42,14 +43,19 @@ class TextLayout:
 
     def render(self, items: Sequence[Placed]) -> Rendered:
         order = arrange(items)
-        blocks: list[str] = []
+        paragraphs: list[Paragraph] = []
         shares: dict[Section, int] = {}
-        for (section, shown), neighbours in groupby(order, lambda item: (item.section, label(item))):
-            block = list(neighbours)
-            blocks.append(shown + "\n" + _GAP.join(escape(item.text + _unsaid_attachments(item)) for item in block))
-            shares[section] = shares.get(section, 0) + self._count(shown + "\n") + sum(i.tokens for i in block)
-        text = _GAP.join(blocks)
-        tokens = self._counter.count(text) if text else 0
+        block = None
+        for item in order:
+            tokens = item.tokens
+            if block != (block := (item.section, label(item))):
+                paragraphs.append((block[1], self._count(block[1]), "\n"))
+                tokens += self._count(block[1] + "\n")
+            shown = escape(item.text + _unsaid_attachments(item))
+            paragraphs.append((shown, item.tokens if shown == item.text else None, "" if item is order[-1] else _GAP))
+            shares[item.section] = shares.get(item.section, 0) + tokens
+        tokens = self._counter.count_joined(paragraphs)
+        text = "".join([text + breaks for text, _, breaks in paragraphs])
         return Rendered(order, tokens, apportion(tokens, shares), text)
 
     def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
@@ -84,8 +90,8 @@ def arrange(items: Sequence[Placed]) -> list[Placed]:
     ]
 
 
-def chronological(item: Placed) -> tuple[int, str]:
-    return time_of(item.candidate), item.candidate.id
+def chronological(item: Placed) -> tuple[datetime, str]:
+    return item.candidate.time or EPOCH, item.candidate.id
 
 
 def in_order(items: Iterable[Placed]) -> list[Placed]:
