@@ -7,6 +7,7 @@ from functools import reduce
 from pathlib import Path
 from random import Random
 
+import orjson
 import pytest
 from jsonschema import Draft7Validator, Draft202012Validator
 
@@ -47,6 +48,19 @@ def real_records():
     yield from map(encode_output, [failed, world.ask("heron basalt quince", scope={"user": "ann"})])
     yield encode_output(Confirmation(space="s", outcomes={"e1": world.outcome("e1")}))
     yield encode_output(dead_letter(b"\xff", None, None, "e", failed.error, world.now))
+
+
+@pytest.mark.parametrize("format", ["text", "openai-chat", "openai-responses", "anthropic"])
+def test_a_bundle_is_encoded_as_pydantic_would(format):
+    rng, world = Random(0), World()
+    for second in range(60):
+        world.send(**random_event(rng, second))
+    for side in "ab":
+        world.put(f"claim-{side}", f"The heron is {side}.", claim={"key": "heron", "value": side})
+    for fields in ({}, {"scope": {"user": "ann", "task": "t"}}, {"pin": ["nobody"]}):
+        bundle = world.ask("heron basalt quince", format=format, **fields)
+        assert bundle.error or (bundle.conflicts and bundle.dropped)
+        assert encode_output(bundle) == orjson.dumps(bundle.model_dump(mode="json", exclude_none=True))
 
 
 def test_real_records_of_every_type_are_valid():

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import date
 from difflib import get_close_matches
 from math import isfinite
@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from forebay.schemas.bundle import Bundle
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import EndTask, Erase, Event, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
@@ -82,7 +83,17 @@ def encode(record: BaseModel) -> bytes:
 
 def encode_output(output: BaseModel) -> bytes:
     """Encode an output with every field that has a value, so that its readers need not know the defaults."""
+    if isinstance(output, Bundle):
+        return encode_bundle(output)
     return orjson.dumps(output.model_dump(mode="json", exclude_none=True))
+
+
+def encode_bundle(bundle: Bundle, without: Container[str] = ()) -> bytes:
+    """Encode a bundle straight from its fields. Pydantic's dump would first copy every item and message."""
+    data = {name: value for name, value in vars(bundle).items() if value is not None and name not in without}
+    data["dropped_counts"] = {str(reason): count for reason, count in bundle.dropped_counts.items()}
+    data["items"], data["dropped"] = list(map(vars, bundle.items)), list(map(vars, bundle.dropped))
+    return orjson.dumps(data, default=lambda part: part.model_dump(mode="json", exclude_none=True))
 
 
 def load_json(raw: bytes) -> Any:

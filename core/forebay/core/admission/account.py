@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from forebay.core.admission.scoring import best_first
@@ -12,14 +11,15 @@ from forebay.core.admission.view import View
 from forebay.core.layouts.base import Placed
 from forebay.core.row import digest
 from forebay.schemas.bundle import Bundle, Problem
+from forebay.schemas.codec import encode_bundle
 from forebay.schemas.codes import Reason
 
 
 def seal(**fields: Any) -> Bundle:
     """Make a bundle with its hash. The hash leaves out the ledger position, which hidden rows also move."""
     bundle = Bundle(**fields)
-    content = bundle.model_dump(mode="json", exclude_none=True, exclude={"position", "shared_positions", "watch"})
-    return bundle.model_copy(update={"hash": digest(orjson.dumps(content))})
+    content = encode_bundle(bundle, without=("position", "shared_positions", "watch"))
+    return bundle.model_copy(update={"hash": digest(content)})
 
 
 def error_bundle(space: str, request: str, problem: Problem, **fields: Any) -> Bundle:
@@ -61,11 +61,13 @@ def list_misses(
 ) -> tuple[list[dict[str, Any]], dict[Reason, int]]:
     """List the nearest misses and up to as many invalid candidates, and count the rest by reason."""
     need = dict.fromkeys(misses, 0.0) | need
-    scored = best_first(need.keys() - admitted, need, view.ids)
-    listed = scored[:most]
+    scored = need.keys() - admitted
+    # Only those that can be among the best are sorted by id, which is slow.
+    least = min(sorted(map(need.__getitem__, scored), reverse=True)[:most], default=0.0)
+    listed = best_first([slot for slot in scored if need[slot] >= least], need, view.ids)[:most]
     counts = Counter(view.fault_counts())
     if counts:
-        invalid = [slot for slot in scored[most:] if view.invalid[slot]][:most]
+        invalid = best_first([slot for slot in scored.difference(listed) if view.invalid[slot]], need, view.ids)[:most]
         listed += invalid + _draw(view, view.invalid, [*scored, *admitted], most - len(invalid))
     listed += _draw(view, view.visible, [*listed, *admitted], most - len(listed))
 
