@@ -6,6 +6,7 @@ its slot, and `ids` maps it back. The slot of a removed candidate is reused, so 
 may depend on their values or their order.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -13,10 +14,10 @@ from typing import Any, get_args
 from zlib import crc32
 
 import numpy as np
-from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from forebay.core.relevance import RelevanceIndex
+from forebay.core.relevance.arrays import grown
 from forebay.core.row import Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
 from forebay.core.scope_index import FREE, ScopeIndex
 from forebay.core.scopes import TASK, values
@@ -80,7 +81,7 @@ class SpaceIndex:
         self._links: dict[tuple[str, str], set[int]] = {}
         # How many rows supersede another, and how many make a claim. Most spaces have none.
         self.superseding = self.claiming = 0
-        self._decoded: FIFOCache[int, Row] = FIFOCache(_DECODED_ROWS)
+        self._decoded: OrderedDict[int, Row] = OrderedDict()
         self._row_bytes = 0
 
     def __getstate__(self) -> dict[str, object]:
@@ -88,7 +89,7 @@ class SpaceIndex:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Python hashes a name differently in each process, so the threads are numbered again."""
-        self.__dict__.update(state, _decoded=FIFOCache(_DECODED_ROWS))
+        self.__dict__.update(state, _decoded=OrderedDict())
         threads = self.column("thread")
         slots = np.flatnonzero((threads != 0) & (self.column("scope") != FREE))
         _, firsts, numbers = np.unique(threads[slots], return_index=True, return_inverse=True)
@@ -111,17 +112,17 @@ class SpaceIndex:
         return self._links.get((relation, name), ())
 
     def source(self, slot: int) -> ExactSource:
-        return _SOURCES[int(self._columns["source"][slot])]
+        return _SOURCES[int(self._columns["source"].item(slot))]
 
     def is_from(self, *sources: ExactSource) -> NDArray[np.bool_]:
         return np.isin(self.column("source"), [_SOURCES.index(source) for source in sources])
 
     def row(self, slot: int) -> Row:
-        try:
-            return self._decoded[slot]
-        except KeyError:
+        if (row := self._decoded.get(slot)) is None:
+            if len(self._decoded) >= _DECODED_ROWS:  # A cachetools cache costs more than the decoding that it saves.
+                self._decoded.popitem(last=False)
             row = self._decoded[slot] = decode_row(self._raw[slot])
-            return row
+        return row
 
     def update(self, changes: Iterable[tuple[str, bytes | None]]) -> None:
         """Set each id to the row's bytes, or remove it. A row that is held already costs next to nothing."""
@@ -202,7 +203,7 @@ class SpaceIndex:
         if self._spare:
             return self._spare.pop()
         if (size := len(self.ids)) == len(self._columns["scope"]):
-            self._columns = {name: np.pad(column, (0, size // 2)) for name, column in self._columns.items()}
+            self._columns = {name: grown(column, size) for name, column in self._columns.items()}
         self.ids.append("")
         self._raw.append(b"")
         return size

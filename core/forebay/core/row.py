@@ -1,6 +1,8 @@
 """A candidate as the tables hold it, and its bytes: one line of JSON, then the vectors."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache
 from hashlib import blake2b
 from typing import Any
 
@@ -15,6 +17,13 @@ _DAY = 86_400_000_000
 _NOT_THE_CANDIDATES = {"type", "space", "event_id", "within", "owner", "expected_version"}
 AUTHORITIES = ("live", "user", "document", "memory", "agent")
 _AUTHORITY_OF_SOURCE = {"tool": "live", "retrieval": "document", "file": "document", "memory": "memory"}
+# The fields whose JSON values need no conversion, and `time`.
+_SIMPLE_FIELDS = frozenset(
+    {
+        "id", "source", "text", "kind", "forms", "min_form", "version", "time", "utc_offset", "producer", "authority",
+        "thread", "confidence", "importance", "score", "pin", "group", "retain", "consent", "meta",
+    }
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +99,21 @@ def decode_row(raw: bytes) -> Row:
     line, _, data = raw.partition(b"\n")
     candidate, offset, counts, revoked, *encoder = orjson.loads(line)
     embedding = Embedding(encoder=encoder[0], size=encoder[1], data=data) if data else None
-    return Row(Candidate.model_validate(candidate), offset, counts, embedding, revoked)
+    return Row(_stored_candidate(candidate), offset, counts, embedding, revoked)
+
+
+def _stored_candidate(data: dict[str, Any]) -> Candidate:
+    """A stored candidate was validated when it came in, so only one with nested fields goes through pydantic again."""
+    if not _SIMPLE_FIELDS.issuperset(data):
+        return Candidate.model_validate(data)
+    if "time" in data:
+        data["time"] = datetime.fromisoformat(data["time"])
+    return _blank_candidate().model_copy(update=data)
+
+
+@cache
+def _blank_candidate() -> Candidate:
+    return Candidate(id="blank", source="memory", text="")
 
 
 def without_vectors(raw: bytes) -> bytes:

@@ -70,7 +70,7 @@ class _Compressor(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         piece = bytes(memoryview(data).cast("B")[:_CHUNK_BYTES])
-        self.chunks.append(bytes(zstd.compress(piece, level=1)))
+        self.chunks.append(bytes(zstd.compress(piece, level=3)))
         return len(piece)
 
 

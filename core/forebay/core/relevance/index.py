@@ -47,7 +47,7 @@ class RelevanceIndex:
         numbers = [number for number in rows.bank_of[list(slots)].tolist() if number]
         for key, bank in rows.banks.items():
             if numbers and bank_number(key) == numbers[-1]:
-                places = rows.details["places"][[slot for slot in slots if rows.bank_of[slot] == numbers[-1]]]
+                places = rows.places[[slot for slot in slots if rows.bank_of[slot] == numbers[-1]]]
                 return Embedding(encoder=key[0], size=key[1], data=bank.blend(places[places > 0], 1.0).tobytes())
         return None
 

@@ -1,13 +1,12 @@
 """What is known of English terms before any space is seen: how common each is, and which others are close to it."""
 
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
 from numpy.typing import NDArray
 
 LEXICON_FILE = "lexicon.npz"
-_TERMS_REMEMBERED = 2048
 
 
 class Lexicon:
@@ -18,7 +17,6 @@ class Lexicon:
         self._ranks = {term: rank for rank, term in enumerate(terms)}
         self._related = related
         self._closeness = closeness
-        self.related = lru_cache(maxsize=_TERMS_REMEMBERED)(self._related_to)
 
     def __contains__(self, term: str) -> bool:
         return term in self._ranks
@@ -26,11 +24,18 @@ class Lexicon:
     def rank(self, term: str) -> int | None:
         return self._ranks.get(term)
 
-    def _related_to(self, term: str) -> list[tuple[str, float]]:
-        if (rank := self._ranks.get(term)) is None:
-            return []
-        pairs = zip(self._related[rank].tolist(), self._closeness[rank].tolist(), strict=True)
-        return [(self._terms[other], closeness / 255) for other, closeness in pairs if closeness]
+    def related(self, terms: list[str], most: int) -> tuple[NDArray[np.intp], list[str], NDArray[np.float64]]:
+        """Up to `most` neighbours of each term: the place in `terms` that each is for, itself, and its closeness."""
+        known = [place for place, term in enumerate(terms) if term in self._ranks]
+        ranks = [self._ranks[terms[place]] for place in known]
+        closeness = self._closeness.take(ranks, axis=0)[:, :most]
+        rows, columns = closeness.nonzero()
+        others = self._related.take(ranks, axis=0)[rows, columns].tolist()
+        return (
+            np.array(known, np.intp)[rows],
+            list(map(self._terms.__getitem__, others)),
+            closeness[rows, columns] / 255,
+        )
 
 
 @cache

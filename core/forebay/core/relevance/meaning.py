@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from forebay.core.relevance.arrays import Floats, Mask, Slots, distinct, highest
 from forebay.core.relevance.parts import MAX_PARTS
+from forebay.core.relevance.passages import MAX_PASSAGES
 from forebay.core.relevance.rows import Rows, bank_number
 from forebay.core.relevance.vectors import quantised, unpack
 from forebay.schemas.ledger import Embedding
@@ -41,7 +42,7 @@ class MeaningMatch:
 
     def blend(self, slots: Slots, weights: Floats | float = 1.0) -> NDArray[np.int8] | None:
         """One vector for the first passages of these slots, if any has one."""
-        places = self._rows.details["places"][slots, 0] * self.comparable(slots)
+        places = self._places(slots)[:, 0]
         return self._bank.blend(places, weights) if places.any() else None
 
     def with_request(self, vector: NDArray[np.int8]) -> NDArray[np.int8]:
@@ -61,22 +62,25 @@ class MeaningMatch:
 
     def cosines_and_typical(self, slots: Slots, usual: Slots) -> tuple[Floats, Floats, Floats]:
         """As `cosines`, and each slot's cosine with the mean of the `usual` slots, in one pass over the vectors."""
-        mean = self.blend(usual)
-        closest, first = self.cosines(slots, np.vstack([self._wanted, self._wanted[0] * 0 if mean is None else mean]))
+        if (mean := self.blend(usual)) is None:
+            mean = np.zeros_like(self._wanted[0])
+        closest, first = self.cosines(slots, np.concatenate([self._wanted, mean[None]]))
         return closest[:-1], first[:-1], closest[-1]
 
     def _closest(self, wanted: NDArray[np.int8], slots: Slots) -> tuple[Floats, Floats]:
-        places = self._rows.details["places"][slots] * self.comparable(slots)[:, None]
-        first = self._bank.cosines(wanted, places[:, 0])
-        if not len(longer := places[:, 1].nonzero()[0]):
-            return first, first
-        later = places[longer, 1:]
-        present = later > 0
-        others = np.full((len(wanted), *later.shape), -1.0)
-        others[:, present] = self._bank.cosines(wanted, later[present])
-        closest = first.copy()
-        closest[:, longer] = np.maximum(first[:, longer], others.max(axis=2))
-        return closest, first
+        places = self._places(slots).T.ravel()
+        present = places.nonzero()[0]
+        # A missing first passage counts as unrelated, and a missing later one never wins.
+        cosines = np.full((len(wanted), len(places)), -1.0)
+        cosines[:, : len(slots)] = 0
+        cosines[:, present] = self._bank.cosines(wanted, places.take(present))
+        by_passage = cosines.reshape(len(wanted), MAX_PASSAGES, len(slots))
+        return by_passage.max(axis=1), by_passage[:, 0]
+
+    def _places(self, slots: Slots) -> NDArray[np.int32]:
+        """The places of each slot's passages. They are 0 for the vectors of another encoder."""
+        places = self._rows.places.take(slots, axis=0)
+        return places * self.comparable(slots)[:, None] if len(self._rows.banks) > 1 else places
 
     def _unrelated_cosine(self) -> float:
         """Estimate from a sample the cosine of unrelated texts, which is 0.7 with some encoders."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from math import log
 from typing import TypeVar
 
@@ -96,7 +97,7 @@ def ranking_sums(evidence: SignalValues, weights: Weights) -> tuple[Floats, Floa
 
 def _weighted_sum(values: Floats, names: Iterable[str], weights: Mapping[str, float]) -> Floats:
     # Not a matrix product, whose last digits vary with a column's position.
-    return np.asarray((values * np.array([weights.get(name, 0.0) for name in names])[:, None]).sum(axis=0))
+    return np.asarray((values * np.fromiter(map(weights.get, names, repeat(0.0)), float)[:, None]).sum(axis=0))
 
 
 def with_given_scores(probabilities: Floats, given: Floats, policy: RelevancePolicy) -> Floats:

@@ -1,7 +1,7 @@
 """The inverted index: for each term, the slots that hold it."""
 
-from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,49 +9,57 @@ from numpy.typing import NDArray
 # A posting is one word of 32 bits: the slot, then how often the term occurs in it.
 COUNT_BITS = 4
 MAX_COUNT = (1 << COUNT_BITS) - 1
+_POSTING = np.dtype("<u4")
 _BYTES_A_TERM = 150
-_NOTHING = array("I")
 
 
 class Postings:
+    """Each term's postings are kept as bytes, so that those of many terms are gathered with no Python step for each."""
+
     def __init__(self) -> None:
-        # Most terms occur once, and a bare int is a third the size of an array.
-        self._by_term: dict[str, int | array[int]] = {}
+        # Most terms occur once. Those of one row share an immutable value, and only a second row makes it a bytearray.
+        self._by_term: dict[str, bytes | bytearray] = {}
         self._total = 0
 
     @property
     def nbytes(self) -> int:
         return _BYTES_A_TERM * len(self._by_term) + 5 * self._total
 
-    def __contains__(self, term: str) -> bool:
-        return term in self._by_term
+    @property
+    def terms(self) -> Container[str]:
+        return self._by_term.keys()
 
     def add(self, slot: int, counts: Mapping[str, int]) -> None:
-        by_term, base = self._by_term, slot << COUNT_BITS
+        by_term, once = self._by_term, _posting(slot, 1)
         for term, count in counts.items():
-            posting = base | (count if count < MAX_COUNT else MAX_COUNT)
+            posting = once if count == 1 else _posting(slot, count)
             held = by_term.get(term)
             if held is None:
                 by_term[term] = posting
-            elif isinstance(held, int):
-                by_term[term] = array("I", (held, posting))
+            elif isinstance(held, bytearray):
+                held += posting
             else:
-                held.append(posting)
+                by_term[term] = bytearray(held + posting)
         self._total += len(counts)
 
     def remove(self, slot: int, counts: Mapping[str, int]) -> None:
+        size = _POSTING.itemsize
         for term, count in counts.items():
             held = self._by_term[term]
-            if isinstance(held, int) or len(held) == 1:
+            if not isinstance(held, bytearray) or len(held) == size:
                 del self._by_term[term]
                 continue
-            posting = slot << COUNT_BITS | min(count, MAX_COUNT)
-            if (last := held.pop()) != posting:
-                held[int((np.frombuffer(held, np.uint32) == posting).argmax())] = last
+            at = size * int((np.frombuffer(held, _POSTING) == (slot << COUNT_BITS | min(count, MAX_COUNT))).argmax())
+            held[at : at + size] = held[-size:]
+            del held[-size:]
         self._total -= len(counts)
 
     def gather(self, terms: Iterable[str]) -> tuple[NDArray[np.uint32], NDArray[np.intp]]:
         """The postings of the terms end to end, and how many each term has."""
-        found = [self._by_term.get(term, _NOTHING) for term in terms]
-        lists = [array("I", (held,)) if isinstance(held, int) else held for held in found]
-        return np.frombuffer(b"".join(lists), np.uint32), np.array(list(map(len, lists)), np.intp)
+        found = list(map(self._by_term.get, terms, repeat(b"")))
+        sizes = np.fromiter(map(len, found), np.intp, len(found)) // _POSTING.itemsize
+        return np.frombuffer(b"".join(found), _POSTING), sizes
+
+
+def _posting(slot: int, count: int) -> bytes:
+    return (slot << COUNT_BITS | min(count, MAX_COUNT)).to_bytes(_POSTING.itemsize, "little")

@@ -41,12 +41,7 @@ _PERSONAL_WORDS = frozenset(
     )
 )
 _FACT_CHARS = 240
-_ROW = np.dtype(
-    [
-        ("thread", np.int64), ("producer", np.int64), ("shape", np.int32),
-        ("places", np.int32, MAX_PASSAGES),
-    ]
-)  # fmt: skip
+_ROW = np.dtype([("thread", np.int64), ("producer", np.int64), ("shape", np.int32)])
 
 
 class Shape:
@@ -69,6 +64,8 @@ class Rows:
         self.threads = Threads()
         self.banks: dict[tuple[str, int], VectorBank] = {}
         self.details: NDArray[np.void] = np.zeros(1, _ROW)
+        # Where the vectors of each row's passages are in its bank, or 0.
+        self.places: NDArray[np.int32] = np.zeros((1, MAX_PASSAGES), np.int32)
         self.times: NDArray[np.int64] = np.zeros(1, np.int64)
         self.tie_breaks: NDArray[np.int64] = np.zeros(1, np.int64)
         self.lengths: NDArray[np.float32] = np.zeros(1, np.float32)
@@ -82,7 +79,7 @@ class Rows:
     @property
     def nbytes(self) -> int:
         parts = self.postings.nbytes + self.threads.nbytes + sum(bank.nbytes for bank in self.banks.values())
-        return 2000 + parts + (_ROW.itemsize + 37) * len(self.details)
+        return 2000 + parts + (_ROW.itemsize + 53) * len(self.details)
 
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
         if slot + 1 >= len(self.details):
@@ -104,7 +101,8 @@ class Rows:
         thread = name_number(candidate.thread) if candidate.thread else 0
         self.times[slot] = time
         shape = _shape(candidate, parts)
-        self.details[slot] = thread, _producer(candidate), shape, places
+        self.details[slot] = thread, _producer(candidate), shape
+        self.places[slot] = places
         if shape & Shape.PERSONAL:
             self.personal[slot] = True
             self.personal_count += 1
@@ -125,16 +123,18 @@ class Rows:
             self.threads.remove(slot)
         if number := self.bank_of[slot]:
             key = next(key for key in self.banks if bank_number(key) == number)
-            self.banks[key].remove([place for place in self.details["places"][slot].tolist() if place])
+            self.banks[key].remove([place for place in self.places[slot].tolist() if place])
             if not self.banks[key]:
                 del self.banks[key]
         self.given_count -= bool(candidate.score)
         self.important_count -= bool(self.importance[slot])
         self.personal_count -= bool(self.personal[slot])
-        self.bank_of[slot] = self.given_scores[slot] = self.importance[slot] = self.personal[slot] = 0
+        self.places[slot] = self.bank_of[slot] = 0
+        self.given_scores[slot] = self.importance[slot] = self.personal[slot] = 0
 
     def _grow(self, slot: int) -> None:
         self.details = grown(self.details, slot + 2)
+        self.places = grown(self.places, slot + 2)
         self.times = grown(self.times, slot + 2)
         self.tie_breaks = grown(self.tie_breaks, slot + 2)
         self.lengths = grown(self.lengths, slot + 2)

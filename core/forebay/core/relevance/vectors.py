@@ -68,7 +68,7 @@ class VectorBank:
         exact = wanted.astype(self._exact_type)
         lengths = np.sqrt((exact * exact).sum(axis=1, dtype=np.float64, keepdims=True))
         dots = exact @ self._vectors.take(places, axis=0).astype(self._exact_type).T
-        return np.asarray(dots * self._inverse_norms[places] / np.maximum(lengths, 1))
+        return np.asarray(dots * self._inverse_norms.take(places) / np.maximum(lengths, 1))
 
     def blend(self, places: NDArray[np.int32], weights: Floats | float) -> NDArray[np.int8]:
         """The direction of the weighted mean. It is rounded like any stored vector, so that its cosines are exact."""
@@ -85,12 +85,13 @@ class VectorBank:
         sample = np.sort(agreement[::_SAMPLE_STEP])
         for cut in (sample[max(len(sample) - 3 * count // _SAMPLE_STEP - 1, 0)], 0):
             places = (agreement >= cut).nonzero()[0]
-            places = places[visible[owners[places]]]
+            places = places[visible.take(owners.take(places))]
             if len(places) >= count:
                 break
         else:
             return owners.take(places)
-        places = places[agreement[places] >= np.partition(agreement[places], -count)[-count]]
+        agreed = agreement.take(places)
+        places = places[agreed >= np.partition(agreed, -count)[-count]]
         if len(places) <= 2 * count:
             return np.asarray(owners[places])
         return highest(agreement[places], owners[places], tie_breaks, count)
@@ -98,8 +99,13 @@ class VectorBank:
     def _agreement(self, wanted: NDArray[np.int8]) -> NDArray[np.int16]:
         self._measure()
         agreement, same = np.zeros(self._end, np.int16), np.empty(self._end, np.uint64)
-        for signs, opposite in zip(self._signs, ~self._packed(wanted[None])[0], strict=True):
-            agreement += np.bitwise_count(np.bitwise_xor(signs[: self._end], opposite, out=same))
+        opposites = ~self._packed(wanted[None])[0]
+        # The counts of three words fit in a byte, and adding bytes is several times quicker than widening them.
+        for first in range(0, len(opposites), 3):
+            counts = np.zeros(self._end, np.uint8)
+            for signs, opposite in zip(self._signs[first : first + 3], opposites[first : first + 3], strict=True):
+                counts += np.bitwise_count(np.bitwise_xor(signs[: self._end], opposite, out=same))
+            agreement += counts
         return agreement
 
     def _new_place(self) -> int:

@@ -87,7 +87,6 @@ class Wording(QueryTerms):
     def __init__(self, query: Query) -> None:
         text = clipped(query.text)
         self.words = split_words(text)
-        self.length = sum(len(terms_of(word)) for word in self.words)
         super().__init__(term_shares(self.words))
         in_parts = [term_shares(split_words(part)) for part in split_parts(query.text)]
         self.parts = [np.array([term in part for term in self.terms], np.bool_) for part in in_parts]
@@ -110,6 +109,10 @@ class Wording(QueryTerms):
         has_own_text = self.brings_material or ": " in text
         self.points_back = bool(query.context and not has_own_text and _POINTS_BACK.search(lowered))
         self.is_personal = self.first_person or self.errand or self.about_self or self.points_back
+
+    @property
+    def length(self) -> int:
+        return sum(len(terms_of(word)) for word in self.words)
 
     @property
     def steps(self) -> int:

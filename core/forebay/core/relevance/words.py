@@ -66,27 +66,23 @@ class WordMatch:
     def _in_heading(self, columns: NDArray[np.int32], width: int) -> Floats:
         headings = [HEADING + term for term in self._wording.terms]
         matrix = np.zeros((len(headings), width))
-        if not any(heading in self._rows.postings for heading in headings):
-            return matrix
         postings, sizes = self._rows.postings.gather(headings)
+        if not len(postings):
+            return matrix
         matrix[np.arange(len(sizes)).repeat(sizes), columns.take(postings >> COUNT_BITS)] = postings & MAX_COUNT
         matrix[:, 0] = 0
         return matrix
 
     def _related(self, columns: NDArray[np.int32], width: int) -> Floats:
-        lexicon, asked = load_lexicon(), self._wording.terms
+        asked = self._wording.terms
         each = min(_RELATED_A_TERM, _RELATED_IN_ALL // max(len(asked), 1))
-        nearby = [(number, *pair) for number, term in enumerate(asked) for pair in lexicon.related(term)[:each]]
+        numbers, terms, closeness = load_lexicon().related(asked, each)
+        postings, sizes = self._rows.postings.gather(terms)
+        found = columns.take(postings >> COUNT_BITS)
+        wanted = found.nonzero()[0]
+        source = sizes.cumsum().searchsorted(wanted, "right")
         matrix = np.zeros((len(asked), width))
-        if nearby:
-            numbers, terms, closeness = zip(*nearby, strict=True)
-            postings, sizes = self._rows.postings.gather(terms)
-            found = columns.take(postings >> COUNT_BITS)
-            wanted = found.nonzero()[0]
-            source = sizes.cumsum().searchsorted(wanted, "right")
-            np.maximum.at(
-                matrix.ravel(), np.array(numbers)[source] * width + found[wanted], np.array(closeness)[source]
-            )
+        np.maximum.at(matrix.ravel(), numbers.take(source) * width + found.take(wanted), closeness.take(source))
         return matrix
 
     def _strength(self, counts: NDArray[np.integer[Any]], lengths: NDArray[np.float32]) -> Floats:
@@ -97,11 +93,11 @@ class WordMatch:
 
 def titled(rows: Rows, terms: list[str]) -> Slots:
     """The slots, visible or not, whose whole title is a run of these terms."""
-    runs = []
-    for start in [start for start, term in enumerate(terms) if HEADING + term in rows.postings]:
+    runs, known = [], rows.postings.terms
+    for start in [start for start, term in enumerate(terms) if HEADING + term in known]:
         run = TITLE
         for term in terms[start : start + MAX_TITLE_TERMS]:
-            if (run := run + term) in rows.postings:
+            if (run := run + term) in known:
                 runs.append(run)
             run += " "
     return (rows.postings.gather(dict.fromkeys(runs))[0] >> COUNT_BITS).astype(np.intp)

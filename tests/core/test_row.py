@@ -1,0 +1,51 @@
+"""A row's bytes give back the candidate, whether or not it is validated again on the way."""
+
+import pytest
+
+from forebay.core.row import Row, decode_row, encode_row
+from forebay.schemas.candidate import Candidate
+
+TIME = "2026-03-01T09:00:00.25+02:00"
+VALUES = {
+    "kind": "Goal",
+    "forms": {"summary": "short"},
+    "min_form": "summary",
+    "version": 2**62,
+    "time": TIME,
+    "utc_offset": -300,
+    "scope": {"user": "ana", "agent": ["a", "b"]},
+    "producer": 7,
+    "authority": "user",
+    "provenance": {"system": "crm"},
+    "thread": "t",
+    "valid_from": TIME,
+    "valid_until": TIME,
+    "supersedes": ["b"],
+    "expires_at": TIME,
+    "claim": {"key": "k", "value": 1},
+    "confidence": 1,
+    "importance": 0,
+    "score": 0.5,
+    "pin": True,
+    "group": "g",
+    "requires": ["b"],
+    "derived_from": ["b"],
+    "retain": True,
+    "consent": False,
+    "native": {"format": "openai-chat", "value": {"role": "user", "content": "x"}},
+    "meta": {"list": [1, None]},
+}
+REQUIRED = {"id": "a", "source": "state", "text": "x"}
+
+
+@pytest.mark.parametrize("field", sorted(Candidate.model_fields.keys() - REQUIRED.keys() - {"vector", "encoder"}))
+def test_each_field_comes_back_with_its_value_and_type(field):
+    candidate = Candidate(**REQUIRED, **{field: VALUES[field]})
+    decoded = decode_row(encode_row(Row(candidate))).candidate
+    assert decoded == candidate and repr(decoded) == repr(candidate)
+
+
+@pytest.mark.parametrize("time", ["0001-01-01T00:00:00Z", "0999-12-31T23:59:59.999999Z", "9999-12-31T23:59:59Z"])
+def test_the_extreme_times_come_back(time):
+    candidate = Candidate(**REQUIRED, time=time)
+    assert decode_row(encode_row(Row(candidate))).candidate.time == candidate.time
