@@ -33,10 +33,9 @@ class Forms:
     def stored(self, slot: int) -> list[Placed]:
         """The producer's forms that are allowed, richest first, each shorter than the one before."""
         if (forms := self._stored.get(slot)) is None:
-            forms = self._stored[slot] = []
-            for item in self.allowed(slot):
-                if not forms or item.tokens < forms[-1].tokens:
-                    forms.append(item)
+            forms = self._stored[slot] = self.allowed(slot)
+            if len(forms) > 1:
+                forms[:] = _ever_shorter(forms)
         return forms
 
     def may_excerpt(self, slot: int) -> bool:
@@ -66,27 +65,29 @@ class Forms:
         """List every allowed form, including those with no fewer tokens, since their label may be cheaper."""
         view, counter = self._view, self._counter
         row = view.index.row(slot)
-        candidate, counts, successor = row.candidate, row.counts.get(counter.name, {}), view.successor(slot)
-        forms = [
-            Placed(
-                candidate,
-                "full",
-                candidate.text,
-                counts["full"] if "full" in counts else counter.count(candidate.text),
-                "historical" if view.is_historical(slot) else "current",
-                self._claims.is_marked(slot),
-                self._section(slot, candidate),
-                slot in self._pins.slots,
-                self._need.of.get(slot, 0.0),
-                None if successor is None else view.ids[successor],
-                self.place,
-            )
-        ]
+        candidate, counts = row.candidate, row.counts.get(counter.name, {})
+        full = Placed(
+            candidate,
+            "full",
+            candidate.text,
+            counts["full"] if "full" in counts else counter.count(candidate.text),
+            "current",
+            candidate.claim is not None and self._claims.is_marked(slot),
+            self._section(slot, candidate),
+            slot in self._pins.slots,
+            self._need.of.get(slot, 0.0),
+            None,
+            self.place,
+        )
+        if (candidate.valid_until or view.index.superseding) and view.is_historical(slot):
+            successor = view.successor(slot)
+            full.status, full.successor = "historical", None if successor is None else view.ids[successor]
+        forms = [full]
         for form in LADDER[1 : self._lowest(slot, candidate) + 1] if candidate.forms else ():
             if form != "full" and form != "excerpt" and (text := candidate.forms.get(form, "")).strip():
                 tokens = counts[form] if form in counts else counter.count(text)
-                forms.append(replace(forms[0], form=form, text=text, tokens=tokens))
-        return [min(forms, key=lambda item: item.tokens)] if forms[0].status == "historical" else forms
+                forms.append(replace(full, form=form, text=text, tokens=tokens))
+        return [min(forms, key=lambda item: item.tokens)] if full.status == "historical" else forms
 
     def _lowest(self, slot: int, candidate: Candidate) -> int:
         whole = slot in self._pins.explicit and not self._view.is_historical(slot)
@@ -98,3 +99,11 @@ class Forms:
         if is_tool(candidate):
             return "tools"
         return "state" if candidate.source == "tool" else candidate.source
+
+
+def _ever_shorter(forms: list[Placed]) -> list[Placed]:
+    kept = forms[:1]
+    for item in forms:
+        if item.tokens < kept[-1].tokens:
+            kept.append(item)
+    return kept

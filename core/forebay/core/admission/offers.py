@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
+from operator import attrgetter
 
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.forms import LADDER, RUNG, Forms
@@ -57,30 +58,30 @@ def make_offers(
     offers: list[Offer] = []
     misses: dict[int, Reason] = {}
     led_groups: dict[str, int] = {}
-    worths = {"full": 1.0, **dict(policy.packing.worth)}
     if room is None:
         # A long pin can be cut down to an excerpt, so the pins are never taken to leave less than a quarter.
         room = max(budget - sum(forms.stored(slot)[-1].tokens for slot in pins.explicit), budget // 4)
-    for slot in need.above(least_chance(0, room, policy.relevance), view.ids):
-        if slot in pins.slots or view.invalid[slot]:
-            continue
-        if claims.has_lost(slot):
+    maker = _OfferMaker(view, forms, policy, room)
+    likely = need.above(least_chance(0, room, policy.relevance), view.ids)
+    contenders = [slot for slot in likely if slot not in pins.slots and not view.invalid[slot]]
+    for slot, candidate in zip(contenders, [view.index.row(slot).candidate for slot in contenders], strict=True):
+        if candidate.claim and claims.has_lost(slot):
             misses[slot] = Reason.CONFLICT_LOST
             continue
-        group = view.candidate(slot).group
+        group = candidate.group
         if group is not None and led_groups.setdefault(group, slot) != slot:
             misses[slot] = misses.get(led_groups[group], Reason.OVER_BUDGET)
             continue
         unit = units.gather(slot, pins.slots, budget)
         if isinstance(unit, Reason):
             misses[slot] = unit
-            continue
-        if ways := _offers_of(unit, view, forms, need.of[slot], policy, worths, room):
+        elif ways := maker.offers_of(unit, need.of[slot]):
             offers += ways
             misses[slot] = Reason.OVER_BUDGET
         elif group is not None:
             del led_groups[group]
-    return sorted(offers, key=lambda offer: offer.rank), misses
+    offers.sort(key=attrgetter("rank"))
+    return offers, misses
 
 
 def least_chance(tokens: int, room: int, policy: RelevancePolicy) -> float:
@@ -93,52 +94,67 @@ def _is_priced(item: Placed) -> bool:
     return not item.conflict and not (item.section == "state" and TASK in item.candidate.scope)
 
 
-def _offers_of(
-    unit: list[int], view: View, forms: Forms, probability: float, policy: Policy, worths: dict[str, float], room: int
-) -> list[Offer]:
-    rules, leader = policy.packing, unit[0]
-    first = (own := forms.stored(leader))[0]
-    # The most tokens that this probability pays for. Dividing once is quicker than pricing each form.
-    affords = probability * max(room, 1) / price if probability < (price := policy.relevance.price) else inf
-    if own[-1].tokens > affords and _is_priced(first):
-        return []
-    candidate, is_history = first.candidate, first.status == "historical"
-    is_turn = first.section == "state" and view.flags[leader] & (MESSAGE | OBSERVATION)
-    text = squashed(candidate.text) if candidate.group is None and not is_turn else None
-    waits_for = view.successor(leader) if candidate.group is None else None
-    # The successor is in before its history's turn comes, and with it all that it needs.
-    members = [leader] if waits_for is not None and not candidate.requires else unit
-    # An excerpt is worth only a part of the text, and is priced as the whole.
-    may_cut = first.tokens >= rules.excerpt_from and forms.may_excerpt(leader)
-    if may_cut and _is_priced(first) and len(unit) == 1:
-        may_cut = probability * worths["excerpt"] >= least_chance(first.tokens, room, policy.relevance)
-    if len(unit) == 1 and not (candidate.forms or is_history or may_cut):  # The usual case.
-        order = (-_value(probability, first.tokens, 1, policy), candidate.id, 0)
+class _OfferMaker:
+    """Prices and ranks the forms of a unit. It copies the policy's numbers, which are slow to read from a model."""
+
+    def __init__(self, view: View, forms: Forms, policy: Policy, room: int) -> None:
+        self._view, self._forms, self._policy, self._room = view, forms, policy, room
+        self._price, self._cost_exponent = policy.relevance.price, policy.relevance.cost_exponent
+        self._excerpt_from = policy.packing.excerpt_from
+
+    def offers_of(self, unit: list[int], probability: float) -> list[Offer]:
+        view, leader = self._view, unit[0]
+        first = (own := self._forms.stored(leader))[0]
+        # The most tokens that this probability pays for. Dividing once is quicker than pricing each form.
+        affords = probability * max(self._room, 1) / self._price if probability < self._price else inf
+        if own[-1].tokens > affords and _is_priced(first):
+            return []
+        candidate = first.candidate
+        is_turn = first.section == "state" and view.flags[leader] & (MESSAGE | OBSERVATION)
+        text = squashed(candidate.text) if candidate.group is None and not is_turn else None
+        may_cut = first.tokens >= self._excerpt_from and self._may_cut(first, unit, probability)
+        if len(unit) > 1 or may_cut or candidate.forms or first.status == "historical":
+            return self._at_each_form(unit, probability, text)
+        order = (-self._value(probability, first.tokens, 1), candidate.id, 0)
         return [Offer(order, unit, "full", {leader: first}, first.tokens, text, None)]
-    cut = {slot for slot in members if forms.may_excerpt(slot)}
-    rungs = {RUNG[item.form] for slot in members for item in forms.stored(slot)} | ({RUNG["excerpt"]} if cut else set())
-    offers = []
-    for rung in sorted(rungs)[-1:] if is_history and candidate.group is None else sorted(rungs):
-        form = LADDER[rung]
-        stored = {slot: _at_or_below(forms.stored(slot), rung) for slot in members}
-        sizes = [item.tokens for item in stored.values()]
-        least = sum(sizes)
-        if form == "excerpt":  # It ranks as the whole text would, so it is only ever a fallback.
-            least = sum(rules.excerpt_least if slot in cut else item.tokens for slot, item in stored.items())
-            sizes = [forms.stored(slot)[0].tokens for slot in members]
-        worth = rules.historical_worth if is_history else worths[form]
-        bar = least_chance(sum(sizes), room, policy.relevance) if _is_priced(first) else policy.relevance.floor
-        if (probability * worth if form == "excerpt" else probability) < bar:
-            continue
-        value = _value(probability * worth, sum(sizes), len(members), policy)
-        # History ranks after all that is current, and an older step after a newer one.
-        order = (float(len(unit)) if waits_for is not None else -value, candidate.id, rung)
-        offers.append(Offer(order, members, form, stored, least, text, waits_for))
-    return offers
 
+    def _may_cut(self, item: Placed, unit: list[int], probability: float) -> bool:
+        """An excerpt is worth only a part of the text, and is priced as the whole."""
+        worth = probability * self._policy.packing.worth.excerpt
+        is_too_dear = _is_priced(item) and worth < least_chance(item.tokens, self._room, self._policy.relevance)
+        return not is_too_dear and self._forms.may_excerpt(unit[0])
 
-def _value(worth: float, tokens: int, items: int, policy: Policy) -> float:
-    return float(round(1e12 * worth / (tokens + _OVERHEAD * items) ** policy.relevance.cost_exponent))
+    def _at_each_form(self, unit: list[int], probability: float, text: str | None) -> list[Offer]:
+        forms, rules, relevance = self._forms, self._policy.packing, self._policy.relevance
+        first = forms.stored(unit[0])[0]
+        candidate, is_history = first.candidate, first.status == "historical"
+        waits_for = self._view.successor(unit[0]) if candidate.group is None else None
+        # The successor is in before its history's turn comes, and with it all that it needs.
+        members = unit[:1] if waits_for is not None and not candidate.requires else unit
+        cut = {slot for slot in members if forms.may_excerpt(slot)}
+        rungs = {RUNG[item.form] for slot in members for item in forms.stored(slot)}
+        rungs |= {RUNG["excerpt"]} if cut else set()
+        offers = []
+        for rung in sorted(rungs)[-1:] if is_history and candidate.group is None else sorted(rungs):
+            form = LADDER[rung]
+            stored = {slot: _at_or_below(forms.stored(slot), rung) for slot in members}
+            sizes = [item.tokens for item in stored.values()]
+            least = sum(sizes)
+            if form == "excerpt":  # It ranks as the whole text would, so it is only ever a fallback.
+                least = sum(rules.excerpt_least if slot in cut else item.tokens for slot, item in stored.items())
+                sizes = [forms.stored(slot)[0].tokens for slot in members]
+            worth = rules.historical_worth if is_history else getattr(rules.worth, form, 1.0)
+            bar = least_chance(sum(sizes), self._room, relevance) if _is_priced(first) else relevance.floor
+            if (probability * worth if form == "excerpt" else probability) < bar:
+                continue
+            value = self._value(probability * worth, sum(sizes), len(members))
+            # History ranks after all that is current, and an older step after a newer one.
+            order = (float(len(unit)) if waits_for is not None else -value, candidate.id, rung)
+            offers.append(Offer(order, members, form, stored, least, text, waits_for))
+        return offers
+
+    def _value(self, worth: float, tokens: int, items: int) -> float:
+        return float(round(1e12 * worth / (tokens + _OVERHEAD * items) ** self._cost_exponent))
 
 
 def _at_or_below(forms: list[Placed], rung: int) -> Placed:

@@ -110,14 +110,14 @@ class Packer:
         misses: dict[int, Reason] = {}
         by_standing = sorted(basket.items.values(), key=_standing)
         texts: dict[str | None, int] = {squashed(item.candidate.text): _standing(item) for item in by_standing}
-        excerpts = 0
+        excerpts, held = 0, basket.items
         for offer in offers:
-            leader, held = offer.members[0], basket.items
+            leader = offer.members[0]
             if offer.waits_for is not None and offer.waits_for not in held:
                 misses[leader] = Reason.SUPERSEDED
             elif leader not in held and offer.text in texts and texts[offer.text] >= _standing(offer.stored[leader]):
                 misses[leader] = Reason.REDUNDANT
-            elif offer.least > basket.room and not any(slot in held for slot in offer.members):
+            elif offer.least > basket.room and held.keys().isdisjoint(offer.members):
                 misses.setdefault(leader, Reason.OVER_BUDGET)
             elif offer.form != "excerpt" or (excerpts := excerpts + 1) <= _EXCERPTS_TRIED:
                 choice = self._choose(basket, offer, basket.room)
@@ -127,12 +127,15 @@ class Packer:
                     for slot, item in choice.items():
                         text = (slot == leader and offer.text) or squashed(item.candidate.text)
                         texts[text] = max(_standing(item), texts[text]) if text in texts else _standing(item)
-        self._enrich(basket, sorted(basket.items, key=lambda slot: (-basket.items[slot].score, self._view.ids[slot])))
+        shortened = [slot for slot, item in held.items() if item.form != "full"]
+        self._enrich(basket, sorted(shortened, key=lambda slot: (-held[slot].score, self._view.ids[slot])))
         return {slot: reason for slot, reason in misses.items() if slot not in basket.items}
 
     def _choose(self, basket: Basket, offer: Offer, room: int) -> dict[int, Placed]:
         """Pick the form of each of the offer's members. An item that is already in never gets a shorter form."""
         rung, held = RUNG[offer.form], basket.items
+        if offer.form != "excerpt" and held.keys().isdisjoint(offer.members):
+            return offer.stored
         choice = {
             slot: offer.stored[slot] for slot in offer.members if slot not in held or RUNG[held[slot].form] > rung
         }
@@ -170,10 +173,13 @@ def too_many_pins(tokens: int, budget: int, limit: int) -> Refused:
 
 def _newest_first(offers: list[Offer]) -> list[Offer]:
     """The same offers, except that those of equal texts swap places so that the newest is tried first."""
-    places: dict[tuple[str, Form], list[int]] = {}
+    forms_of_texts = [(offer.text, offer.form) for offer in offers]
+    if len(set(forms_of_texts)) == len(offers):
+        return offers
+    places: dict[tuple[str | None, Form], list[int]] = {}
     for place, offer in enumerate(offers):
         if offer.text is not None and offer.waits_for is None:
-            places.setdefault((offer.text, offer.form), []).append(place)
+            places.setdefault(forms_of_texts[place], []).append(place)
     ordered = list(offers)
     for copies in (copies for copies in places.values() if len(copies) > 1):
         by_age = sorted(copies, key=lambda place: -time_of(offers[place].stored[offers[place].members[0]].candidate))

@@ -21,8 +21,7 @@ class Units:
         Slots in `settled` have entered already and are left out. `most` limits the unit's size. Pins have no limit.
         """
         view, settled = self._view, settled or set()
-        if self._stands_alone(leader) and most != 0:
-            self._followed += most is not None
+        if most != 0 and not view.invalid[leader] and self._stands_alone(leader):
             return [leader]
         is_thrifty = most is not None and self._followed > _MOST_LINKS
         # Each member remembers who needed it, and what it would mean to them if it failed.
@@ -53,10 +52,12 @@ class Units:
         return members
 
     def _stands_alone(self, slot: int) -> bool:
-        """Whether the candidate is valid and has no links to follow, which is the usual case."""
-        view, candidate = self._view, self._view.candidate(slot)
-        has_ties = candidate.group is not None or candidate.requires or candidate.claim
-        return not (has_ties or view.invalid[slot]) and view.successor(slot) is None
+        """Whether the candidate has no links to follow, which is the usual case."""
+        index = self._view.index
+        candidate = index.row(slot).candidate
+        if candidate.group is not None or candidate.requires or candidate.claim:
+            return False
+        return not index.superseding or self._view.successor(slot) is None
 
     def _break(self, slot: int, needed_by: dict[int, tuple[int, Reason] | None]) -> Reason:
         """Remember the whole path to a failure, so that a long chain is walked once."""

@@ -76,7 +76,7 @@ class View:
         return next(reason for reason, holds in self._faults(slot) if holds)
 
     def fault_counts(self) -> dict[Reason, int]:
-        slots = np.flatnonzero(self.invalid)
+        slots = self.invalid.nonzero()[0]
         counts, counted = {}, np.zeros(len(slots), np.bool_)
         for reason, holds in self._faults(slots) if len(slots) else ():
             counts[reason] = int(np.count_nonzero(holds & ~counted))
@@ -86,6 +86,8 @@ class View:
     @cached_property
     def working_state(self) -> list[int]:
         """The current rows of the request's task, oldest first."""
+        if not self._tasks:
+            return []
         of_task = np.zeros(len(self.visible), np.bool_)
         for task in self._tasks:
             of_task[np.fromiter(self.index.linked("task", task), np.intp)] = True
