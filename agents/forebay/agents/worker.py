@@ -58,7 +58,8 @@ class Worker:
             if topic.mapper:
                 load_mapper(topic.mapper)
         if "graduation" in roles:
-            _ = self._toolkit.judge
+            # A replacement gate may keep a tool's result, which is embedded only then.
+            _ = self._toolkit.judge.replacement and self._toolkit.encoder
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT. Raises SetupError for what an operator must put right."""

@@ -178,6 +178,7 @@ class SettingOptions(TypedDict, total=False):
     tokenizers: Sequence[str] | None
     encoder: str | None
     encoder_threads: int | None
+    embed_tool_steps: bool | None
     policies: str | Sequence[Path | str] | None
     cache_bytes: int | None
     snapshot_rows: int | None

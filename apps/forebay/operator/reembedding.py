@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from forebay.client.backend import Progress
-from forebay.core.answers import entry_of
 from forebay.core.audit.reembedding import rows_to_embed
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row
+from forebay.core.tables.vectors import vectors_entry
 from forebay.operator.servers import Servers
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused
-from forebay.schemas.ledger import NO_SPACE, Entry, Reembedded
+from forebay.schemas.ledger import NO_SPACE, Entry
 from forebay.streams import clock
 from forebay.streams.encoder import Encoder
 from forebay.streams.sweeper import await_tables
@@ -48,5 +48,4 @@ def reembed(servers: Servers, space: str | None, encoder: Encoder, report: Progr
 
 
 def new_vectors(space: str, row: Row, encoder: Encoder) -> Entry:
-    entry = entry_of(space, f"reembed-{row.offset}", clock.now(), Reembedded(id=row.candidate.id, offset=row.offset))
-    return entry.model_copy(update={"embeddings": {"": encoder.embed_candidate(row.candidate)}})
+    return vectors_entry(space, row, encoder.embed_candidate(row.candidate), clock.now())

@@ -16,6 +16,7 @@ from forebay.core.tables.tasks import carry_out
 from forebay.core.write_gate import Case, WriteGate, rule
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import from_micros, micros
+from forebay.schemas.ledger import Embedding
 from forebay.schemas.outputs import Verdict
 
 
@@ -24,6 +25,8 @@ class Judge:
     policy: Policy
     has_secret: Callable[[str], bool]
     replacement: WriteGate | None = None
+    # Gives vectors to a tool call or result that was stored without any, if the replacement gate keeps it.
+    embed: Callable[[Candidate], Embedding | None] = lambda _: None
 
     def verdicts(self, store: Store, due: Due, rows: list[Row]) -> list[Verdict]:
         """The oldest item is judged first, and each one sees the graduates before it as memory."""

@@ -10,6 +10,8 @@ from forebay.core.tables.fold import apply
 from forebay.core.tables.records import Due, outcome_of
 from forebay.core.tables.space import Ending, SpaceReader
 from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, ROWS, Store, Table, WriteBatch
+from forebay.core.tables.vectors import vectors_entry
+from forebay.core.tool_steps import is_passing_tool_step
 from forebay.core.waiting import verdict_on_receipts
 from forebay.schemas.ledger import NO_SPACE, Ended, Entry
 from forebay.schemas.outputs import Verdict
@@ -51,6 +53,7 @@ class Settler:
                 is_overdue = now - self._noticed[key] >= due.deadline_ms * 1000
                 bodies = settlement(judge, write_batch, due, is_overdue, prefetch)
                 for body in bodies:
+                    entries += _missing_vectors(judge, write_batch, body, now)
                     entries.append(entry_of(due.space, f"due-{due.offset}", now, body))
                     apply(write_batch, due.offset, entries[-1])
                 if bodies:
@@ -89,6 +92,17 @@ def settlement(
     unmet = verdict_on_receipts(outcomes, is_overdue=True)[1]
     ended = {"receipt": due.name, "task": due.task, "judged": len(rows), "unmet": unmet, **ending._asdict()}
     return [*judge.verdicts(store, due, rows), Ended.model_validate(ended)]
+
+
+def _missing_vectors(judge: Judge, store: Store, body: Verdict | Ended, now: int) -> list[Entry]:
+    """Embed a kept item that was not embedded on arrival. This precedes its verdict, so no memory lacks vectors."""
+    if isinstance(body, Ended) or body.decision == "discarded":
+        return []
+    row = SpaceReader(store, body.space).row(body.id)
+    if row is None or row.embedding or not is_passing_tool_step(row.candidate):
+        return []
+    embedding = judge.embed(row.candidate)
+    return [vectors_entry(body.space, row, embedding, now)] if embedding else []
 
 
 def _receipts_and_endings(dues: Iterable[Due]) -> dict[Table, set[str]]:

@@ -101,6 +101,9 @@ class Settings(BaseSettings):
     encoder_threads: int = Field(
         2, ge=1, description="How many threads embed a single query or put. Set 1 where cores are scarce."
     )
+    embed_tool_steps: bool = Field(
+        False, description="Embed a task's tool calls and results too. Each step then waits for the encoder."
+    )
     policies: Annotated[tuple[Path, ...], NoDecode, _Commas] = Field(
         (), description="Policy files, separated by commas. The first is the default."
     )

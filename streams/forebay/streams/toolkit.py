@@ -8,6 +8,7 @@ from forebay.core.admission.admit import Question
 from forebay.core.graduation import Judge
 from forebay.core.messages import without_tool_credentials
 from forebay.core.policy import Policy, parse_policy
+from forebay.core.tool_steps import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
@@ -60,7 +61,7 @@ class Toolkit:
         found = entry_points(group="forebay.gates", name=name)
         if not found:
             raise SetupError(f"`gate.plugin`: no installed package has an entry point {name!r} in `forebay.gates`")
-        return Judge(self.default_policy, has_secret, found[name].load()())
+        return Judge(self.default_policy, has_secret, found[name].load()(), self._embed)
 
     def prepare(
         self, event: Event, event_id: str, timestamp: int, now: int, origin: Origin | None = None, threads: int = 1
@@ -77,7 +78,7 @@ class Toolkit:
             counter = self.counters.get()
             forms = [("full", event.text), *event.forms.items()]
             counts = {counter.name: {form: counter.count(text) for form, text in forms}}
-            if event.kind != "audit" and (embedding := self._embed(event, threads)):
+            if self._is_embedded_on_arrival(event) and (embedding := self._embed(event, threads)):
                 embeddings = {"": embedding}
         elif isinstance(event, Watch):
             self._policy(event.policy)
@@ -114,6 +115,11 @@ class Toolkit:
         if name not in self.policies:
             raise Refused(ErrorCode.UNKNOWN_POLICY, f"`policy`: {name!r} is not configured")
         return self.policies[name]
+
+    def _is_embedded_on_arrival(self, put: Put) -> bool:
+        if put.kind == "audit":
+            return False
+        return bool(put.vector) or self._settings.embed_tool_steps or not is_passing_tool_step(put)
 
     def _embed(self, candidate: Candidate, threads: int = 1) -> Embedding | None:
         if candidate.vector and candidate.encoder:

@@ -68,7 +68,7 @@ def earlier_turns(rows: Sequence[tuple[int, Candidate]], query: str) -> tuple[Tu
 
 
 def _said_in(view: View, slots: list[int], at: int, chars: int | None) -> Query:
-    """Stored rows as a query. Their vectors are stored too, so nothing is embedded and a replay finds the same."""
+    """Stored rows as a query. Only stored vectors are used, so nothing is embedded and a replay finds the same."""
     texts = [view.candidate(slot).text for slot in slots]
     if chars:  # A long result says how it ended at its end.
         texts = [text if len(text) <= chars else f"{text[: chars // 2]} {text[-chars // 2 :]}" for text in texts]

@@ -2,10 +2,18 @@
 
 from dataclasses import replace
 
-from forebay.core.row import decode_row, encode_row
+from forebay.core.row import Row, decode_row, encode_row
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import EARLIER, REVIEWS
-from forebay.schemas.ledger import Embedding, Reembedded
+from forebay.schemas.ledger import LEDGER_FORMAT, Embedding, Entry, Reembedded
+
+
+def vectors_entry(space: str, row: Row, embedding: Embedding, now: int) -> Entry:
+    """Make the ledger record that gives this version these vectors."""
+    body, event_id = Reembedded(id=row.candidate.id, offset=row.offset), f"reembed-{row.offset}"
+    return Entry(
+        format=LEDGER_FORMAT, space=space, event_id=event_id, appended=now, body=body, embeddings={"": embedding}
+    )
 
 
 def replace_vectors(space: Space, event: Reembedded, embedding: Embedding | None) -> None:
