@@ -55,6 +55,7 @@ def test_a_bundle_is_encoded_as_pydantic_would(format):
     rng, world = Random(0), World()
     for second in range(60):
         world.send(**random_event(rng, second))
+    world.put("other", "The weir was rebuilt.")
     for side in "ab":
         world.put(f"claim-{side}", f"The heron is {side}.", claim={"key": "heron", "value": side})
     for fields in ({}, {"scope": {"user": "ann", "task": "t"}}, {"pin": ["nobody"]}):
