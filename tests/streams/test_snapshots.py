@@ -7,7 +7,6 @@ import sys
 from contextlib import closing
 
 import pytest
-from cramjam import zstd
 
 from forebay.client import Client
 from forebay.client.local import LocalBackend
@@ -17,7 +16,7 @@ from forebay.streams import clock, snapshots
 from forebay.streams.broker import Admin
 from forebay.streams.following import Follower
 from forebay.streams.index_cache import IndexCache
-from forebay.streams.index_codec import decode_index, encode_index
+from forebay.streams.index_codec import decode_index, decompressed, encode_index
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
@@ -60,9 +59,16 @@ def test_a_decoded_index_answers_alike_and_can_change(backend):
     assert admit(copy, question).bundle == admit(index, question).bundle
 
 
+def test_a_snapshot_of_several_chunks_comes_back_whole():
+    data = os.urandom(3_500_000)
+    chunks = encode_index(data)
+    assert len(chunks) == 4 and len(set(map(len, chunks[:-1]))) == 1
+    assert pickle.load(decompressed(chunks)) == data
+
+
 def test_what_was_erased_is_not_encoded(backend):
     def encoded():
-        return b"".join(bytes(zstd.decompress(chunk)) for chunk in encode_index(backend.ledger.index("s")))
+        return decompressed(encode_index(backend.ledger.index("s"))).read()
 
     client = Client(backend)
     client.put("s", id="b", source="memory", text="Zebraquartz.", vector=VECTOR, encoder="e", thread="zebra-thread")
@@ -76,7 +82,7 @@ def test_what_was_erased_is_not_encoded(backend):
 @pytest.mark.parametrize("named", [os.getcwd, decode_index, subprocess.Popen])
 def test_a_snapshot_cannot_name_other_code(named):
     with pytest.raises(pickle.UnpicklingError, match="does not hold"):
-        decode_index([bytes(zstd.compress(pickle.dumps(named)))])
+        decode_index(encode_index(named))
 
 
 def test_a_restored_index_catches_up_and_an_erasure_deletes_it(live_client, live_settings, space, monkeypatch):
@@ -95,7 +101,7 @@ def test_a_restored_index_catches_up_and_an_erasure_deletes_it(live_client, live
         follower = Follower(Ledger(admin), tables)
         partition, warm = follower.partition_of(space), IndexCache(follower, 1 << 30)
         encoded = warm.encode(space)
-        assert b"for the staff" not in b"".join(bytes(zstd.decompress(chunk)) for chunk in encoded.chunks)
+        assert b"for the staff" not in decompressed(encoded.chunks).read()
         assert snapshots.is_stale(partition, space) and snapshots.save(partition, space, *encoded)
         assert not snapshots.is_stale(partition, space)
 

@@ -9,7 +9,6 @@ may depend on their values or their order.
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import blake2b
 from typing import Any, get_args
 from zlib import crc32
 
@@ -45,13 +44,12 @@ _COLUMNS = {
     "thread": np.int64,  # A hash of the thread of a message that states its position, or else 0.
     "place": np.int64,
     "ends": np.bool_,  # It was the last message of its transcript when it was published.
-    "lot": np.int64,  # A hash of the id: a cheap order that does not depend on the index's history.
     "fingerprint": np.int64,  # A checksum of the row's bytes, vectors included.
 }
 _SOURCES: tuple[ExactSource, ...] = get_args(ExactSource)
 _STANDING_KINDS = ("instruction", "constraint", "goal", "plan")
 _DECODED_ROWS = 4096
-_BYTES_PER = {"space": 6000, "row": 270, "link": 250, "scope": 700, "decoded": 1700}
+_BYTES_PER = {"space": 6000, "row": 260, "link": 250, "scope": 700, "decoded": 2400}
 
 
 class _CandidateAt:
@@ -169,7 +167,6 @@ class SpaceIndex:
         columns["valid_from"][slot] = micros(candidate.valid_from) if candidate.valid_from else ALWAYS
         columns["valid_until"][slot] = micros(candidate.valid_until) if candidate.valid_until else NEVER
         columns["expires"][slot] = micros(candidate.expires_at) if candidate.expires_at else NEVER
-        columns["lot"][slot] = int.from_bytes(blake2b(candidate.id.encode(), digest_size=8).digest(), signed=True)
         native = candidate.native
         is_placed = native is not None and native.position is not None and candidate.thread is not None
         columns["offset"][slot] = row.offset

@@ -90,5 +90,5 @@ def _draw(view: View, mask: NDArray[np.bool_], taken: list[int], count: int) -> 
     left[taken] = False
     slots = np.flatnonzero(left)
     if len(slots) > count:
-        slots = slots[np.argpartition(view.index.column("lot")[slots], count)[:count]]
+        slots = slots[np.argpartition(view.index.relevance.tie_breaks[slots], count)[:count]]
     return sorted(slots.tolist(), key=view.ids.__getitem__)

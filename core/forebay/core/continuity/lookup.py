@@ -54,7 +54,8 @@ def look_up(view: View, question: Question, recall: Recall) -> Rendered:
 def _find(window: ContextWindow, handle: str) -> int:
     view, wanted = window.view, handle.strip(" []'\"…").removeprefix("handle").strip().lower()
     is_hex = len(wanted) == 8 and all(char in "0123456789abcdef" for char in wanted)
-    matches = (view.index.column("lot") >> 32) & 0xFFFFFFFF == (int(wanted, 16) if is_hex else -1)
+    hashes = view.index.relevance.tie_breaks[: len(view.ids)]
+    matches = (hashes >> 32) & 0xFFFFFFFF == (int(wanted, 16) if is_hex else -1)
     slots = view.oldest_first(np.flatnonzero(matches & view.visible & ~view.invalid).tolist())
     if not slots:  # Unknown, hidden and withdrawn read alike.
         raise Refused(ErrorCode.NOT_FOUND, "no text that you may see has this handle")

@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 
 def handle_of(id: str) -> str:
-    """Return an id's handle. It is the first four bytes of the hash in the index's `lot` column."""
+    """Return an id's handle. It is the first four bytes of the hash in the index's `tie_breaks`."""
     return blake2b(id.encode(), digest_size=8).digest()[:4].hex()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forebay.core.relevance.arrays import Mask
 from forebay.core.relevance.evidence import gather_evidence
@@ -33,6 +34,11 @@ class RelevanceIndex:
     def personal(self) -> Mask:
         """By slot, whether the row is a short memory about a person."""
         return self._rows.personal
+
+    @property
+    def tie_breaks(self) -> NDArray[np.int64]:
+        """By slot, a hash of the id: a cheap order that does not depend on the index's history."""
+        return self._rows.tie_breaks
 
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
         self._rows.add(slot, candidate, embedding)
