@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from forebay.core.relevance import RelevanceIndex
 from forebay.core.relevance.arrays import grown
-from forebay.core.row import Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
+from forebay.core.row import Memo, Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
 from forebay.core.scope_index import FREE, ScopeIndex
 from forebay.core.scopes import TASK, values
 from forebay.schemas.candidate import Candidate
@@ -49,7 +49,7 @@ _COLUMNS = {
 _SOURCES: tuple[ExactSource, ...] = get_args(ExactSource)
 _STANDING_KINDS = ("instruction", "constraint", "goal", "plan")
 _DECODED_ROWS = 4096
-_BYTES_PER = {"space": 6000, "row": 260, "link": 250, "scope": 700, "decoded": 2400}
+_BYTES_PER = {"space": 6000, "row": 260, "link": 250, "scope": 700, "decoded": 2400, "memo": 1000}
 
 
 class _CandidateAt:
@@ -80,10 +80,11 @@ class SpaceIndex:
         # How many rows supersede another, and how many make a claim. Most spaces have none.
         self.superseding = self.claiming = 0
         self._decoded: OrderedDict[int, Row] = OrderedDict()
+        self._memos: dict[int, Memo] = {}
         self._row_bytes = 0
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_decoded": None}
+        return self.__dict__ | {"_decoded": None, "_memos": {}}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Python hashes a name differently in each process, so the threads are numbered again."""
@@ -97,6 +98,7 @@ class SpaceIndex:
     @property
     def nbytes(self) -> int:
         counts = {"space": 1, "row": len(self.ids), "link": len(self._links), "scope": len(self.scopes)}
+        counts["memo"] = len(self._memos)
         overhead = sum(_BYTES_PER[part] * count for part, count in counts.items())
         decoded = len(self._decoded) * (_BYTES_PER["decoded"] + self._row_bytes // max(len(self.slots), 1))
         return overhead + decoded + self._row_bytes + self.relevance.nbytes
@@ -118,9 +120,13 @@ class SpaceIndex:
     def row(self, slot: int) -> Row:
         if (row := self._decoded.get(slot)) is None:
             if len(self._decoded) >= _DECODED_ROWS:  # A cachetools cache costs more than the decoding that it saves.
-                self._decoded.popitem(last=False)
+                self._memos.pop(self._decoded.popitem(last=False)[0], None)
             row = self._decoded[slot] = decode_row(self._raw[slot])
         return row
+
+    def memo(self, slot: int) -> Memo:
+        """A place for what follows from a decoded row alone. It is dropped when the row changes or leaves the cache."""
+        return self._memos.setdefault(slot, {})
 
     def update(self, changes: Iterable[tuple[str, bytes | None]]) -> None:
         """Set each id to the row's bytes, or remove it. A row that is held already costs next to nothing."""
@@ -194,6 +200,7 @@ class SpaceIndex:
         self._row_bytes -= len(self._raw[slot])
         self.ids[slot], self._raw[slot] = "", b""
         self._decoded.pop(slot, None)
+        self._memos.pop(slot, None)
         self._spare.append(slot)
 
     def _free_slot(self) -> int:

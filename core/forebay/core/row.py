@@ -1,5 +1,6 @@
 """A candidate as the tables hold it, and its bytes: one line of JSON, then the vectors."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -12,6 +13,8 @@ from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Embedding
 
+# What requests have worked out from one row, kept for later requests.
+Memo = dict[Hashable, Any]
 INLINE = -1
 _DAY = 86_400_000_000
 _NOT_THE_CANDIDATES = {"type", "space", "event_id", "within", "owner", "expected_version"}

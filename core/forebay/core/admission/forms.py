@@ -79,6 +79,8 @@ class Forms:
             None,
             self.place,
         )
+        if candidate.native:
+            full.memo = view.index.memo(slot)
         if (candidate.valid_until or view.index.superseding) and view.is_historical(slot):
             successor = view.successor(slot)
             full.status, full.successor = "historical", None if successor is None else view.ids[successor]

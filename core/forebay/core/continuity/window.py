@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,7 @@ class ContextWindow:
         self.counter = question.counter
         self.claims = Claims(view, resolve=policy.conflicts == "resolve")
         self.units = Units(view, self.claims)
+        self._unit_of = cache(self.units.gather)
         self.need = no_need()
         self.items: dict[int, Placed] = {}
         self.misses: dict[int, Reason] = {}
@@ -235,8 +236,8 @@ class ContextWindow:
         broken, checked = [], set[int]()
         for slot in self.items:
             if slot not in checked and slot not in self.pins.slots:
-                unit = self.units.gather(slot)
-                if isinstance(unit, Reason) or not all(member in self.items for member in unit):
+                unit = self._unit_of(slot)
+                if isinstance(unit, Reason) or not all(map(self.items.__contains__, unit)):
                     broken.append(slot)
                 else:
                     checked.update(unit)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, Protocol
 
+from forebay.core.row import Memo
 from forebay.schemas.bundle import Section, Status
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.continuity import Origins, Spans
@@ -37,6 +38,8 @@ class Placed:
     lists_names: bool = False
     keeps_media: bool = True
     keeps_thinking: bool = True
+    # Set for a stored message, which a task lays out again at every step.
+    memo: Memo | None = field(default=None, compare=False, repr=False)
     # Kept by `label`, which planning and rendering ask for many times.
     label: str = field(default="", init=False, compare=False)
 

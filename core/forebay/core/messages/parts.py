@@ -114,7 +114,10 @@ def parse_object(text: str) -> Json | None:
 
 def string(holder: Json, *keys: str) -> str:
     """The first of these members that is a string with something in it."""
-    return next((value for key in keys if isinstance(value := holder.get(key), str) and value), "")
+    for key in keys:
+        if isinstance(value := holder.get(key), str) and value:
+            return value
+    return ""
 
 
 def member(holder: Json, key: str) -> Json:

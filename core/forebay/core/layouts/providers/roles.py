@@ -37,7 +37,7 @@ Placement = Literal["instruction", "tool", "turn", "result", "event", "data"]
 _INSTRUCTING_ROLES = ("system", "developer")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PreparedItem:
     """An item that is ready to send.
 
@@ -54,8 +54,19 @@ class PreparedItem:
 def prepare_item(item: Placed, format: str, is_step: bool) -> PreparedItem:
     """Prepare an item for sending.
 
-    With `is_step`, the caller's word that its messages are in this format is trusted.
+    With `is_step`, the caller's word that its messages are in this format is trusted. A whole message is parsed only
+    once, however many steps send it.
     """
+    if item.memo is None or item.form != "full" or item.conflict or item.text != item.candidate.text:
+        return _prepare(item, format, is_step)
+    key = format, is_step, item.place, item.status, item.keeps_thinking
+    if (known := item.memo.get(key)) is None:
+        prepared = _prepare(item, format, is_step)
+        known = item.memo[key] = prepared.placement, prepared.message, prepared.value, prepared.is_altered
+    return PreparedItem(item, *known)
+
+
+def _prepare(item: Placed, format: str, is_step: bool) -> PreparedItem:
     candidate, native = item.candidate, read_native(item.candidate)
     placement, role = placement_of(item, native)
     if placement in ("tool", "event", "data"):
