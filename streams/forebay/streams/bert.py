@@ -31,27 +31,26 @@ class Bert:
             # A dense layer is stored by output, and multiplies faster by input.
             self._weights[name] = np.ascontiguousarray(tensor if "embeddings." in name else tensor.T, np.float32)
 
-    def states(self, tokens: list[int], second_text_from: int | None = None) -> States:
+    def states(self, tokens: list[int]) -> States:
         """The last layer's state of each token."""
-        segments = np.arange(len(tokens)) >= (second_text_from or len(tokens))
         states = np.concatenate([self._words[token : token + 1] for token in tokens]).astype(np.float32)
         states += self._weights["embeddings.position_embeddings.weight"][: len(tokens)]
-        states += self._weights["embeddings.token_type_embeddings.weight"][segments.astype(np.intp)]
+        states += self._weights["embeddings.token_type_embeddings.weight"][0]
         states = self._normalised("embeddings", states)
         for number in range(self._layers):
             layer = f"encoder.layer.{number}"
-            attended = self.dense(f"{layer}.attention.output.dense", self._attend(f"{layer}.attention.self", states))
+            attended = self._dense(f"{layer}.attention.output.dense", self._attend(f"{layer}.attention.self", states))
             states = self._normalised(f"{layer}.attention.output", states + attended)
-            widened = _gelu(self.dense(f"{layer}.intermediate.dense", states))
-            states = self._normalised(f"{layer}.output", states + self.dense(f"{layer}.output.dense", widened))
+            widened = _gelu(self._dense(f"{layer}.intermediate.dense", states))
+            states = self._normalised(f"{layer}.output", states + self._dense(f"{layer}.output.dense", widened))
         return states
 
-    def dense(self, name: str, states: States) -> States:
+    def _dense(self, name: str, states: States) -> States:
         return states @ self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
 
     def _attend(self, name: str, states: States) -> States:
         queries, keys, values = (
-            self.dense(f"{name}.{part}", states).reshape(len(states), self._heads, -1).swapaxes(0, 1)
+            self._dense(f"{name}.{part}", states).reshape(len(states), self._heads, -1).swapaxes(0, 1)
             for part in ("query", "key", "value")
         )
         scores = queries @ keys.swapaxes(1, 2) / keys.shape[2] ** 0.5
