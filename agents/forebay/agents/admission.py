@@ -28,7 +28,7 @@ from forebay.streams.following import Follower, SpacePosition
 from forebay.streams.index_cache import IndexCache
 from forebay.streams.outputs import default_event_id, echoed, refuse, timestamp_of
 from forebay.streams.redis_stores import latest_erasure
-from forebay.streams.redis_tables import Partition
+from forebay.streams.redis_tables import Partition, RequestOrder
 from forebay.streams.topics import Outgoing
 from forebay.streams.tracing import traced
 
@@ -69,7 +69,7 @@ class AdmissionRole(Role):
             elif isinstance(request, Request):
                 refusals += self._records(record, request, error_reply(request.space, request.id, _OVERLOADED))
             else:
-                refusals.append(_confirmation(record, Job(request, 0)))
+                refusals.append(_confirmation(record, Job(request, RequestOrder())))
         serving = asyncio.gather(*answering)
         try:
             await self.send(refusals)
@@ -94,7 +94,7 @@ class AdmissionRole(Role):
         batch.ack()
 
     async def _serve(self, record: Record, request: Request | Confirm) -> None:
-        started, job = monotonic(), Job(request, timestamp_of(record))
+        started, job = monotonic(), Job(request, RequestOrder(record.partition, record.offset, timestamp_of(record)))
         try:
             if isinstance(request, Confirm):
                 await self._until(job, lambda: self.in_thread(self._answerer.confirm, job))

@@ -19,6 +19,7 @@ from forebay.schemas.request import Confirm, Request
 from forebay.streams import clock
 from forebay.streams.following import Follower
 from forebay.streams.index_cache import IndexCache
+from forebay.streams.redis_tables import RequestOrder
 from forebay.streams.toolkit import Toolkit
 
 _PENDING = Outcome(status="pending")
@@ -38,7 +39,7 @@ class Job:
     """A request in progress, with what earlier attempts have found out."""
 
     request: Request | Confirm
-    timestamp: int
+    order: RequestOrder
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     question: Question | None = None
     outage: Problem | None = None
@@ -70,7 +71,7 @@ class Answerer:
         if job.question is None:
             # A request with receipts may be waiting for an embedding that needs the other cores.
             threads = self._toolkit.lone_threads if is_alone and not job.pending else 1
-            job.question = self._toolkit.resolve_request(request, job.timestamp, None, threads)
+            job.question = self._toolkit.resolve_request(request, job.order.timestamp, None, threads)
         space, event_id, pending = request.space, request.event_id or "", job.pending
         index, changes = self._cache.refresh(space, event_id, pending)
         job.outcomes |= zip(pending, map(outcome_of, changes.receipts), strict=True)
@@ -87,7 +88,7 @@ class Answerer:
             with suppress(Unavailable):  # A Redis that is out of memory can still be read.
                 packed = answered.value + b"\n" + answered.record
                 if first := partition.remember(
-                    space, index.position, event_id, packed, reader or "", answered.manifest
+                    space, index.position, event_id, packed, reader or "", answered.manifest, job.order
                 ):
                     return _unpack(first)
         return reply_of(answered)

@@ -81,14 +81,26 @@ return {now, position, receipts, first, mode, rows, redis.call('HGET', KEYS[7], 
 """
 )
 
-# KEYS: meta, erasures, the space's first answers and their order, and the reader's manifest. ARGV: the space, the
-# bundle's position, the request's event id, the answer, how many to keep, for how many seconds, and the new manifest,
-# if any, with its seconds. The two are stored in one step, so a worker's death cannot part them.
+# KEYS: meta, erasures, the space's first answers and their order, the reader's manifest, and its latest request.
+# ARGV: the space, the bundle's position, the request's event id, the answer, how many to keep, for how many seconds,
+# the new manifest, if any, with its seconds, and the request's partition, offset and timestamp.
+# The answer and the manifest are stored in one step, so a worker's death cannot part them.
+# A request that its caller gave up on may be answered after the retry, and must not set the manifest back. Offsets
+# start again in a new topic and producers' clocks differ, so it counts as overtaken only if both say so.
 # Gives the first answer, if this is not it.
 REMEMBER = """
 local first = redis.call('HGET', KEYS[3], ARGV[3])
 if first then return first end
-if ARGV[7] ~= '' then redis.call('SET', KEYS[5], ARGV[7], 'EX', ARGV[8]) end
+if ARGV[7] ~= '' then
+  local latest = redis.call('HMGET', KEYS[6], 'partition', 'offset', 'timestamp')
+  local is_overtaken = latest[1] == ARGV[9]
+    and tonumber(latest[2]) > tonumber(ARGV[10]) and tonumber(latest[3]) >= tonumber(ARGV[11])
+  if not is_overtaken then
+    redis.call('SET', KEYS[5], ARGV[7], 'EX', ARGV[8])
+    redis.call('HSET', KEYS[6], 'partition', ARGV[9], 'offset', ARGV[10], 'timestamp', ARGV[11])
+    redis.call('EXPIRE', KEYS[6], ARGV[6])
+  end
+end
 if tonumber(redis.call('ZSCORE', KEYS[2], ARGV[1]) or 0) > tonumber(ARGV[2]) then return false end
 local now = redis.call('TIME')
 redis.call('HSET', KEYS[3], ARGV[3], ARGV[4])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from ssl import SSLError
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import Redis
 from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError
@@ -92,6 +92,14 @@ class SpaceChanges:
     mode: str
     rows: dict[str, bytes | None]
     shared: tuple[str, ...]
+
+
+class RequestOrder(NamedTuple):
+    """Where and when a request's record was written to the requests topic."""
+
+    partition: int = 0
+    offset: int = 0
+    timestamp: int = 0
 
 
 class Tables:
@@ -196,14 +204,23 @@ class Partition:
         return found
 
     def remember(
-        self, space: str, position: int, event_id: str, answer: bytes, reader: str = "", manifest: bytes | None = None
+        self,
+        space: str,
+        position: int,
+        event_id: str,
+        answer: bytes,
+        reader: str,
+        manifest: bytes | None,
+        order: RequestOrder,
     ) -> bytes | None:
         """Store a request's answer for redeliveries, unless the space has had an erasure since `position`.
 
-        If an answer is stored already, that one is returned and nothing changes.
+        If an answer is stored already, that one is returned and nothing changes. The manifest is stored too, unless a
+        later request of the same reader has been answered first.
         """
-        keys = [self.meta, self.erasures, *self._answer_keys(space), self.key(space, f"manifest:{reader}")]
-        kept = [FIRST_ANSWERS, FIRST_ANSWER_SECONDS, manifest or b"", MANIFEST_SECONDS]
+        of_reader = [self.key(space, f"{name}:{reader}") for name in ("manifest", "latest-request")]
+        keys = [self.meta, self.erasures, *self._answer_keys(space), *of_reader]
+        kept = [FIRST_ANSWERS, FIRST_ANSWER_SECONDS, manifest or b"", MANIFEST_SECONDS, *order]
         first: bytes | None = self.tables.run("REMEMBER", keys, [space, position, event_id, answer, *kept])
         return first
 
