@@ -16,6 +16,7 @@ from faults.catalogue import FAULTS
 from faults.rig import Rig, own_servers
 from forebay.stack.environment import without_connection_settings
 
+_MUTANTS = ("no-fence", "early-ack", "stale-shared", "kept-grant")
 _HEADINGS = ("Fault", "Events", "Bundles", "Lost", "Applied twice", "Wrong bundles", "Recovery, s")
 
 
@@ -61,7 +62,7 @@ def _options():
     parser.add_argument("--seed", type=int, default=1, help="of the load")
     parser.add_argument("--events", type=int, default=200_000, help="at least this many, shared among the faults")
     parser.add_argument("--minutes", type=int, default=30, help="give up after this long")
-    parser.add_argument("--mutant", choices=["no-fence", "early-ack"], default="", help="break the workers on purpose")
+    parser.add_argument("--mutant", choices=_MUTANTS, default="", help="break the workers on purpose")
     parser.add_argument("--keep", metavar="FOLDER", help="leave the data and the logs here")
     return parser.parse_args()
 

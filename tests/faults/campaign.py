@@ -69,8 +69,7 @@ def _run(rig, fault, load, events):
     while load.sent < events:
         load.served()
     load.finish()
-    if load.agent in load.drivers:
-        load.agent.check_replay()
+    load.agent.check_replay()
     restarts = load.agent.model.restarts
     assert not restarts or fault.loses_manifests, f"the long task lost its place {restarts} times"
     for worker in rig.workers:

@@ -22,7 +22,7 @@ def fault_in(bundle, model, user, pins):
     """What is wrong with a bundle that was asked for after all of the model's events, if anything."""
 
     def is_allowed(id):
-        return (held := model.now(id)) and not held.revoked and held.user == user
+        return (held := model.seen(id)[2]) and not held.revoked and held.user == user
 
     name, code = f"{model.space} {bundle['request']}", bundle["error"] and bundle["error"]["code"]
     if bundle["space"] != model.space:
@@ -32,10 +32,10 @@ def fault_in(bundle, model, user, pins):
     items = {item["id"] for item in bundle["items"]}
     if barred := [id for id in items if not is_allowed(id)]:
         return f"{name}: holds {barred[:3]}, which are withdrawn or another's"
-    if hidden := [d["id"] for d in bundle["dropped"] if not (held := model.now(d["id"])) or held.user != user]:
+    if hidden := [d["id"] for d in bundle["dropped"] if not (held := model.seen(d["id"])[2]) or held.user != user]:
         return f"{name}: names {hidden[:3]}, which are erased or another's"
     shown = set(re.findall(r"([\w-]+) ([\w-]+) (\d+)(?:>|&gt;)", bundle["text"]))
-    if shown != {(model.space, id, str(model.now(id).version)) for id in items}:
+    if shown != {(space, id, str(held.version)) for space, id, held in map(model.seen, items)}:
         return f"{name}: its text is not that of its items' latest versions"
     return f"{name}: lacks a pin" if not code and set(pins) - items else None
 
@@ -62,7 +62,7 @@ class Checker:
         self._letters = {tuple(letter["origin"].values()) for letter in self._read("dead-letter")}
 
     def check(self, load, findings):
-        for model in load.models:
+        for model in [*load.models, *(model.shared for model in load.models)]:
             self._check_tables(model, findings)
             self._check_verdicts(model, findings)
         findings.lost |= {f"no dead letter for {place}" for place in load.poison if place not in self._letters}

@@ -3,16 +3,21 @@
 A point is armed by a file of its name in FAULTS_FOLDER, which holds an action. One worker claims it by renaming it.
 """
 
+import asyncio
 import os
 import signal
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from forebay.agents import faust_app
 from forebay.agents.role import Role
 from forebay.agents.source import SourceRole
 from forebay.cli.main import main
+from forebay.core.sharing import IndexPart
 from forebay.streams import redis_scripts
+from forebay.streams.index_cache import IndexCache
 from forebay.streams.redis_tables import Partition
 from forebay.streams.toolkit import Toolkit
 
@@ -27,6 +32,7 @@ def reach(point, message="injected"):
         return
     match claimed.read_text():
         case "kill":
+            claimed.write_bytes(message if isinstance(message, bytes) else b"")
             os.kill(os.getpid(), signal.SIGKILL)
         case "freeze":
             os.kill(os.getpid(), signal.SIGSTOP)
@@ -46,6 +52,9 @@ def add_points():
         if self.name == "table" or not records:
             return await send(self, records)
         reach(f"{self.name}-before-write", records[0].value)
+        # Of all that the source role sends, the loss of such a put is sure to show in the checker's model.
+        if put := next((record.value for record in records if b" lasting <" in (record.value or b"")), None):
+            reach(f"{self.name}-before-put", put)
         await send(self, records)
         return reach(f"{self.name}-after-write")
 
@@ -85,19 +94,50 @@ def remove_fence():
 
 
 def ack_first():
-    handle = SourceRole.handle
+    handle, commit, committing = SourceRole.handle, faust_app._Consumer.force_commit, asyncio.Lock()
+
+    async def committing_alone(self, *args, **kwargs):
+        """Otherwise the periodic commit could take the batch's offsets, and still be under way at the kill."""
+        async with committing if self.app.conf.id.endswith(".source") else nullcontext():
+            return await commit(self, *args, **kwargs)
 
     async def handling(self, batch):
         copy = faust_app.Batch(batch.partitions)
         batch.ack()
         await self.app.consumer.force_commit()
+        while self.app.consumer._finished:  # A commit may time out on a busy machine.
+            await self.app.consumer.force_commit()
         await handle(self, copy)
 
-    SourceRole.handle = handling
+    SourceRole.handle, faust_app._Consumer.force_commit = handling, committing_alone
 
+
+def keep_shared_rows():
+    """An index takes a shared space's new rows, but not its erasures."""
+    update = IndexPart.update
+    IndexPart.update = lambda self, changes: update(self, ((id, r) for id, r in changes if r or not self._is_shared))
+
+
+def keep_grants():
+    """A cached index goes on with its shared spaces after the grant was withdrawn."""
+    follow = IndexCache._follow
+
+    def following(self, cached, *args):
+        changes = follow(self, cached, *args)
+        return replace(changes, shared=changes.shared or tuple(cached.index.shared))
+
+    IndexCache._follow = following
+
+
+MUTANTS = {
+    "no-fence": remove_fence,
+    "early-ack": ack_first,
+    "stale-shared": keep_shared_rows,
+    "kept-grant": keep_grants,
+}
 
 if __name__ == "__main__":
     add_points()
     if mutant := os.environ.get("FAULTS_MUTANT"):
-        {"no-fence": remove_fence, "early-ack": ack_first}[mutant]()
+        MUTANTS[mutant]()
     main()

@@ -9,7 +9,8 @@ from time import monotonic, sleep
 
 from faults.checker import fault_in
 from faults.conversation import BUDGET, Conversation
-from faults.model import CANARY, USERS, Model
+from faults.model import CANARY, USERS, Model, SharedModel
+from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from support.servers import eventually
 
@@ -48,7 +49,7 @@ class Driver(threading.Thread):
                 self._cycle(number)
                 self.last_cycle = (began, monotonic())
                 if self.is_ending:
-                    return
+                    return self._settle()
                 sleep(max(began + (0.05 if self.is_resting else _CYCLE_SECONDS) - monotonic(), 0))
         except Stopped:
             pass
@@ -56,23 +57,44 @@ class Driver(threading.Thread):
             self.failure = error
 
     def _cycle(self, number):
-        for batch in () if self.is_resting else self.model.cycle(number):
-            self._insist(self.client.publish_many, [event for event, _ in batch])
-            self.model.acknowledge(batch)
+        for model in () if self.is_resting else (self.model.shared, self.model):
+            for batch in model.cycle(number):
+                self._insist(self.client.publish_many, [event for event, _ in batch])
+                model.acknowledge(batch)
         self._ask()
+        self._ask_for_shared()
+
+    def _settle(self):
+        """Without the grant, no request waits for the shared space. Its last events must not be taken for lost."""
+        self._insist(self._wait, self.model.shared.space)
+
+    def _wait(self, space):
+        if any(outcome.status == "pending" for outcome in self.client.wait(space).values()):
+            raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "events are still on their way")
 
     def _ask(self):
         """One request pins what was written last. Another pins what is withdrawn or not the caller's, and must fail."""
         model, user = self.model, self.model.random.choice(USERS)
-        recent = {id: model.now(id) for id in list(model.states)[-150:]}
+        shared = [f"@{model.shared.space}/{id}" for id in list(model.shared.states)[-15:]]
+        recent = {id: model.seen(id)[2] for id in [*list(model.states)[-150:], *shared]}
         mine = [id for id, held in recent.items() if held and not held.revoked and held.user == user]
         barred = model.random.choice([id for id in recent if id not in mine])
         for pins in (mine, [barred]):
-            request = {"query": f"{CANARY} {barred}", "budget": 8000, "scope": {"user": user}, "pin": pins}
-            bundle = self._insist(self._ask_once, request)
-            self.bundles += 1
-            if fault := fault_in(bundle.model_dump(mode="json"), model, user, pins):
-                self.wrong.append(fault)
+            self._judge(f"{CANARY} {barred}", user, pins)
+
+    def _ask_for_shared(self):
+        """A user pins its own shared candidate, which has just been revoked or erased, or has lost its grant."""
+        shared = self.model.shared
+        ids = {id: f"@{shared.space}/{id}" for id in list(shared.states)[-6:]}
+        if barred := [id for id, name in ids.items() if not (held := self.model.seen(name)[2]) or held.revoked]:
+            id = self.model.random.choice(barred if self.model.is_granted else barred[-3:])
+            self._judge(CANARY, shared.states[id][0].user, [ids[id]])
+
+    def _judge(self, query, user, pins):
+        bundle = self._insist(self._ask_once, {"query": query, "budget": 8000, "scope": {"user": user}, "pin": pins})
+        self.bundles += 1
+        if fault := fault_in(bundle.model_dump(mode="json"), self.model, user, pins):
+            self.wrong.append(fault)
 
     def _ask_once(self, request):
         began, id = monotonic(), f"r{self.bundles}-{self.errors.total()}"
@@ -106,6 +128,9 @@ class Agent(Driver):
             if fault := self.model.fault_in(step.bundle.model_dump(mode="json"), self.errors.total() > errors):
                 self.wrong.append(fault)
 
+    def _settle(self):
+        """Each step has waited for its own events."""
+
     def _step(self, request):
         return self.client.step(self.model.space, "long", request, BUDGET, deadline_ms=_DEADLINE_MS)
 
@@ -121,7 +146,8 @@ class Agent(Driver):
 class Load:
     def __init__(self, client, name, seed):
         self.patience = 90
-        self.models = [Model(f"{name}-{n}", Random(f"{seed} {name} {n}")) for n in range(_SPACES)]
+        shared = [SharedModel(f"{name}-{n}-shared", Random(f"{seed} {name} {n} shared")) for n in range(_SPACES)]
+        self.models = [Model(f"{name}-{n}", Random(f"{seed} {name} {n}"), shared[n]) for n in range(_SPACES)]
         self.drivers = [Driver(client, model, n < _WATCHED) for n, model in enumerate(self.models)]
         self.agent = Agent(client, Conversation(f"{name}-agent", Random(f"{seed} {name} agent")), False)
         self.drivers.append(self.agent)
@@ -131,7 +157,7 @@ class Load:
 
     @property
     def sent(self):
-        return sum(len(model.acknowledged) for model in self.models) + len(self.poison)
+        return sum(len(model.acknowledged) + len(model.shared.acknowledged) for model in self.models) + len(self.poison)
 
     def start(self):
         for driver in self.drivers:

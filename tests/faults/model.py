@@ -28,8 +28,8 @@ class Held:
 class Model:
     """`states` has each id's states in order, None where it has no row. Every space uses the same ids."""
 
-    def __init__(self, space, random):
-        self.space, self.random = space, random
+    def __init__(self, space, random, shared=None):
+        self.space, self.random, self.shared, self.is_granted = space, random, shared, False
         self.states = defaultdict(list)
         self.verdicts = {}
         self.acknowledged, self.refused = set(), set()
@@ -40,6 +40,12 @@ class Model:
 
     def now(self, id):
         return self.states[id][-1] if self.states.get(id) else None
+
+    def seen(self, id):
+        """The space, id and state behind an id that a request of this space may use."""
+        if self.is_granted and id.startswith(prefix := f"@{self.shared.space}/"):
+            return self.shared.space, id.removeprefix(prefix), self.shared.now(id.removeprefix(prefix))
+        return self.space, id, self.now(id)
 
     def cycle(self, number):
         """Batches of pairs: an event, and the states that it leads to."""
@@ -60,13 +66,18 @@ class Model:
         self._erasures = [(self._event("erase", id=id), {id: None}) for id in erased]
         self._returning = erased[::2]
         revocations = [(self._event("revoke", id=id), {id: replace(self.now(id), revoked=True)}) for id in revoked]
-        yield [*again, *revocations, *self._erasures]
+        # The grant is withdrawn for one cycle in five.
+        grant = self._event("grant", shared=[self.shared.space] if number % 5 < 4 else [])
+        grants = [(grant, {})] if number % 5 in (0, 4) else []
+        yield [*grants, *again, *revocations, *self._erasures]
         kept = {e["id"]: replace(self.now(e["id"]), source="memory") if e["retain"] else None for e, _ in notes}
         yield [(self._event("end_task", task=task, deadline_ms=120_000), kept)]
 
     def acknowledge(self, batch):
         for event, states in batch:
             self.acknowledged.add(event["event_id"])
+            if event["type"] == "grant":
+                self.is_granted = bool(event["shared"])
             for id, state in states.items():
                 self.states[id].append(state)
                 if event["type"] == "end_task":
@@ -91,3 +102,17 @@ class Model:
         self._time = max(self._time + timedelta(microseconds=1), datetime.now(UTC))
         stamps = {"event_id": f"e{next(self._serial)}", "time": self._time + self.skew}
         return {"type": type, "space": self.space, **stamps, **fields}
+
+
+class SharedModel(Model):
+    """A shared space. In each cycle it gains three candidates, and the last three are replaced, revoked and erased."""
+
+    def cycle(self, number):
+        yield [self._put(f"s{number}-{n}", "passing") for n in range(3)]
+        if self.now(f"s{number - 1}-0"):
+            replaced, revoked, erased = (f"s{number - 1}-{n}" for n in range(3))
+            yield [self._put(replaced, "replaced")]
+            yield [
+                (self._event("revoke", id=revoked), {revoked: replace(self.now(revoked), revoked=True)}),
+                (self._event("erase", id=erased), {erased: None}),
+            ]

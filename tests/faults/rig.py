@@ -18,6 +18,8 @@ from support.servers import eventually
 PARTITIONS = 4
 # Frequent sweeps make rebuilds meet tombstones.
 SETTINGS = {"partitions": PARTITIONS, "erasure_sweep_seconds": 15, "sweep_seconds": 40, "max_waiting": 200}
+# Even these small spaces get snapshots, which race with their erasures and are restored after a takeover.
+SETTINGS["snapshot_rows"] = 10
 
 
 @dataclass

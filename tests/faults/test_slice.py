@@ -1,6 +1,6 @@
 """A slice of the campaign, and the proof that its checker can fail."""
 
-from dataclasses import replace
+import json
 
 from faults.campaign import run_faults
 from faults.catalogue import BY_NAME, Fault
@@ -12,11 +12,6 @@ LATE = " was answered after "
 
 def lose_tables(rig):
     rig.redis.eval("return redis.call('DEL', unpack(redis.call('KEYS', ARGV[1])))", 0, f"{rig.prefix}:*")
-
-
-def without_agent(load):
-    """A mutant must strike a batch of the modelled spaces, whose tables the checker compares."""
-    load.drivers.remove(load.agent)
 
 
 def test_nothing_is_lost_or_applied_twice(deploy):
@@ -33,16 +28,17 @@ def test_nothing_is_lost_or_applied_twice(deploy):
 
 
 def test_without_the_fence_a_frozen_worker_writes_twice(deploy):
-    frozen = replace(BY_NAME["freeze-table"], prepare=without_agent)
-    (result,) = run_faults(deploy(mutant="no-fence"), [frozen], seed=1, events=0)
+    (result,) = run_faults(deploy(mutant="no-fence"), [BY_NAME["freeze-table"]], seed=1, events=0)
     assert result.findings.twice
 
 
 def test_with_the_ack_first_a_killed_worker_loses_events(deploy):
     def kill(rig, load):
-        rig.spring("source-before-write", "kill")
+        rig.spring("source-before-put", "kill").process.wait(60)
         eventually(lambda: rig.client.status().roles["source"].workers == 1, "the other worker to take over")
         load.patience = 5  # A space whose events are lost waits for ever.
 
-    (result,) = run_faults(deploy(mutant="early-ack"), [Fault("killed", "", kill, without_agent)], seed=1, events=0)
-    assert result.findings.lost
+    rig = deploy(mutant="early-ack")
+    (result,) = run_faults(rig, [Fault("killed", "", kill)], seed=1, events=0)
+    put = json.loads(next(rig.folder.glob("source-before-put.*")).read_bytes())
+    assert f"{put['space']} {put['event_id']}: its receipt is None" in result.findings.lost
