@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from forebay.streams.broker import Place, Record
 
-# A lane with no more than this many records waiting is somebody's live traffic, and not an import.
-SHORT_LANE = 16
+# A lane is somebody's live traffic, and not a backlog, if it has this few records and none has waited this long.
+_LIVE_RECORDS, _LIVE_SECONDS = 16, 0.25
 # What a waiting record takes in memory besides its value.
 _RECORD_OVERHEAD_BYTES = 500
 
@@ -16,6 +16,7 @@ _RECORD_OVERHEAD_BYTES = 500
 class Waiting:
     record: Record
     on_done: Callable[[], None]
+    since: float
 
     @property
     def nbytes(self) -> int:
@@ -30,8 +31,9 @@ class Lane:
     place: Place
     waiting: deque[Waiting] = field(default_factory=deque)
     nbytes: int = 0
-    # How many records its next turn takes. It grows while turns are quick.
-    turn_size: int = 1
+
+    def is_live(self, now: float) -> bool:
+        return len(self.waiting) <= _LIVE_RECORDS and now - self.waiting[0].since < _LIVE_SECONDS
 
 
 class IntakeQueue:
@@ -53,10 +55,10 @@ class IntakeQueue:
         lane.waiting.append(waiting)
         lane.nbytes += waiting.nbytes
 
-    def take(self, lane: Lane, most: int) -> list[Waiting]:
-        """Remove and return the lane's oldest records, and move the lane and its space to the back of the queue."""
-        taken = [lane.waiting.popleft() for _ in range(min(most, len(lane.waiting)))]
-        lane.nbytes -= sum(each.nbytes for each in taken)
+    def take(self, lane: Lane) -> Waiting:
+        """Remove and return the lane's oldest record, and move the lane and its space to the back of the queue."""
+        taken = lane.waiting.popleft()
+        lane.nbytes -= taken.nbytes
         lanes = self._spaces[lane.space]
         lanes.move_to_end(lane.place)
         self._spaces.move_to_end(lane.space)

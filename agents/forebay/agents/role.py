@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import monotonic
@@ -153,7 +153,7 @@ class Role(ABC):
         """Run blocking work on one of the role's threads."""
         return self._loop.run_in_executor(self._pool, lambda: work(*args, **kwargs))
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+    def spawn(self, work: Awaitable[None]) -> None:
         """Run a task in the background until the role stops. If the task raises, the role fails."""
         task = asyncio.create_task(self._guarded(work))
         self._tasks.add(task)
