@@ -44,6 +44,8 @@ def test_the_pipeline_runs_on_secured_servers(secured, tmp_path, protocol, mecha
         client.put("s", id="note", source="state", text="The sluice opens at six.", scope={"task": "t"}, retain=True)
         client.put("s", id="gone", source="memory", text="The sluice was painted.")
         client.erase("s", id="gone")
+        steps = [client.admit("s", "sluice", 200, scope={"task": "t"}).continuity.step for _ in range(2)]
+        assert steps == [1, 2]
         client.end_task("s", "t")
         assert [item.source for item in client.admit("s", "sluice", 200, pin=["note"]).items] == ["memory"]
         eventually(lambda: operator.info("persistence")["aof_rewrites"] > rewrites, "the sweep")
