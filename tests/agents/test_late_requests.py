@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from forebay.schemas.codec import check, encode
-from forebay.streams.redis_tables import RequestOrder, Tables
+from forebay.streams.redis_tables import RequestKeys, RequestOrder, Tables
 from forebay.streams.topics import Outgoing
 from support.loops import Loop, extends, log
 
@@ -44,4 +44,4 @@ def test_only_an_earlier_request_leaves_the_manifest_alone(settings, order, kept
         partition = tables.partition(0)
         partition.remember("s", 0, "a", b"answer", "reader", b"first", RequestOrder(1, 10, 100))
         partition.remember("s", 0, "b", b"answer", "reader", b"second", order)
-        assert partition.manifest("s", "reader") == kept
+        assert partition.read_changes("s", 0, 0, RequestKeys(reader="reader")).manifest == kept

@@ -19,7 +19,7 @@ from forebay.schemas.request import Confirm, Request
 from forebay.streams import clock
 from forebay.streams.following import Follower
 from forebay.streams.index_cache import IndexCache
-from forebay.streams.redis_tables import RequestOrder
+from forebay.streams.redis_tables import RequestKeys, RequestOrder
 from forebay.streams.toolkit import Toolkit
 
 _PENDING = Outcome(status="pending")
@@ -73,7 +73,8 @@ class Answerer:
             threads = self._toolkit.lone_threads if is_alone and not job.pending else 1
             job.question = self._toolkit.resolve_request(request, job.order.timestamp, None, threads)
         space, event_id, pending = request.space, request.event_id or "", job.pending
-        index, changes = self._cache.refresh(space, event_id, pending)
+        reader = reader_of(job.question.request) or ""
+        index, changes = self._cache.refresh(space, RequestKeys(event_id, pending, reader))
         job.outcomes |= zip(pending, map(outcome_of, changes.receipts), strict=True)
         is_decided, problem = verdict_on_receipts(job.outcomes, is_overdue=False)
         # The receipts are checked first, because one may be an erasure that removes the stored answer.
@@ -81,14 +82,12 @@ class Answerer:
             return _unpack(changes.first_answer)
         if problem or not is_decided:
             return error_reply(space, request.id, problem) if problem else None
-        partition, reader = self._follower.partition_of(space), reader_of(job.question.request)
-        manifest = partition.manifest(space, reader) if reader else None
-        answered = answer(index, job.question, manifest, job.outcomes, clock.now(), self._most_bytes)
+        answered = answer(index, job.question, changes.manifest, job.outcomes, clock.now(), self._most_bytes)
         if answered.record:
             with suppress(Unavailable):  # A Redis that is out of memory can still be read.
                 packed = answered.value + b"\n" + answered.record
-                if first := partition.remember(
-                    space, index.position, event_id, packed, reader or "", answered.manifest, job.order
+                if first := self._follower.partition_of(space).remember(
+                    space, index.position, event_id, packed, reader, answered.manifest, job.order
                 ):
                     return _unpack(first)
         return reply_of(answered)

@@ -1,13 +1,13 @@
 """Reads a space's changes from Redis. It refuses tables that are incomplete or have gone back in time."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from forebay.core.tables.store import ROWS
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_stores import not_ready
-from forebay.streams.redis_tables import Partition, PartitionState, SpaceChanges, Tables
+from forebay.streams.redis_tables import NO_REQUEST, Partition, PartitionState, RequestKeys, SpaceChanges, Tables
 
 _SCANS_TRIED = 3
 Page = dict[str, bytes]
@@ -40,8 +40,7 @@ class Follower:
         partition: Partition,
         space: str,
         held: SpacePosition,
-        event_id: str = "",
-        receipts: Sequence[str] = (),
+        request: RequestKeys = NO_REQUEST,
         digest: Callable[[Page], Page] = lambda page: page,
     ) -> SpaceChanges:
         """Read the rows that changed since `held`. The result's mode is `changes`, or `all` if it has every row.
@@ -49,7 +48,7 @@ class Follower:
         A large space comes in pages. `digest` may consume each page at once, and returns what to keep in its place.
         """
         for _ in range(_SCANS_TRIED):
-            changes = self._read_once(partition, space, held, event_id, receipts)
+            changes = self._read_once(partition, space, held, request)
             if changes.mode != "scan":
                 return changes
             # Too large for one step. What changes during the scan is put right from the change log.
@@ -57,9 +56,7 @@ class Follower:
             for state, page in partition.pages(space, ROWS):
                 self.check(partition, state, (changes.state.epoch, changes.state.cursor))
                 rows |= digest(page)
-            after = self._read_once(
-                partition, space, SpacePosition(changes.state.epoch, changes.position), event_id, receipts
-            )
+            after = self._read_once(partition, space, SpacePosition(changes.state.epoch, changes.position), request)
             if after.mode != "scan":
                 return replace(after, mode="all", rows=after.rows if after.mode == "all" else rows | after.rows)
         raise not_ready()
@@ -78,10 +75,8 @@ class Follower:
             if state.epoch > epoch or state.cursor > cursor:
                 self._highest[partition.number] = (max(epoch, state.epoch), state.cursor)
 
-    def _read_once(
-        self, partition: Partition, space: str, held: SpacePosition, event_id: str, receipts: Sequence[str]
-    ) -> SpaceChanges:
+    def _read_once(self, partition: Partition, space: str, held: SpacePosition, request: RequestKeys) -> SpaceChanges:
         floor = self.floor(partition)
-        changes = partition.read_changes(space, held.epoch, held.position, event_id, receipts)
+        changes = partition.read_changes(space, held.epoch, held.position, request)
         self.check(partition, changes.state, floor)
         return changes

@@ -1,7 +1,7 @@
 """An admission worker's indexes, one a space, kept current from the change log and bounded in memory."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from forebay.core.sharing import IndexPart, index_for
 from forebay.streams import snapshots
 from forebay.streams.following import Follower, Page, SpacePosition
 from forebay.streams.index_codec import encode_index
-from forebay.streams.redis_tables import SpaceChanges
+from forebay.streams.redis_tables import NO_REQUEST, RequestKeys, SpaceChanges
 
 _INDEXED = b""
 # More rows than this are a load, which goes in slices.
@@ -73,16 +73,16 @@ class IndexCache:
             IndexPart(cached.index, shared).keep_only(())
         return Encoded(cached.epochs[space], cached.index.position, encode_index(cached.index))
 
-    def refresh(self, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> tuple[SpaceIndex, SpaceChanges]:
+    def refresh(self, space: str, request: RequestKeys = NO_REQUEST) -> tuple[SpaceIndex, SpaceChanges]:
         """Bring the space's index up to date with Redis, and return it with the result of that read."""
         cached = self._get(space) or self._begin(space)
-        while (changes := self._follow(cached, space, event_id, receipts)).shared != tuple(cached.index.shared):
+        while (changes := self._follow(cached, space, request)).shared != tuple(cached.index.shared):
             self.drop(space)
             cached = _Cached(space, index_for(changes.shared))
         for shared in changes.shared:
             self._follow(cached, shared)
         if changes.shared and changes.first_answer and self._holds_erased(changes.first_answer):
-            self._follower.partition_of(space).forget_answers(space, event_id)
+            self._follower.partition_of(space).forget_answers(space, request.event_id)
             changes = replace(changes, first_answer=None)
         return cached.index, changes
 
@@ -97,7 +97,7 @@ class IndexCache:
             return _Cached(space, index, {space: head.epoch})
         return _Cached(space, index_for(partition.grant(space)))
 
-    def _follow(self, cached: _Cached, space: str, event_id: str = "", receipts: Sequence[str] = ()) -> SpaceChanges:
+    def _follow(self, cached: _Cached, space: str, request: RequestKeys = NO_REQUEST) -> SpaceChanges:
         """Bring the rows of one space, the index's own or a shared one, up to date."""
         part = IndexPart(cached.index, space)
 
@@ -107,9 +107,7 @@ class IndexCache:
             return dict.fromkeys(page, _INDEXED)
 
         held = SpacePosition(cached.epochs.get(space, -1), part.position)
-        changes = self._follower.read_changes(
-            self._follower.partition_of(space), space, held, event_id, receipts, digest
-        )
+        changes = self._follower.read_changes(self._follower.partition_of(space), space, held, request, digest)
         self._apply(cached, part, {id: raw for id, raw in changes.rows.items() if raw != _INDEXED})
         if changes.mode == "all":
             part.keep_only(changes.rows)

@@ -48,11 +48,12 @@ return 1
 """
 )
 
-# KEYS: meta, positions, the space's change log, rows, receipts and first answers; the partition's grants.
+# KEYS: meta, positions, the space's change log, rows, receipts and first answers; the partition's grants;
+# the manifest of the request's reader, if it has one.
 # ARGV: the space; the epoch and position that the caller holds; the log's capacity; the most rows to give in one step;
 # the request's event id; its receipts.
-# Gives: the state, the position, the receipts, the first answer, `changes`, `all` or `scan`, ids with rows, and the
-# space's grant.
+# Gives: the state, the position, the receipts, the first answer, `changes`, `all` or `scan`, ids with rows, the
+# space's grant, and the manifest.
 LOOK = (
     _PRELUDE
     + """
@@ -77,7 +78,8 @@ if follows then
 elseif redis.call('HLEN', KEYS[4]) <= tonumber(ARGV[5]) then
   mode, rows = 'all', redis.call('HGETALL', KEYS[4])
 end
-return {now, position, receipts, first, mode, rows, redis.call('HGET', KEYS[7], ARGV[1])}
+local manifest = #KEYS > 7 and redis.call('GET', KEYS[8])
+return {now, position, receipts, first, mode, rows, redis.call('HGET', KEYS[7], ARGV[1]), manifest}
 """
 )
 

@@ -78,9 +78,20 @@ class PartitionState:
         return self.is_built and self.is_same_run
 
 
+class RequestKeys(NamedTuple):
+    """Names what a request reads together with its space's rows: its stored answer, receipts and reader's manifest."""
+
+    event_id: str = ""
+    receipts: Sequence[str] = ()
+    reader: str = ""
+
+
+NO_REQUEST = RequestKeys()
+
+
 @dataclass(frozen=True)
 class SpaceChanges:
-    """One atomic read of a space: its changed rows, and the receipts and stored answer that a request needs.
+    """One atomic read of a space: its changed rows, and what a request's `RequestKeys` name.
 
     `mode` says what `rows` holds: the `changes`, `all` rows, or nothing because the space needs a paged `scan`.
     """
@@ -92,6 +103,7 @@ class SpaceChanges:
     mode: str
     rows: dict[str, bytes | None]
     shared: tuple[str, ...]
+    manifest: bytes | None
 
 
 class RequestOrder(NamedTuple):
@@ -184,24 +196,20 @@ class Partition:
         with reaching_redis():
             self.tables.redis.hdel(answers, event_id) if event_id else self.tables.redis.delete(answers, order)
 
-    def read_changes(
-        self, space: str, epoch: int, position: int, event_id: str = "", receipts: Sequence[str] = ()
-    ) -> SpaceChanges:
-        """Atomically read what has changed in a space since a position, with a request's receipts and answer."""
+    def read_changes(self, space: str, epoch: int, position: int, request: RequestKeys = NO_REQUEST) -> SpaceChanges:
+        """Atomically read what has changed in a space since a position, and all else that a request needs."""
         keys = [
             self.meta,
             self.positions,
             *(self.key(space, table) for table in ("changes", ROWS, RECEIPTS, "answers")),
             self.key(NO_SPACE, GRANTS),
+            *([self.key(space, f"manifest:{request.reader}")] if request.reader else []),
         ]
-        arguments = [space, epoch, position, CHANGE_LOG_SIZE, _PAGE, event_id, *receipts]
-        state, position, outcomes, first, mode, rows, grant = self.tables.run("LOOK", keys, arguments)
-        return SpaceChanges(_state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant))
-
-    def manifest(self, space: str, reader: str) -> bytes | None:
-        """Return the manifest of the reader's last bundle, if one is stored."""
-        found: bytes | None = self.read([("GET", self.key(space, f"manifest:{reader}"), ())])[1][0]
-        return found
+        arguments = [space, epoch, position, CHANGE_LOG_SIZE, _PAGE, request.event_id, *request.receipts]
+        state, position, outcomes, first, mode, rows, grant, manifest = self.tables.run("LOOK", keys, arguments)
+        return SpaceChanges(
+            _state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant), manifest
+        )
 
     def remember(
         self,
