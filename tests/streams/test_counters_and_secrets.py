@@ -32,24 +32,7 @@ def test_a_long_text_that_is_counted_by_its_lines_has_the_count_of_the_whole(nam
 @pytest.mark.parametrize("name", ["o200k_base", "cl100k_base", "gpt2"])
 def test_paragraphs_with_known_counts_have_the_count_of_the_whole(name):
     rng, counter = Random(1), toolkit().counters.get(name)
-    edges = [
-        "",
-        " ",
-        "\n",
-        "\r",
-        "\x85",
-        "\u3000",
-        "'s",
-        "'L",
-        "A",
-        "a",
-        "1234",
-        "é",
-        "\u0301",
-        "語",
-        "🙂",
-        *punctuation,
-    ]
+    edges = ["", "'s", "'L", "1234", *" \n\r\x85\u3000Aaé\u0301語🙂。」”…½²", *punctuation]
     for _ in range(3000):
         texts = [
             "".join([*rng.choices(edges, k=rng.randrange(2)), rng.choice(["weir", "US", "7", ""])])

@@ -7,7 +7,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import pairwise
 from pathlib import Path
-from string import ascii_letters, digits, punctuation
+from string import punctuation
 from time import monotonic
 
 import orjson
@@ -24,7 +24,7 @@ _SEAM = re.compile(r"\n(?=[A-Za-z\[])")
 # A short text, or one of very short lines, is quicker to count whole.
 _SHORT_CHARS, _LEAST_MEAN_CHARS = 2000, 60
 _PIECES_REMEMBERED = 50_000
-_ALPHANUMERIC = frozenset(ascii_letters + digits)
+_PUNCTUATION = punctuation + "。，、！？；：）】」』》”’»…"
 _LONGEST_ENDING, _ENDINGS_REMEMBERED = 8, 1024
 _loading = held_during_fork(threading.RLock())
 _loaded: dict[tuple[str, str | None], "TokenCounter"] = {}
@@ -75,8 +75,8 @@ class _PiecewiseCounter(TokenCounter):
         for text, tokens, breaks in paragraphs:
             if not text or text[0].isspace() or text[0] == "/":
                 return super().count_joined(paragraphs)
-            words = text.rstrip(punctuation)
-            if tokens is not None and words[-1:] in _ALPHANUMERIC and len(text) - len(words) <= _LONGEST_ENDING:
+            words = text.rstrip(_PUNCTUATION)
+            if tokens is not None and words[-1:].isalnum() and len(text) - len(words) <= _LONGEST_ENDING:
                 total += tokens + self._cost_of_breaks(text[len(words) :], breaks)
             else:
                 total += self._count_piece(text + breaks)

@@ -51,25 +51,35 @@ class TextLayout:
             if block != (block := (item.section, label(item))):
                 paragraphs.append((block[1], self._count(block[1]), "\n"))
                 tokens += self._count(block[1] + "\n")
-            shown = escape(item.text + _unsaid_attachments(item))
-            paragraphs.append((shown, item.tokens if shown == item.text else None, "" if item is order[-1] else _GAP))
+            paragraphs.append(_paragraph(item, is_last=item is order[-1]))
             shares[item.section] = shares.get(item.section, 0) + tokens
-        tokens = self._counter.count_joined(paragraphs)
-        text = "".join([text + breaks for text, _, breaks in paragraphs])
-        return Rendered(order, tokens, apportion(tokens, shares), text)
+        return self._rendered(order, paragraphs, shares, [])
 
     def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
-        pieces, segments, shares, last = [], [], dict[Section, int](), None
-        for item in items:
-            shown = label(item)
+        paragraphs: list[Paragraph] = []
+        segments, shares, last = [], dict[Section, int](), None
+        for number, item in enumerate(items, 1):
+            shown, paragraph = label(item), _paragraph(item, is_last=number == len(items))
             heading = "" if shown == last else shown + "\n"
-            pieces.append((_GAP if last else "") + heading + escape(item.text + _unsaid_attachments(item)))
+            paragraphs += [(shown, self._count(shown), "\n"), paragraph] if heading else [paragraph]
+            piece = (_GAP if last else "") + heading + paragraph[0]
             tokens, last = item.tokens + self._count(heading), shown
-            segments.append(Segment(segment_digest(pieces[-1].encode()), tokens, [item]))
+            segments.append(Segment(segment_digest(piece.encode()), tokens, [item]))
             shares[item.section] = shares.get(item.section, 0) + tokens
-        text = "".join(pieces)
-        tokens = self._counter.count(text) if text else 0
-        return Rendered(items, tokens, apportion(tokens, shares), text, segments=segments)
+        return self._rendered(items, paragraphs, shares, segments)
+
+    def _rendered(
+        self, order: Sequence[Placed], paragraphs: list[Paragraph], shares: dict[Section, int], segments: list[Segment]
+    ) -> Rendered:
+        tokens = self._counter.count_joined(paragraphs)
+        text = "".join([text + breaks for text, _, breaks in paragraphs])
+        return Rendered(order, tokens, apportion(tokens, shares), text, segments=segments)
+
+
+def _paragraph(item: Placed, is_last: bool) -> Paragraph:
+    shown = escape(item.text + _unsaid_attachments(item))
+    # The count of a cut text may come from an earlier step, and the parts that it was cut from may have gone since.
+    return shown, item.tokens if shown == item.text and item.spans is None else None, "" if is_last else _GAP
 
 
 def _keeps_its_order(item: Placed) -> bool:
