@@ -9,6 +9,7 @@ may depend on their values or their order.
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, get_args
 from zlib import crc32
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from forebay.core.relevance import RelevanceIndex
 from forebay.core.relevance.arrays import grown
-from forebay.core.row import Memo, Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
+from forebay.core.row import INLINE, Memo, Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
 from forebay.core.scope_index import FREE, ScopeIndex
 from forebay.core.scopes import TASK, values
 from forebay.schemas.candidate import Candidate
@@ -115,13 +116,11 @@ class SpaceIndex:
         return _SOURCES[int(self._columns["source"].item(slot))]
 
     def is_from(self, *sources: ExactSource) -> NDArray[np.bool_]:
-        return np.isin(self.column("source"), [_SOURCES.index(source) for source in sources])
+        return np.array([source in sources for source in _SOURCES]).take(self.column("source"))
 
     def row(self, slot: int) -> Row:
         if (row := self._decoded.get(slot)) is None:
-            if len(self._decoded) >= _DECODED_ROWS:  # A cachetools cache costs more than the decoding that it saves.
-                self._memos.pop(self._decoded.popitem(last=False)[0], None)
-            row = self._decoded[slot] = decode_row(self._raw[slot])
+            self._keep_decoded(slot, row := decode_row(self._raw[slot]))
         return row
 
     def memo(self, slot: int) -> Memo:
@@ -154,6 +153,11 @@ class SpaceIndex:
                 self._remove(slot)
             self.slots.update({id: slot for id, slot in displaced.items() if slot is not None})
 
+    def _keep_decoded(self, slot: int, row: Row) -> None:
+        if len(self._decoded) >= _DECODED_ROWS:  # A cachetools cache costs more than the decoding that it saves.
+            self._memos.pop(self._decoded.popitem(last=False)[0], None)
+        self._decoded[slot] = row
+
     def _holds(self, id: str, raw: bytes) -> bool:
         slot = self.slots.get(id)
         return slot is not None and raw.startswith(self._raw[slot]) and self._columns["fingerprint"][slot] == crc32(raw)
@@ -164,6 +168,10 @@ class SpaceIndex:
         # Goals, user messages and leading instructions are used as queries, so they keep their vectors.
         self.ids[slot], self._raw[slot] = candidate.id, raw if flags & (STATES_NEED | LEADING) else without_vectors(raw)
         self._row_bytes += len(self._raw[slot])
+        if flags & TURN and row.offset != INLINE:  # Its task's next step will read it.
+            self._keep_decoded(
+                slot, row if self._raw[slot] is raw or not row.embedding else replace(row, embedding=None)
+            )
         columns = self._columns
         columns["scope"][slot] = self.scopes.acquire(candidate.scope)
         columns["flags"][slot] = flags

@@ -20,11 +20,11 @@ _DAY = 86_400_000_000
 _NOT_THE_CANDIDATES = {"type", "space", "event_id", "within", "owner", "expected_version"}
 AUTHORITIES = ("live", "user", "document", "memory", "agent")
 _AUTHORITY_OF_SOURCE = {"tool": "live", "retrieval": "document", "file": "document", "memory": "memory"}
-# The fields whose JSON values need no conversion, and `time`.
+# The fields whose JSON values need no conversion, and `time` and `scope`.
 _SIMPLE_FIELDS = frozenset(
     {
         "id", "source", "text", "kind", "forms", "min_form", "version", "time", "utc_offset", "producer", "authority",
-        "thread", "confidence", "importance", "score", "pin", "group", "retain", "consent", "meta",
+        "thread", "confidence", "importance", "score", "pin", "group", "retain", "consent", "meta", "scope",
     }
 )  # fmt: skip
 
@@ -111,6 +111,8 @@ def _stored_candidate(data: dict[str, Any]) -> Candidate:
         return Candidate.model_validate(data)
     if "time" in data:
         data["time"] = datetime.fromisoformat(data["time"])
+    if "scope" in data:
+        data["scope"] = {label: tuple(v) if isinstance(v, list) else v for label, v in data["scope"].items()}
     return _blank_candidate().model_copy(update=data)
 
 

@@ -13,7 +13,7 @@ def in_order(index: SpaceIndex, slots: Slots) -> list[int]:
     """Sort by time and id, except that a thread's turns keep their stated positions whatever their times."""
     times = index.column("time")
     slots = slots[times[slots].argsort()]
-    if np.any(np.diff(times[slots]) == 0):
+    if len(set(times[slots].tolist())) < len(slots):
         ages = zip(times[slots].tolist(), map(index.ids.__getitem__, slots.tolist()), slots.tolist(), strict=True)
         slots = np.array([slot for _, _, slot in sorted(ages)], np.intp)
     return by_position(index, slots)
@@ -23,7 +23,7 @@ def by_position(index: SpaceIndex, slots: Slots) -> list[int]:
     """The same order, except that each thread's turns swap places until their positions rise."""
     slots = slots.copy()
     threads = np.where(index.column("flags")[slots] & LEADING, 0, index.column("thread")[slots])
-    for thread in np.unique(threads[threads != 0]):
+    for thread in set(threads.tolist()) - {0}:
         turns = slots[threads == thread]
         slots[threads == thread] = turns[index.column("place")[turns].argsort(kind="stable")]
     return list(slots.tolist())
@@ -33,7 +33,7 @@ def taken_back(index: SpaceIndex, visible: NDArray[np.bool_], transcript: Transc
     """The stored messages that lie past the end of their transcript, and the leftover pieces of edited ones."""
     threads, gone = index.column("thread"), []
     placed = np.flatnonzero(visible & (threads != 0))
-    for thread in np.unique(threads[placed]):
+    for thread in set(threads[placed].tolist()):
         slots = placed[threads[placed] == thread]
         if transcript and thread == hash(transcript.thread):
             gone += _past(index, slots, transcript.instructions, transcript.turns).tolist()

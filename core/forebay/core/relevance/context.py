@@ -6,10 +6,11 @@ from math import log
 import numpy as np
 
 from forebay.core.relevance.arrays import Floats, Mask
+from forebay.core.relevance.lexicon import load_lexicon
 from forebay.core.relevance.meaning import MeaningMatch
 from forebay.core.relevance.rows import Rows
 from forebay.core.relevance.terms import split_words
-from forebay.core.relevance.wording import QueryTerms, Turn, Wording, term_rank, term_shares
+from forebay.core.relevance.wording import QueryTerms, Turn, Wording, term_shares
 from forebay.core.relevance.words import WordMatch
 from forebay.schemas.candidate import Candidate
 
@@ -41,7 +42,8 @@ class ContextMatch:
                 shares[term] = shares.get(term, 0.0) + each * share
         for term in wording.terms:
             shares.pop(term, None)
-        telling = sorted(shares, key=lambda term: -shares[term] * log(term_rank(term) + 20))[:_MOST_TERMS]
+        worths = {term: shares[term] * log(rank + 20) for term, rank in load_lexicon().ranks(shares).items()}
+        telling = sorted(worths, key=worths.__getitem__, reverse=True)[:_MOST_TERMS]
         terms = QueryTerms({term: shares[term] for term in telling})
         scores, self.matched = WordMatch(rows, terms, visible, int(np.count_nonzero(visible))).scores()
         self.scores: Floats = np.zeros(len(visible))

@@ -1,5 +1,6 @@
 """What is known of English terms before any space is seen: how common each is, and which others are close to it."""
 
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LEXICON_FILE = "lexicon.npz"
+_UNKNOWN_RANK = 15_000
 
 
 class Lexicon:
@@ -21,8 +23,10 @@ class Lexicon:
     def __contains__(self, term: str) -> bool:
         return term in self._ranks
 
-    def rank(self, term: str) -> int | None:
-        return self._ranks.get(term)
+    def ranks(self, terms: Iterable[str]) -> dict[str, int]:
+        """How far down a list of words by frequency each term would be. A lone character or digit is a common one."""
+        known = self._ranks
+        return {term: known.get(term, _UNKNOWN_RANK if len(term) > 1 else 0) for term in terms}
 
     def related(self, terms: list[str], most: int) -> tuple[NDArray[np.intp], list[str], NDArray[np.float64]]:
         """Up to `most` neighbours of each term: the place in `terms` that each is for, itself, and its closeness."""

@@ -12,7 +12,7 @@ from forebay.core.relevance.arrays import grown
 from forebay.core.relevance.outline import Outline, outline
 from forebay.core.relevance.passages import MAX_PASSAGES
 from forebay.core.relevance.postings import Postings
-from forebay.core.relevance.terms import STOP_WORDS, count_terms, split_words, terms_of
+from forebay.core.relevance.terms import STOP_WORDS, count_terms, split_words, terms_of_each
 from forebay.core.relevance.threads import Threads
 from forebay.core.relevance.vectors import VectorBank, unpack
 from forebay.schemas.candidate import Candidate
@@ -147,7 +147,7 @@ class Rows:
 
 def title_terms(words: list[str]) -> list[str]:
     """One term a word, in order: the form in which a title is kept, and looked for in other text."""
-    return [terms[0] for terms in map(terms_of, words) if terms]
+    return [terms[0] for terms in terms_of_each(words) if terms]
 
 
 def bank_number(key: tuple[str, int]) -> int:

@@ -3,6 +3,7 @@
 import threading
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 
@@ -90,7 +91,7 @@ def count_terms(text: str) -> Counter[str]:
         counts = Counter(words)
         kept = sorted(counts, key=str.isalpha, reverse=True)[:MAX_TERMS]
         words = [word for word in kept for _ in range(min(counts[word], 3))]
-    terms = Counter(chain.from_iterable(map(terms_of, words)))
+    terms = Counter(chain.from_iterable(terms_of_each(words)))
     return terms if len(terms) <= MAX_TERMS else Counter(dict(terms.most_common(MAX_TERMS)))
 
 
@@ -101,13 +102,14 @@ def stem(word: str) -> str:
 
 
 def _terms(word: str) -> tuple[str, ...]:
-    script = found.lastgroup if (found := _SCRIPT.match(word)) else None
+    script = found.lastgroup if not word.isascii() and (found := _SCRIPT.match(word)) else None
     if script == "ideographs":
         return (*_GRAMMAR_CHARACTER.sub("", word), *_grams(word, 2)) if len(word) > 1 else (word,)
     if script == "unspaced":
         return _grams(word, 3)
     word = word[:_MAX_WORD_CHARS]
-    plain = unicodedata.normalize("NFC", _OPTIONAL_MARK.sub("", unicodedata.normalize("NFD", word.casefold())))
+    if not (plain := word.casefold()).isascii():
+        plain = unicodedata.normalize("NFC", _OPTIONAL_MARK.sub("", unicodedata.normalize("NFD", plain)))
     if not plain or word.lower() in STOP_WORDS or word in FOREIGN_STOP_WORDS:
         return ()
     if script == "prefixing":
@@ -134,3 +136,8 @@ _cached_terms = lru_cache(_WORDS_CACHED)(_terms)
 def terms_of(word: str) -> tuple[str, ...]:
     """Return a word's terms: none for a stop word, and several where one stem cannot be known."""
     return _cached_terms(word) if len(word) <= _MAX_CACHED_CHARS else _terms(word[:_MAX_RUN_CHARS])
+
+
+def terms_of_each(words: list[str]) -> Iterator[tuple[str, ...]]:
+    """Do as `terms_of` for each word. With no long word among them, the cache is read without a Python call each."""
+    return map(_cached_terms if max(map(len, words), default=0) <= _MAX_CACHED_CHARS else terms_of, words)

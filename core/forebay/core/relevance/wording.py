@@ -11,11 +11,10 @@ from forebay.core.relevance.arrays import Floats
 from forebay.core.relevance.dates import named_period
 from forebay.core.relevance.lexicon import load_lexicon
 from forebay.core.relevance.parts import clipped, split_parts
-from forebay.core.relevance.terms import split_words, terms_of
+from forebay.core.relevance.terms import split_words, terms_of_each
 from forebay.schemas.ledger import Embedding
 
 _MAX_QUERY_TERMS = 128
-_UNKNOWN_RANK = 15_000
 
 # English cues. Each is one weighted signal among others: none decides alone, and other languages go without them.
 _ASKS_TIME = re.compile(r"\b(?:when|how long|(?:what|which|how many) (?:year|month|week|day|date|time)s?)\b")
@@ -77,7 +76,7 @@ class QueryTerms:
     """Terms to search for, rarest first, and the share of a word that each stands for."""
 
     def __init__(self, shares: Mapping[str, float]) -> None:
-        ranks = {term: term_rank(term) for term in shares}
+        ranks = load_lexicon().ranks(shares)
         self.terms = sorted(shares, key=ranks.__getitem__, reverse=True)[:_MAX_QUERY_TERMS]
         self.shares: Floats = np.array([shares[term] for term in self.terms], np.float64)
         self.ranks: Floats = np.array([ranks[term] for term in self.terms], np.float64)
@@ -112,7 +111,7 @@ class Wording(QueryTerms):
 
     @property
     def length(self) -> int:
-        return sum(len(terms_of(word)) for word in self.words)
+        return sum(map(len, terms_of_each(self.words)))
 
     @property
     def steps(self) -> int:
@@ -120,16 +119,13 @@ class Wording(QueryTerms):
         return max(len(_RELATES.findall(self._lowered)), 1)
 
 
-def term_rank(term: str) -> int:
-    """How far down a list of words by frequency the term would be. A lone character or digit is a common one."""
-    rank = load_lexicon().rank(term)
-    return rank if rank is not None else _UNKNOWN_RANK if len(term) > 1 else 0
-
-
 def term_shares(words: list[str]) -> dict[str, float]:
     """Give each term its share of its word, so that a word with several terms does not count several times."""
     shares: dict[str, float] = {}
-    for terms in map(terms_of, words):
+    for terms in filter(None, terms_of_each(words)):
+        if len(terms) == 1:
+            shares.setdefault(terms[0], 1.0)
+            continue
         for term in terms:
             shares.setdefault(term, 1 / min(len(terms), 3 if len(term) > 1 else 5))
     return shares

@@ -77,11 +77,13 @@ class WordMatch:
         asked = self._wording.terms
         each = min(_RELATED_A_TERM, _RELATED_IN_ALL // max(len(asked), 1))
         numbers, terms, closeness = load_lexicon().related(asked, each)
+        matrix = np.zeros((len(asked), width))
+        if not terms:
+            return matrix
         postings, sizes = self._rows.postings.gather(terms)
         found = columns.take(postings >> COUNT_BITS)
         wanted = found.nonzero()[0]
         source = sizes.cumsum().searchsorted(wanted, "right")
-        matrix = np.zeros((len(asked), width))
         np.maximum.at(matrix.ravel(), numbers.take(source) * width + found.take(wanted), closeness.take(source))
         return matrix
 
