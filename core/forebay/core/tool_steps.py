@@ -12,7 +12,11 @@ def is_passing_tool_step(candidate: Candidate) -> bool:
     """
     if candidate.retain or not is_working_state(candidate):
         return False
-    if candidate.source == "tool" or candidate.kind in ("observation", "continuation"):
+    if candidate.kind in ("observation", "continuation"):
+        return True
+    if candidate.kind != "message" and (candidate.kind is not None or candidate.native is None):
+        return False  # It is not a turn, so it competes by its score, whatever its source.
+    if candidate.source == "tool":
         return True
     message = read_native(candidate)
     if message is None or message.role != "assistant":

@@ -81,6 +81,17 @@ def test_which_results_get_vectors_on_arrival(settings, fields, has_vectors):
     assert bool(SpaceReader(backend.ledger.store, "s").row("r").embedding) is has_vectors
 
 
+@pytest.mark.parametrize("kind", [None, "semantic"])
+def test_a_tools_output_that_is_not_a_turn_is_still_found_by_meaning(kind):
+    fields = {"source": "tool", "kind": kind, "scope": TASK}
+    with connect() as client:
+        client.put("s", id="oom", text="OOMKilled: container exceeded 512Mi", **fields)
+        for number in range(30):
+            client.put("s", id=f"paid-{number}", text=f"Invoice {number} was paid by wire transfer in March.", **fields)
+        bundle = client.admit("s", "Did the pod run out of RAM?", budget=150, scope=TASK)
+    assert "oom" in [item.id for item in bundle.items]
+
+
 @pytest.mark.parametrize("decision", ["graduated", "held"])
 def test_a_result_that_a_gate_keeps_gets_vectors_and_loses_them_when_erased(monkeypatch, tmp_path, embedded, decision):
     gate = SimpleNamespace(judge=lambda case, default: Ruling(decision) if case.candidate.id == "kept" else default)
