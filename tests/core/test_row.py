@@ -49,3 +49,9 @@ def test_each_field_comes_back_with_its_value_and_type(field):
 def test_the_extreme_times_come_back(time):
     candidate = Candidate(**REQUIRED, time=time)
     assert decode_row(encode_row(Row(candidate))).candidate.time == candidate.time
+
+
+def test_two_decoded_rows_share_nothing_that_can_change():
+    first, second = (vars(decode_row(encode_row(Row(Candidate(**REQUIRED)))).candidate) for _ in range(2))
+    changeable = [name for name, value in first.items() if isinstance(value, dict | list | set)]
+    assert changeable and not [name for name in changeable if first[name] is second[name]]

@@ -113,7 +113,8 @@ def _stored_candidate(data: dict[str, Any]) -> Candidate:
         data["time"] = datetime.fromisoformat(data["time"])
     if "scope" in data:
         data["scope"] = {label: tuple(v) if isinstance(v, list) else v for label, v in data["scope"].items()}
-    return _blank_candidate().model_copy(update=data)
+    # A copy would share the blank's dicts, so that a caller who changed one would change every row.
+    return _blank_candidate().model_copy(update={"forms": {}, "scope": {}, "meta": {}, **data})
 
 
 @cache
