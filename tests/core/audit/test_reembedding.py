@@ -44,6 +44,12 @@ def test_only_the_vectors_change_and_a_second_run_has_nothing_to_do():
     assert encoders == {"tide": "new", "own": "theirs", "log": None, "plan": "new", "depth": "new"}
 
 
+def test_a_tool_result_that_never_had_vectors_gets_none():
+    world = World()
+    world.put("result", "The pump is off.", "tool", kind="observation", scope={"task": "t"})
+    assert "result" in world.rows and planned(world, "new") == []
+
+
 def test_a_version_that_arrives_meanwhile_keeps_its_own_vectors():
     world = World()
     world.put("tide", "High tide is at six.")

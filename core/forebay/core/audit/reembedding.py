@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row
 from forebay.core.tables.store import HEADS
+from forebay.core.tool_steps import is_passing_tool_step
 from forebay.schemas.events import Put
 from forebay.schemas.ledger import Reembedded
 
@@ -19,7 +20,7 @@ def rows_to_embed(survey: Survey, encoder: str) -> Iterator[Row]:
         versions = {row.offset: row for row in (tables.row(id), held and held[0], earlier and earlier[1]) if row}
         for offset, row in versions.items():
             put, embedding = survey.entries[offset].body, latest[offset]
-            is_done = embedding is not None and embedding.encoder == encoder
+            is_done = is_passing_tool_step(row.candidate) if embedding is None else embedding.encoder == encoder
             if isinstance(put, Put) and not (is_done or put.vector or put.kind == "audit"):
                 yield row
 
