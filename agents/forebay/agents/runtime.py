@@ -12,6 +12,9 @@ _SWITCH_SECONDS = 0.001
 # A batch holds thousands of objects, nearly all freed by their counts, and a collection stops every thread.
 _YOUNG_OBJECTS = 20_000
 _NICENESS = 10
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Left alone, they rise once a large array is freed, and each thread's
+# heap may then keep 64 MiB that `malloc_trim` does not release. A request's arrays are smaller than either.
+_MALLOC_OPTIONS = {-1: 8 << 20, -3: 4 << 20}
 
 
 def tune_interpreter() -> None:
@@ -20,6 +23,9 @@ def tune_interpreter() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
+    with suppress(AttributeError):  # Other C libraries have no such call.
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def yield_to_requests() -> None:

@@ -135,7 +135,8 @@ class SpaceIndex:
             if (slot := self.slots.pop(id, None)) is not None:
                 self._remove(slot)
             if raw is not None:
-                self.slots[id] = self._add(decode_row(raw), raw)
+                slot = self._add(decode_row(raw), raw)
+                self.slots[self.ids[slot]] = slot  # The row's own copy of the id, so that only one is kept.
 
     @contextmanager
     def with_inline_rows(self, rows: Sequence[Row]) -> Iterator[list[int]]:

@@ -15,8 +15,8 @@ NO_SLOT = -1
 
 
 def grown(array: NDArray[_Item], length: int) -> NDArray[_Item]:
-    """A copy with room for half as many again as `length` rows, the new ones zero."""
-    larger = np.zeros((length + length // 2, *array.shape[1:]), array.dtype)
+    """A copy with room for a quarter more than `length` rows, the new ones zero."""
+    larger = np.zeros((length + length // 4 + 1, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
 

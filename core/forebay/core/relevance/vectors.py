@@ -12,6 +12,7 @@ from forebay.schemas.ledger import Embedding
 # Sums of int8 products stay whole in float32 up to this size, so no order of summing can change them.
 _MAX_SIZE_FOR_FLOAT32 = 1024
 _SAMPLE_STEP = 32
+_MEASURED_AT_ONCE = 1024
 
 
 def unpack(embedding: Embedding) -> NDArray[np.int8]:
@@ -35,7 +36,7 @@ class VectorBank:
         self._signs: NDArray[np.uint64] = np.zeros((-(-size // 64), 1), np.uint64)
         self._end = 1
         self._free: list[int] = []
-        self._unmeasured: set[int] = set()
+        self._unmeasured: list[int] = []
 
     def __len__(self) -> int:
         return self._end - 1 - len(self._free)
@@ -48,7 +49,9 @@ class VectorBank:
         places = [self._free.pop() if self._free else self._new_place() for _ in vectors[:MAX_PASSAGES]]
         for place, vector in zip(places, vectors, strict=False):
             self._vectors[place], self._owners[place] = vector, slot
-        self._unmeasured.update(places)
+        self._unmeasured += places
+        if len(self._unmeasured) >= _MEASURED_AT_ONCE:
+            self._measure()
         return places
 
     def remove(self, places: list[int]) -> None:
@@ -118,15 +121,13 @@ class VectorBank:
         return self._end - 1
 
     def _measure(self) -> None:
-        """Compute the norms and signs of new vectors. This waits for a search, since it is cheaper in bulk."""
-        while self._unmeasured:
-            places = [self._unmeasured.pop() for _ in range(min(len(self._unmeasured), 1024))]
+        """Compute the norms and signs of new vectors. It is cheaper in bulk, so it waits for many or for a search."""
+        if places := self._unmeasured:
             vectors = self._vectors[places]
             exact = vectors.astype(self._exact_type)
             self._inverse_norms[places] = 1 / np.sqrt(np.maximum(np.einsum("ij,ij->i", exact, exact), 1, dtype=float))
             self._signs[:, places] = self._packed(vectors).T
-            if not self._unmeasured:
-                self._unmeasured = set()  # A set never gives back its room.
+            self._unmeasured = []
 
     def _packed(self, vectors: NDArray[np.int8]) -> NDArray[np.uint64]:
         bits = np.zeros((len(vectors), 64 * len(self._signs)), np.bool_)
