@@ -1,13 +1,17 @@
 """One worker: its health, its log, what it sheds, and how it ends."""
 
 import json
+from time import sleep
 
 import pytest
+from kafka.admin import ConfigResource
 
 from faults.kafka_faults import write_newer_format
+from faults.rig import Rig, Servers
 from forebay.agents.health import EXIT_STUCK, WorkerHealth
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError
+from forebay.stack import RedisServer
 from support.servers import eventually
 
 
@@ -58,3 +62,30 @@ def test_exceptions_overload_and_a_newer_ledger(deploy):
     words = write_newer_format(rig)
     assert rig.workers[0].process.wait(60) == 1
     assert words in rig.logs()
+
+
+def limit_dead_letters(rig, is_wrong):
+    config = {"max.message.bytes": str(64 if is_wrong else 32 << 20)}
+    with rig.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", rig.topic("dead-letter"), config)])
+
+
+def evict_keys(rig, is_wrong):
+    rig.redis.config_set("maxmemory-policy", "allkeys-lru" if is_wrong else "noeviction")
+
+
+def test_a_running_worker_waits_for_a_wrong_server_setting_to_be_corrected(kafka_server, tmp_path):
+    with RedisServer(tmp_path / "redis") as redis, Rig(Servers(kafka_server, redis), tmp_path) as rig:
+        rig.staff(1)
+        (worker,) = rig.workers
+        for change, words in ((limit_dead_letters, "max.message.bytes=64"), (evict_keys, "maxmemory-policy")):
+            change(rig, is_wrong=True)
+            sleep(1)  # The broker applies a setting after it has answered.
+            rig.arm("source-before-write", "raise")
+            receipt = rig.client.put("s", id=words, source="memory", text="The heron lives by the lake.")
+            eventually(lambda words=words: words in (worker.health()["problem"] or ""), "the worker to name the cause")
+            assert worker.get("/ready")[0] == 503
+            change(rig, is_wrong=False)
+            rig.staff(1)
+            assert rig.workers == [worker]
+            assert rig.client.wait("s")[receipt].status == "applied"

@@ -86,6 +86,7 @@ class Worker:
                 if not self._has_run and monotonic() - began > _FIRST_START_SECONDS:
                     raise SetupError(outage.message) from None
                 log.warning("waiting: %s", outage)
+                self._health.problem = outage.message
             except TopicsChanged:
                 log.warning("a topic was deleted, recreated or enlarged; starting the roles again")
             except Exception:
@@ -134,10 +135,8 @@ class Worker:
                 raise SetupError(no_topics(self._settings, topic).message)
             # The other topics must still be served. The roles start again when this one is back.
             log.error("%s", no_topics(self._settings, topic).message)
-        admin.check_topics()
+        self._check_servers(admin, tables)
         ledger = Ledger(admin)
-        if self._names != ["source"]:
-            check_redis(tables)
         policies = self._toolkit.policies.values()
         stored = [StoredPolicy(hash=policy.stamp.hash, policy=policy.model_dump(mode="json")) for policy in policies]
         entries = [entry_of(NO_SPACE, body.hash, clock.now(), body) for body in stored]
@@ -147,3 +146,14 @@ class Worker:
                 sources = [topic for topic in topics if topic in SOURCES or topic.startswith(FOREIGN)]
                 sender.send(expired(admin, dict.fromkeys(admin.places(*sources), 0)))
         return ledger, topics
+
+    def _check_servers(self, admin: Admin, tables: Tables) -> None:
+        """A wrong setting fails the first start. Later it would end every worker at once, so they wait instead."""
+        try:
+            admin.check_topics()
+            if self._names != ["source"]:
+                check_redis(tables)
+        except SetupError as error:
+            if not self._has_run:
+                raise
+            raise Unavailable(ErrorCode.UNAVAILABLE, str(error)) from None
