@@ -13,7 +13,7 @@ _SWITCH_SECONDS = 0.001
 _YOUNG_OBJECTS = 20_000
 _NICENESS = 10
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Left alone, they rise once a large array is freed, and each thread's
-# heap may then keep 64 MiB that `malloc_trim` does not release. A request's arrays are smaller than either.
+# heap may then keep 64 MiB that `malloc_trim` does not release. A column of 100,000 rows is well below both.
 _MALLOC_OPTIONS = {-1: 8 << 20, -3: 4 << 20}
 
 
