@@ -27,20 +27,22 @@ def lose_acknowledgements(rig, load):
         load.recover()
 
 
-def refuse_dead_letters(rig, load):
-    def limit(size):
-        with rig.admin() as admin:
-            admin.alter_configs([ConfigResource("TOPIC", rig.topic("dead-letter"), {"max.message.bytes": str(size)})])
+def limit_dead_letters(rig, is_wrong):
+    config = {"max.message.bytes": str(64 if is_wrong else 32 << 20)}
+    with rig.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", rig.topic("dead-letter"), config)])
 
+
+def refuse_dead_letters(rig, load):
     failures = rig.logs().count("a role failed")
-    limit(64)
+    limit_dead_letters(rig, is_wrong=True)
     try:
         sleep(0.5)
         send_poison(rig, load, 40)
         eventually(lambda: rig.logs().count("a role failed") > failures, "a refused dead letter")
         sleep(3)
     finally:
-        limit(32 << 20)
+        limit_dead_letters(rig, is_wrong=False)
     load.recover()
 
 

@@ -4,9 +4,8 @@ import json
 from time import sleep
 
 import pytest
-from kafka.admin import ConfigResource
 
-from faults.kafka_faults import write_newer_format
+from faults.kafka_faults import limit_dead_letters, write_newer_format
 from faults.rig import Rig, Servers
 from forebay.agents.health import EXIT_STUCK, WorkerHealth
 from forebay.schemas.codes import ErrorCode
@@ -62,12 +61,6 @@ def test_exceptions_overload_and_a_newer_ledger(deploy):
     words = write_newer_format(rig)
     assert rig.workers[0].process.wait(60) == 1
     assert words in rig.logs()
-
-
-def limit_dead_letters(rig, is_wrong):
-    config = {"max.message.bytes": str(64 if is_wrong else 32 << 20)}
-    with rig.admin() as admin:
-        admin.alter_configs([ConfigResource("TOPIC", rig.topic("dead-letter"), config)])
 
 
 def evict_keys(rig, is_wrong):
