@@ -12,6 +12,7 @@ from forebay.schemas.listings import CandidatePage, CandidateSearch, RequestPage
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Request
+from forebay.streams.settings import Settings
 
 if TYPE_CHECKING:
     from forebay.core.policy import Policy
@@ -38,6 +39,9 @@ class Backend(Protocol):
 
     def labels(self) -> Mapping[str, str | Sequence[str]]:
         """Return the labels that the caller's token is tied to, which a gateway adds to every scope."""
+
+    def settings(self) -> Settings:
+        """Return the settings of this process, which need not be those of the workers."""
 
     def send(self, events: Sequence[Event]) -> None:
         """Publish the events, and return once they cannot be lost. They may not have been applied yet."""

@@ -30,6 +30,7 @@ from forebay.schemas.outputs import Confirmation, DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Request
 from forebay.streams.forking import after_fork
+from forebay.streams.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from forebay.core.policy import Policy
@@ -65,6 +66,9 @@ class HttpBackend:
         if self._labels is None:
             self._labels = self._parse(_Access, self._calls.read("v1/access", _ACCESS_SECONDS)).grant.scope
         return self._labels
+
+    def settings(self) -> Settings:
+        return load_settings()
 
     def send(self, events: Sequence[Event]) -> None:
         for batch in _batches(events):

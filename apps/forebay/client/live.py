@@ -69,6 +69,9 @@ class LiveBackend(Auditor):
         abandon((self._opening, self._open_tables))
         self._start()
 
+    def settings(self) -> Settings:
+        return self._settings
+
     def send(self, events: Sequence[Event]) -> None:
         headers = current_headers()
         topics = [topic_of_source(event.source) if isinstance(event, Put) else "state" for event in events]

@@ -49,6 +49,7 @@ _FIRST_ANSWERS_KEPT = 1000
 
 class LocalBackend(Auditor):
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.toolkit = Toolkit(settings)
         self.ledger = LocalLedger(settings)
         self._judge = self.toolkit.judge
@@ -57,6 +58,9 @@ class LocalBackend(Auditor):
         self._first_answers = FIFOCache[tuple[str, str | None], Bundle](_FIRST_ANSWERS_KEPT)
         self._manifests = LRUCache[tuple[str, str | None], bytes](_MANIFEST_BYTES_KEPT, len)
         self._watchers: dict[str, Watcher] = {}
+
+    def settings(self) -> Settings:
+        return self._settings
 
     def send(self, events: Sequence[Event]) -> None:
         self.toolkit.counters.check()

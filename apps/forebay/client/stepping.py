@@ -25,7 +25,6 @@ _QUERY_CHARS = 4000
 _ATTEMPTS = 4
 # A recalled page takes this share of the budget, so that it enters the next step whole.
 _PAGE_SHARE, _LEAST_PAGE, _MOST_PAGE = 0.2, 100, 4000
-_ERASED_TURN = {"role": "user", "content": "[The earlier turns were erased.]"}
 
 
 @dataclass(frozen=True)
@@ -148,33 +147,11 @@ class _Stepper:
         return self._publish(sent, self._new_ids(sent), is_repair=False)
 
     def after_erasure(self, request: Mapping[str, Any], start: int) -> Step:
-        """The rest of this turn goes on from what came after the erasure, in a store that lasts for one call."""
-        from forebay.client.connecting import connect
+        from forebay.client.erased_turn import step_after_erasure
 
-        body, options = self._body, self._options
-        leading, first = self._messages.leading - self._messages.apart, start - self._messages.apart
-        gap = [] if start < len(self._messages) and self._messages.is_users(start) else [_ERASED_TURN]
-        key = "input" if "input" in request else "messages"
-        rest = {**request, key: [*body.given[:leading], *gap, *body.given[first:]]}
-        with connect(encoder="none") as scratch:
-            step = scratch.step(
-                self._origin.space, "erased", rest, options.budget, format=body.format, pin_tools=options.pin_tools
-            )
-        shift = first - leading - len(gap)
-        sources = [
-            s if s is None or s < leading else None if s < leading + len(gap) else s + shift for s in step.sources
-        ]
-        altered = sorted({*step.altered, *(at for at, source in enumerate(sources) if source is None)})
-        warnings = (*step.bundle.warnings, "the conversation was erased, so nothing of this turn is stored or recalled")
-        bundle = step.bundle.model_copy(update={"warnings": warnings})
-        changes = {
-            "sources": tuple(sources),
-            "altered": tuple(altered),
-            "is_changed": True,
-            "is_erased": True,
-            "bundle": bundle,
-        }
-        return step.model_copy(update={**changes, "recall": self._recall_fields()})
+        settings = self._client._backend.settings()
+        step = step_after_erasure(settings, self._origin.space, request, self._body, start, self._options)
+        return step.model_copy(update={"recall": self._recall_fields()})
 
     def _publish(self, sent: Sent, ids: set[str], is_repair: bool) -> list[str]:
         messages, origin = self._messages, self._origin

@@ -11,6 +11,7 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.outputs import Outcome
 from forebay.schemas.request import Request
+from forebay.streams.settings import Settings
 
 
 class _TenantBackend:
@@ -21,6 +22,9 @@ class _TenantBackend:
 
     def labels(self) -> Labels:
         return self._tenant.grant.scope
+
+    def settings(self) -> Settings:
+        return self._tenant.settings()
 
     def send(self, events: Sequence[Event]) -> None:
         self._tenant.publish(events)

@@ -27,6 +27,7 @@ from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
 from forebay.schemas.request import Request
 from forebay.streams import clock
+from forebay.streams.settings import Settings
 
 Report = TypeVar("Report", Remembered, Funnel, Replayed, DeadLetter)
 # Not the caller's to set: the gateway renews it, and a short one would flood the ledger with renewals.
@@ -38,6 +39,9 @@ class Tenant:
         self.grant, self.token_scope = grant, TokenScope(grant)
         self._backend = backend
         self.listings = Listings(backend, grant, self.token_scope)
+
+    def settings(self) -> Settings:
+        return self._backend.settings()
 
     def publish(self, events: Sequence[Event]) -> list[str]:
         """Send the events in order and return their receipts. If any is forbidden, none is sent."""

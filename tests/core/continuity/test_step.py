@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from forebay.client import Client, InvalidRecord, Refused
+from forebay.client import Client, InvalidRecord, Refused, connect
 from support.loops import SYSTEM, Loop, log
 from support.provider_rules import FORMATS
 
@@ -76,6 +76,52 @@ def test_after_an_erasure_in_mid_turn_the_run_goes_on_and_nothing_is_kept(chat):
         assert result in sent and SYSTEM in sent and "Quince" not in sent and not list(chat.client.export("s"))
     sent = json.dumps(chat.say("Done.", "assistant").say("Hello again.").step(**options).request)
     assert all(text in sent for text in ("Hello again.", SYSTEM, "shell")) and "Ana" not in sent
+
+
+def erased_in_mid_turn(loop, **options):
+    loop.say("I am Ana Quince. Forget me.").step(**options)
+    loop.client.erase("s", all=True)
+    return loop.call("Erased.")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("from_end", [False, True])
+def test_after_an_erasure_a_pinned_message_stays(local, format, from_end):
+    loop = erased_in_mid_turn(Loop(local, format))
+    assert loop.step().is_erased
+    key, wanted = "input" if format == "openai-responses" else "messages", "The locker's code is quince seventy."
+    place = len(loop.call(f"{log(0, 10)}\n{wanted}").body[key]) - 1
+    for number in range(1, 60):
+        loop.call(log(number, 10))
+    assert wanted not in json.dumps(loop.step().request)
+    # The second pin is of the erased turn, and must not bring it back.
+    pins = [place - len(loop.body[key]) if from_end else place, 1 if format == "openai-chat" else 0]
+    sent = json.dumps(loop.step(pin_messages=pins).request)
+    assert wanted in sent and "Ana" not in sent
+
+
+@pytest.fixture
+def configured(tmp_path):
+    for name in ("usual", "strict"):
+        (tmp_path / name).write_text(f'name = "{name}"')
+    with connect(encoder="none", tokenizer="cl100k_base", policies=[tmp_path / "usual", tmp_path / "strict"]) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, ("usual", "cl100k_base")), ({"policy": "strict", "tokenizer": "o200k_base"}, ("strict", "o200k_base"))],
+)
+def test_after_an_erasure_the_policy_and_tokenizer_still_hold(configured, options, expected):
+    step = erased_in_mid_turn(Loop(configured), **options).step(**options)
+    assert step.is_erased and (step.bundle.policy.name, step.bundle.tokenizer) == expected
+
+
+def test_after_an_erasure_a_policy_that_only_the_workers_have_is_named_in_a_warning(configured, local):
+    configured._backend.settings = local._backend.settings
+    step = erased_in_mid_turn(Loop(configured), policy="strict").step(policy="strict", tokenizer="cl100k_base")
+    assert step.is_erased and (step.bundle.policy.name, step.bundle.tokenizer) == ("default", "cl100k_base")
+    assert "this process lacks the policy 'strict', so its default was used" in step.bundle.warnings
 
 
 def test_a_conversation_that_has_ended_says_so(chat):
