@@ -29,6 +29,17 @@ def test_a_handle_gives_the_text_back_verbatim_in_pages(loop):
     assert NOTHING in loop.recall(handle=handle, page=len(pages) + 1)
 
 
+def test_a_query_with_a_handle_leads_to_the_page_that_matches(loop):
+    wanted = "The locker's code is quince seventy."
+    loop.say("Read it.").call(f"{log(1, 300)}\n{wanted}\n{log(2, 100)}")
+    handle = re.search(r"handle (\w{8})", shown(loop.admit()))[1]
+    first = loop.recall(handle=handle, query="code of the locker")
+    pointer = re.search(r"\[The query best matches page (\d+)\.\]\n", first)
+    assert first.replace(pointer[0], "") == loop.recall(handle=handle) == loop.recall(handle=handle, query="zebra")
+    found = loop.recall(handle=handle, query="code of the locker", page=pointer[1])
+    assert wanted in found and found == loop.recall(handle=handle, page=pointer[1])
+
+
 def test_a_query_finds_a_turn_that_left_no_marker(chat):
     chat.say("Go.").call("The locker's code is quince seventy.")
     for number in range(80):

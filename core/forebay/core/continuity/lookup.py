@@ -27,6 +27,7 @@ from forebay.schemas.continuity import RECALL_TOOL, Recall
 from forebay.schemas.errors import Refused
 
 _HITS_A_PAGE = 4
+_LAST_PAGE = 1_000_000
 _CHARS_A_TOKEN = 4
 _LEAST_TOOL_COVERAGE = 0.15
 _NOTHING = "Nothing was found."
@@ -64,17 +65,22 @@ def _find(window: ContextWindow, handle: str) -> int:
 
 def _page_of_one(window: ContextWindow, slot: int, page: int) -> Rendered:
     text = whole_text(window.view, slot)
-    found = next(islice(_pages(window, slot, text), page - 1, None), None)
-    if found is None:
+    query = window.request.query
+    # Finding a page means counting all before it, so the later ones are found only for a query.
+    pages = dict(enumerate(islice(_pages(window, slot, text), None if query else page), 1))
+    if page not in pages:
         raise Refused(ErrorCode.NOT_FOUND, f"this text has no page {page}")
-    start, end = found
+    start, end = pages[page]
     item = _with_text(window, slot, text[start:end], is_whole=end - start == len(text))
-    return _rendered(window, [item], page + 1 if end < len(text) else None)
+    shares = _query_shares({number: text[slice(*span)] for number, span in pages.items()}, query)
+    best = min(shares, key=lambda number: (-shares[number], number != page, number), default=page)
+    return _rendered(window, [item], page + 1 if end < len(text) else None, None if best == page else best)
 
 
 def _pages(window: ContextWindow, slot: int, text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each page of the text. Pages break at the end of a line where possible."""
-    room = window.request.ceiling - _rendered(window, [_with_text(window, slot, "", False)], 1_000_000).tokens - 4
+    frame = _rendered(window, [_with_text(window, slot, "", False)], _LAST_PAGE, _LAST_PAGE)
+    room = window.request.ceiling - frame.tokens - 4
     start = 0
     while start < len(text) or not (start or text):
         size = room * _CHARS_A_TOKEN
@@ -107,19 +113,23 @@ def _search(window: ContextWindow) -> list[int]:
 
 
 def _turns_with(window: ContextWindow, query: str) -> dict[int, float]:
-    """The share of the query's terms that each turn holds, with rarer ones counting more. The phrase adds one."""
-    view, phrase = window.view, query.strip().lower()
+    view = window.view
     # A recall's own call holds the query, and its result is a copy.
     own = [slot for slot in window.turns if f"{RECALL_TOOL}(" not in view.candidate(slot).text]
-    texts = {slot: whole_text(view, slot).lower() for slot in own if not view.candidate(slot).derived_from}
-    holders = {term: [slot for slot, text in texts.items() if term in text] for term in focus_terms(query)}
-    weights = {term: log(1 + len(texts) / max(len(slots), 1)) for term, slots in holders.items()}
-    shares = {slot: 1.0 for slot, text in texts.items() if phrase and phrase in text}
-    for term, slots in holders.items():
-        for slot in slots:
-            shares[slot] = shares.get(slot, 0.0) + weights[term] / sum(weights.values())
+    return _query_shares({slot: whole_text(view, slot) for slot in own if not view.candidate(slot).derived_from}, query)
+
+
+def _query_shares(texts: dict[int, str], query: str) -> dict[int, float]:
+    """The share of the query's terms that each text holds, with rarer ones counting more. The phrase adds one."""
+    texts, phrase = {key: text.lower() for key, text in texts.items()}, query.strip().lower()
+    holders = {term: [key for key, text in texts.items() if term in text] for term in focus_terms(query)}
+    weights = {term: log(1 + len(texts) / max(len(keys), 1)) for term, keys in holders.items()}
+    shares = {key: 1.0 for key, text in texts.items() if phrase and phrase in text}
+    for term, keys in holders.items():
+        for key in keys:
+            shares[key] = shares.get(key, 0.0) + weights[term] / sum(weights.values())
     least = max(shares.values(), default=0) / 4
-    return {slot: round(share, 6) for slot, share in shares.items() if share >= least}
+    return {key: round(share, 6) for key, share in shares.items() if share >= least}
 
 
 def _hit(window: ContextWindow, slot: int, chars: int) -> Placed:
@@ -138,9 +148,12 @@ def _with_text(window: ContextWindow, slot: int, text: str, is_whole: bool) -> P
     return replace(item, form="full" if is_whole else "excerpt")
 
 
-def _rendered(window: ContextWindow, items: list[Placed], next_page: int | None) -> Rendered:
+def _rendered(
+    window: ContextWindow, items: list[Placed], next_page: int | None, best_page: int | None = None
+) -> Rendered:
     blocks = [f"{label(item)} handle {handle_of(item.candidate.id)}\n{escape(item.text, True)}" for item in items]
     ending = [f"[There is more on page {next_page}.]"] if next_page else []
+    ending += [f"[The query best matches page {best_page}.]"] if best_page else []
     ending += [sources_line([item.candidate.id for item in items])] if items else [_NOTHING]
     text = "\n".join(["\n\n".join(blocks), *ending]).lstrip("\n")
     weights: dict[Section, int] = {} if items else {"state": 1}
