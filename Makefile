@@ -4,6 +4,8 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,\
 BIN := .venv/bin
 # Test programs that were fetched are linked into the environment's bin.
 RUN := PATH="$$PWD/$(BIN):$$PATH" TIKTOKEN_CACHE_DIR="$${TIKTOKEN_CACHE_DIR:-$$PWD/.cache/tiktoken}"
+# Container images often set this. uv compiles nothing, so each of the many processes would compile all its imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint faults bench constraints
 .NOTPARALLEL:
