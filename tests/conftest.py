@@ -1,6 +1,7 @@
 """One real Kafka and one real Redis for the whole run. If either cannot start, the tests that need it fail."""
 
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,9 @@ for name in os.environ.keys() - without_connection_settings(os.environ).keys():
 
 # Tests run side by side on every core, where an encoder's second thread only spins.
 os.environ["FOREBAY_ENCODER_THREADS"] = "1"
+
+# A shell's background job ignores Ctrl-C, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
