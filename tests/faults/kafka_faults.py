@@ -28,9 +28,15 @@ def lose_acknowledgements(rig, load):
 
 
 def limit_dead_letters(rig, is_wrong):
-    config = {"max.message.bytes": str(64 if is_wrong else 32 << 20)}
+    topic, key, limit = rig.topic("dead-letter"), "max.message.bytes", str(64 if is_wrong else 32 << 20)
     with rig.admin() as admin:
-        admin.alter_configs([ConfigResource("TOPIC", rig.topic("dead-letter"), config)])
+
+        def is_applied():
+            return admin.describe_configs([ConfigResource("TOPIC", topic)])["topic"][topic][key]["value"] == limit
+
+        admin.alter_configs([ConfigResource("TOPIC", topic, {key: limit})])
+        # The broker applies a setting after it has answered.
+        eventually(is_applied, "the new limit")
 
 
 def refuse_dead_letters(rig, load):

@@ -1,7 +1,6 @@
 """One worker: its health, its log, what it sheds, and how it ends."""
 
 import json
-from time import sleep
 
 import pytest
 
@@ -73,7 +72,6 @@ def test_a_running_worker_waits_for_a_wrong_server_setting_to_be_corrected(kafka
         (worker,) = rig.workers
         for change, words in ((limit_dead_letters, "max.message.bytes=64"), (evict_keys, "maxmemory-policy")):
             change(rig, is_wrong=True)
-            sleep(1)  # The broker applies a setting after it has answered.
             rig.arm("source-before-write", "raise")
             receipt = rig.client.put("s", id=words, source="memory", text="The heron lives by the lake.")
             eventually(lambda words=words: words in (worker.health()["problem"] or ""), "the worker to name the cause")
