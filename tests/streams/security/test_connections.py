@@ -10,6 +10,7 @@ from forebay.streams import oauth
 from forebay.streams.broker import Admin
 from forebay.streams.connections import kafka_tokens, open_redis
 from forebay.streams.settings import load_settings
+from support.commands import forebay
 from support.pipeline import WorkerProcess
 from support.servers import eventually
 
@@ -55,6 +56,23 @@ def test_the_pipeline_runs_on_secured_servers(secured, tmp_path, protocol, mecha
     assert operator.acl_log() == []
     assert secured.password not in worker.log.read_text()
     assert "sluice" not in worker.log.read_text()
+
+
+def test_an_operator_needs_no_more_rights_in_redis_than_a_worker(secured, tmp_path, monkeypatch):
+    address, settings = access(secured, "SASL_SSL")
+    for name, value in settings.items():
+        monkeypatch.setenv(f"FOREBAY_{name.upper()}", str(value))
+    operator = open_redis(load_settings(redis_username="admin"))
+    with WorkerProcess(address, tmp_path / "log", **settings), connect(address) as client:
+        client.put("s", id="note", source="memory", text="The sluice opens at six.")
+        client.wait("s")
+        assert forebay("status", "--url", address).status == 0
+        assert forebay("rebuild", "--url", address).status == 0
+        assert "six" in client.admit("s", "sluice", 200, pin=["note"]).text
+    assert forebay("backup", tmp_path / "backup.gz", "--url", address).status == 0
+    elsewhere, _ = access(secured, "SASL_SSL")
+    assert forebay("restore", tmp_path / "backup.gz", "--url", elsewhere).status == 0
+    assert operator.acl_log() == []
 
 
 def test_a_worker_and_a_client_sign_in_with_oauth(secured, oauth_server, tmp_path):
