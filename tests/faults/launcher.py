@@ -61,8 +61,8 @@ def add_points():
     def writing(self, expected, new, commands=(), vouch=False):
         commands = list(commands)
         rows = (values for name, key, values in commands if name == "HSET" and key.endswith(":rows"))
-        # Only a write of rows that the load is about to change would show if it came again.
-        row = next((row for values in rows for row in values[1::2] if b"passing" in row), None)
+        # A second write is sure to show only in a row that is replaced next. A sweep withdraws the others again.
+        row = next((row for values in rows for row in values[1::2] if b" draft <" in row), None)
         if row:
             reach("table-before-write", row)
         state = write(self, expected, new, commands, vouch)

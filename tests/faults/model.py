@@ -50,12 +50,12 @@ class Model:
     def cycle(self, number):
         """Batches of pairs: an event, and the states that it leads to."""
         passing, self._passing = self._passing, [f"c{number}-{n}" for n in range(_NEW_A_CYCLE // 2)]
-        self.random.shuffle(passing)
+        self.random.shuffle(self._passing)
         replaced, revoked, erased = passing[::3], passing[1::3], passing[2::3]
         task = f"task-{number}"
         notes = [self._note(f"n{number}-{n}", task, retain=n < 2) for n in range(4)]
         yield [
-            *(self._put(id, "passing") for id in self._passing),
+            *self._put_passing(self._passing),
             *(self._put(f"k{number}-{n}", "lasting") for n in range(_NEW_A_CYCLE // 2)),
             *(self._put(id, "replaced") for id in [*replaced, "beacon"]),
             *(self._put(id, "returned") for id in self._returning),
@@ -94,6 +94,10 @@ class Model:
             event["time"] -= timedelta(hours=1)
         return event, {id: held}
 
+    def _put_passing(self, ids):
+        """The first of every three is a draft, which the next cycle replaces. It revokes or erases the others."""
+        return [self._put(id, "passing" if n % 3 else "draft") for n, id in enumerate(ids)]
+
     def _note(self, id, task, retain):
         event, states = self._put(id, "noted", "state")
         return event | {"retain": retain, "scope": event["scope"] | {"task": task}}, states
@@ -108,7 +112,7 @@ class SharedModel(Model):
     """A shared space. In each cycle it gains three candidates, and the last three are replaced, revoked and erased."""
 
     def cycle(self, number):
-        yield [self._put(f"s{number}-{n}", "passing") for n in range(3)]
+        yield self._put_passing(f"s{number}-{n}" for n in range(3))
         if self.now(f"s{number - 1}-0"):
             replaced, revoked, erased = (f"s{number - 1}-{n}" for n in range(3))
             yield [self._put(replaced, "replaced")]
