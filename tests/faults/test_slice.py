@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from faults.campaign import run_faults
 from faults.catalogue import BY_NAME, Fault
 from faults.redis_faults import strike
@@ -14,6 +16,7 @@ def lose_tables(rig):
     rig.redis.eval("return redis.call('DEL', unpack(redis.call('KEYS', ARGV[1])))", 0, f"{rig.prefix}:*")
 
 
+@pytest.mark.timeout(600)  # Beside other tests it has taken three minutes.
 def test_nothing_is_lost_or_applied_twice(deploy):
     emptied = Fault("emptied", "", strike(lose_tables), loses_manifests=True)
     faults = [BY_NAME["kill-source-before-write"], BY_NAME["freeze-table"], emptied]
