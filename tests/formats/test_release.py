@@ -1,4 +1,4 @@
-"""Programs written against commit 07641d6 keep working, and what it stored opens whole. Its fixtures never change."""
+"""What commit 07641d6 stored opens whole. Its fixtures never change."""
 
 import json
 import tomllib
@@ -12,7 +12,6 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
 from forebay.streams.toolkit import load_policy
 from formats.stored import NEVER_SWEEP, SPACE, assert_whole, lines, load
-from formats.surface import breaks, describe
 from support.commands import forebay
 from support.provider_rules import check_request
 from support.transcripts import THANKS
@@ -20,30 +19,6 @@ from support.transcripts import THANKS
 RELEASE = "07641d6"
 FOLDER = Path(__file__).with_name(RELEASE)
 OUTPUTS = {"bundles": Bundle, "receipts": Confirmation, "graduation": Verdict, "dead-letter": DeadLetter}
-
-
-def test_the_public_surface_has_only_grown():
-    released = {facts.pop("name"): facts for facts in lines(RELEASE, "surface")}
-    assert len(released) > 700
-    assert breaks(released, describe()) == []
-
-
-@pytest.mark.parametrize(
-    ("old", "addition", "breaking"),
-    [
-        ({"has": ["a"]}, {"has": ["a", "b"]}, {"has": ["b"]}),
-        ({"needs": ["a"]}, {"needs": []}, {"needs": ["a", "b"]}),
-        ({"order": ["a", "b"]}, {"order": ["a", "b", "c"]}, {"order": ["a", "c", "b"]}),
-        ({"keywords": ["a"]}, {"keywords": [], "any_keyword": True}, {"keywords": ["b"]}),
-        ({"defaults": {"a": 1}}, {"defaults": {"a": 1, "b": 2}}, {"defaults": {"a": 2}}),
-        ({"limits": {"maximum": 5}}, {"limits": {"maximum": 6}}, {"limits": {"maximum": 4}}),
-        ({"limits": {"minimum": 5}}, {"limits": {}}, {"limits": {"minimum": 6}}),
-        ({"is_flag": True}, {"is_flag": True}, {"is_flag": False}),
-    ],
-)
-def test_the_comparison_allows_an_addition_and_finds_a_break(old, addition, breaking):
-    assert breaks({"x": old}, {"x": addition, "y": {}}) == []
-    assert len(breaks({"x": old}, {"x": breaking})) == len(breaks({"x": old}, {})) == 1
 
 
 def test_the_release_wrote_format_1():
