@@ -14,7 +14,7 @@ import httpx
 
 from benchmarks.proxy_servers import HEADROOM, Servers
 from forebay.cli.main import main as forebay
-from forebay.core.messages import Json
+from forebay.core.formats import Json
 from forebay.evaluation.runs.methods import METHODS, Method, Setup
 from forebay.evaluation.runs.prompts import PromptMeter, RunPrompt, tokens_of
 from forebay.evaluation.runs.recorded import Run

@@ -31,7 +31,7 @@ def command(
     out: Annotated[Path, Option(help="The folder for runs.html and runs.json.")] = Path("forebay-eval"),
 ) -> None:
     """Replay recorded agent runs, and compare the cost and content of Forebay's prompts with other methods'."""
-    from forebay.core.messages import WRITERS
+    from forebay.core.formats import WRITERS
     from forebay.evaluation.runs import report
     from forebay.evaluation.runs.comparison import Prices, compare
     from forebay.evaluation.runs.methods import DEFAULT_METHODS, METHODS, Setup

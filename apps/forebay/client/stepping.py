@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from forebay.client.published import Sent
-from forebay.core.messages import as_text, parse_object
+from forebay.core.formats import as_text, parse_object
 from forebay.core.scopes import TASK, Labels, values, without_task
 from forebay.ingest.bodies import Body
 from forebay.ingest.drafts import ContentOwner

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from forebay.core.messages import (
+from forebay.core.formats import (
     ANTHROPIC,
     CHAT,
     COMMON,

@@ -8,7 +8,7 @@ from math import ceil
 
 import imagesize
 
-from forebay.core.messages import ANTHROPIC, CHAT, RESPONSES, Media
+from forebay.core.formats import ANTHROPIC, CHAT, RESPONSES, Media
 
 _PAGE_PIXELS = (1275, 1650)  # A letter page at 150 dots an inch.
 _PAGES_READ = 8

@@ -1,8 +1,8 @@
 """A call or result too large for one record is stored shortened, and its whole text in candidates beside it."""
 
+from forebay.core.formats import Json, Message, to_json, with_short_strings, with_text
 from forebay.core.layouts.markers import cut_marker
 from forebay.core.layouts.providers.roles import has_fixed_shape
-from forebay.core.messages import Json, Message, to_json, with_short_strings, with_text
 from forebay.core.row import continuation_id
 from forebay.schemas.limits import MAX_RECORD_BYTES, MAX_TEXT_BYTES
 

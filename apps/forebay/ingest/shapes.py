@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from forebay.core.messages import Unreadable, is_item, read_tool
+from forebay.core.formats import Unreadable, is_item, read_tool
 from forebay.ingest.plain import plain
 from forebay.schemas.codec import RECORD_TYPES
 from forebay.schemas.errors import InvalidRecord

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from forebay.core.messages import (
+from forebay.core.formats import (
     COMMON,
     MCP,
     Json,

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from forebay.core.continuity.sources import sources_in
-from forebay.core.messages import (
+from forebay.core.formats import (
     ANTHROPIC,
     RESPONSES,
     Call,

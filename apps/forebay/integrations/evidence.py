@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from forebay.client import Step
-from forebay.core.messages import Message, Pairing, Sealed, Text, as_text, calls_in, read_message, results_in
+from forebay.core.formats import Message, Pairing, Sealed, Text, as_text, calls_in, read_message, results_in
 from forebay.integrations.model_call import ModelCall
 
 NOTE_TOOLS = ("remember", "forget")

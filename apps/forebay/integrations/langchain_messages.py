@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 
 from forebay.client import Step
-from forebay.core.messages import Json, parse_object, to_json
+from forebay.core.formats import Json, parse_object, to_json
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from forebay.core.messages import CHAT, RESPONSES, Json
+from forebay.core.formats import CHAT, RESPONSES, Json
 
 
 @dataclass(frozen=True)

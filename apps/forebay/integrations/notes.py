@@ -10,7 +10,7 @@ import orjson
 
 from forebay.client import Client, Unavailable
 from forebay.client.stamps import new_id
-from forebay.core.messages import Json
+from forebay.core.formats import Json
 from forebay.core.row import digest
 from forebay.core.scopes import TASK, Labels, canonical, without_task
 from forebay.schemas.candidate import Candidate

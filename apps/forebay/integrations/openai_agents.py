@@ -29,8 +29,8 @@ from agents.models.openai_responses import Converter
 from agents.run_config import CallModelData, ModelInputData
 
 from forebay.client import SetupError, Step
+from forebay.core.formats import Json
 from forebay.core.layouts.providers.toolbox import RECALL
-from forebay.core.messages import Json
 from forebay.core.scopes import Labels
 from forebay.integrations.adapter import Adapter
 from forebay.integrations.model_call import ModelCall

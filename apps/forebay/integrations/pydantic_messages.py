@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_ai import messages as ai
 
 from forebay.client import Step
-from forebay.core.messages import Json
+from forebay.core.formats import Json
 
 # A part of a request, or a whole response, with the number of the message that it is from.
 _Piece = tuple[int | None, Any]

@@ -11,7 +11,7 @@ from typing import Any, Self
 from forebay.client import ForebayError, Refused, SetupError, Step
 from forebay.client.stamps import new_id
 from forebay.client.stepping import StepOptions, publish_reply
-from forebay.core.messages import Json, calls_in, read_message
+from forebay.core.formats import Json, calls_in, read_message
 from forebay.core.scopes import without_task
 from forebay.integrations.deadline import Deadline, DeadlineCall
 from forebay.integrations.evidence import NOTE_TOOLS

@@ -8,13 +8,13 @@ import orjson
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from forebay.core.formats import Format, format_at
 from forebay.gateway.answers import HttpRefusal, status_of
 from forebay.gateway.bodies import read_within_limits
 from forebay.gateway.server import GatewayServer
 from forebay.gateway.state import CallContext
 from forebay.proxy.answering import ProxyAnswer, until_disconnect
 from forebay.proxy.callers import caller_of
-from forebay.proxy.formats import Format, format_at
 from forebay.proxy.model_call import ProxiedCall
 from forebay.proxy.relay import Relay
 from forebay.proxy.service import ProxyService

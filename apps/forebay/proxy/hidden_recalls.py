@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from forebay.core.messages import Json, copy_cache_mark
+from forebay.core.formats import Json, copy_cache_mark
 from forebay.proxy.transcripts import RequestTranscript, mark_of
 
 _KEPT = 64

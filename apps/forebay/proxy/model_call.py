@@ -4,12 +4,10 @@ import asyncio
 
 import orjson
 
-from forebay.core.messages import RESPONSES, Call, Json, member
+from forebay.core.formats import RESPONSES, Call, Format, Json, StreamTranslator, added, calls_of, member
 from forebay.gateway.answers import failure_of
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
-from forebay.proxy.formats import Format, StreamTranslator
-from forebay.proxy.formats.base import added, calls_of
 from forebay.proxy.hidden_recalls import HiddenRecall
 from forebay.proxy.overflow import lower_budget
 from forebay.proxy.service import ProxyService

@@ -4,12 +4,10 @@ import aiohttp
 import orjson
 from starlette.requests import Request
 
-from forebay.core.messages import Json, member
+from forebay.core.formats import Json, StreamTranslator, added, member
 from forebay.gateway.answers import failure_of
 from forebay.proxy import sse
 from forebay.proxy.answering import ProxyAnswer
-from forebay.proxy.formats import StreamTranslator
-from forebay.proxy.formats.base import added
 from forebay.proxy.model_call import ProxiedCall
 from forebay.proxy.upstream import Upstream, broken, relayed_headers
 from forebay.schemas.errors import ForebayError

@@ -4,7 +4,7 @@ import asyncio
 
 from cachetools import LRUCache
 
-from forebay.core.messages import Json
+from forebay.core.formats import Json
 from forebay.gateway.state import Gateway
 from forebay.proxy.conversations import Conversations
 from forebay.proxy.metrics import ProxyMetrics

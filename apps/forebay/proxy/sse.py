@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 import orjson
 
-from forebay.core.messages import Json
+from forebay.core.formats import Json
 
 _END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 

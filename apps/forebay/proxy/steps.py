@@ -6,14 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from forebay.core.messages import Json
+from forebay.core.formats import Format, Json
 from forebay.core.scopes import TASK
 from forebay.core.tokens import Counter
 from forebay.gateway.answers import failure_of
 from forebay.gateway.state import Gateway
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
-from forebay.proxy.formats import Format
 from forebay.proxy.metrics import ProxyMetrics
 from forebay.proxy.options import Options
 from forebay.proxy.usage import original_tokens, usage_of

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from forebay.core.messages import Json, Text, calls_in, read_message
+from forebay.core.formats import Format, Json, Text, calls_in, read_message
 from forebay.core.row import digest
 from forebay.ingest.drafts import ContentOwner
 from forebay.ingest.transcripts import MessageList
-from forebay.proxy.formats import Format
 from forebay.schemas.errors import InvalidRecord
 
 _NO_ORIGIN = ContentOwner("proxy", None)

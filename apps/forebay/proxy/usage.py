@@ -4,9 +4,8 @@ from contextlib import suppress
 
 import genai_prices
 
-from forebay.core.messages import Json, Meter, without_credentials
+from forebay.core.formats import Format, Json, Meter, without_credentials
 from forebay.core.tokens import Counter
-from forebay.proxy.formats import Format
 from forebay.schemas.limits import MAX_NAME_CHARS
 from forebay.schemas.usage import Usage
 

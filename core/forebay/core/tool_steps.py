@@ -1,7 +1,7 @@
 """Picks out a task's tool calls and results. They are not embedded on arrival, so that its next step need not wait."""
 
+from forebay.core.formats import Text, calls_in, read_native
 from forebay.core.index import is_working_state
-from forebay.core.messages import Text, calls_in, read_native
 from forebay.schemas.candidate import Candidate
 
 

@@ -5,8 +5,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from forebay.core.admission.admit import Question
+from forebay.core.formats import without_tool_credentials
 from forebay.core.graduation import Judge
-from forebay.core.messages import without_tool_credentials
 from forebay.core.policy import Policy, parse_policy
 from forebay.core.tool_steps import is_passing_tool_step
 from forebay.schemas.candidate import Candidate

@@ -2,7 +2,7 @@
 
 import pytest
 
-from forebay.proxy.formats.chat import Chat
+from forebay.core.formats.chat import Chat
 
 RECALL = {"id": "a", "type": "function", "function": {"name": "forebay_recall", "arguments": "{}"}}
 OWN = {"id": "b", "type": "function", "function": {"name": "fore", "arguments": "{}"}, "extra_content": {"sign": "s"}}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from statistics import fmean
 
-from forebay.core.messages import calls_in, read_tool
+from forebay.core.formats import calls_in, read_tool
 from forebay.evaluation.runs.methods import METHODS, Method, Setup
 from forebay.evaluation.runs.needs import needed_values
 from forebay.evaluation.runs.prompts import PromptMeter, RunPrompt, text_of, tokens_of

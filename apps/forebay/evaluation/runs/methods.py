@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from forebay.client import Client
 from forebay.client.local import LocalBackend
-from forebay.core.messages import RESPONSES, Json, can_replace_text, with_text
+from forebay.core.formats import RESPONSES, Json, can_replace_text, with_text
 from forebay.evaluation.runs.prompts import Block, PromptMeter, RunPrompt, opening_length, tokens_of
 from forebay.evaluation.runs.recorded import Run
 from forebay.streams.settings import Settings

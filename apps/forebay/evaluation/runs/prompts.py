@@ -6,7 +6,7 @@ from functools import cache
 
 import orjson
 
-from forebay.core.messages import (
+from forebay.core.formats import (
     ANTHROPIC,
     Call,
     Json,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
-from forebay.core.messages import (
+from forebay.core.formats import (
     ANTHROPIC,
     CHAT,
     RESPONSES,

@@ -14,8 +14,8 @@ from forebay.core.continuity.trimming import Trimmer
 from forebay.core.continuity.turns import pack_pins
 from forebay.core.continuity.usefulness import usefulness
 from forebay.core.continuity.window import ContextWindow
+from forebay.core.formats import Sealed, read_native
 from forebay.core.index import OBSERVATION
-from forebay.core.messages import Sealed, read_native
 from forebay.schemas.codes import Reason
 
 # A result of this usefulness stays whole, up to the high-water mark.

@@ -12,8 +12,8 @@ from forebay.core.continuity.thinking import drop_unbound_thinking, shared_segme
 from forebay.core.continuity.toolset import Toolset
 from forebay.core.continuity.turns import add_pins, append_turns, has_lost_its_present
 from forebay.core.continuity.window import ContextWindow
+from forebay.core.formats import calls_in, read_native
 from forebay.core.layouts.base import Rendered
-from forebay.core.messages import calls_in, read_native
 from forebay.schemas.codes import BreakCause, Reason
 from forebay.schemas.continuity import RECALL_TOOL, Continuity, Manifest
 

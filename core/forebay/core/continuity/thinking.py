@@ -6,8 +6,8 @@ So at a break, the thinking after the break is left out for good. That is what t
 from dataclasses import replace
 
 from forebay.core.continuity.window import ContextWindow
+from forebay.core.formats import native_value, without_thinking
 from forebay.core.layouts.base import Rendered
-from forebay.core.messages import native_value, without_thinking
 from forebay.schemas.continuity import Manifest
 
 

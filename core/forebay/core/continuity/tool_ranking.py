@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from math import log
 
-from forebay.core.messages import Tool
+from forebay.core.formats import Tool
 from forebay.core.relevance.terms import count_terms, split_identifier
 
 _DESCRIPTION_CHARS = 300

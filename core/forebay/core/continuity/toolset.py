@@ -8,9 +8,9 @@ import numpy as np
 
 from forebay.core.continuity.tool_ranking import coverage, is_general
 from forebay.core.continuity.window import ContextWindow
+from forebay.core.formats import WRITERS, Tool, calls_in, read_native
 from forebay.core.index import LEADING, STATES_NEED
 from forebay.core.layouts.providers.toolbox import can_offer, tool_in
-from forebay.core.messages import WRITERS, Tool, calls_in, read_native
 from forebay.core.relevance import Query
 from forebay.core.row import time_of
 from forebay.core.scopes import TASK

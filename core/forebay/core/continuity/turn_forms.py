@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from forebay.core.admission.view import View
 from forebay.core.continuity.shortening import select_spans, spliced
+from forebay.core.formats import as_text, native_value, read_message, read_native, with_short_strings
 from forebay.core.layouts.base import Layout, Placed
 from forebay.core.layouts.markers import cleared_marker, cut_marker
 from forebay.core.layouts.providers.roles import has_fixed_shape
-from forebay.core.messages import as_text, native_value, read_message, read_native, with_short_strings
 from forebay.core.row import continuation_id
 from forebay.core.tokens import Counter
 from forebay.schemas.continuity import Spans

@@ -15,6 +15,7 @@ from forebay.core.admission.scoring import Need
 from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
 from forebay.core.continuity.turn_forms import TurnForms
+from forebay.core.formats import is_paused, read_native
 from forebay.core.index import (
     CONTINUATION,
     LEADING,
@@ -29,7 +30,6 @@ from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Place, Placed, Rendered
 from forebay.core.layouts.providers.layout import LayoutOptions
 from forebay.core.layouts.providers.toolbox import tool_in
-from forebay.core.messages import is_paused, read_native
 from forebay.core.relevance import Query, Scores
 from forebay.core.relevance.scores import ScoreDetails
 from forebay.core.scopes import TASK, values

@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
+from forebay.core.formats import WRITERS
 from forebay.core.layouts.base import Layout
 from forebay.core.layouts.providers.layout import LayoutOptions, ProviderLayout
 from forebay.core.layouts.text import TextLayout
-from forebay.core.messages import WRITERS
 from forebay.core.policy import Policy
 from forebay.core.tokens import Counter
 

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 
+from forebay.core.formats import attachments, not_shown
 from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
 from forebay.core.layouts.labels import escape, label
-from forebay.core.messages import attachments, not_shown
 from forebay.core.row import is_tool
 from forebay.core.tokens import Counter, Paragraph
 from forebay.schemas.bundle import Section

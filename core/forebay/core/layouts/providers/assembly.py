@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from forebay.core.formats import ANTHROPIC, Json, with_text_added
 from forebay.core.layouts.providers.conversation import WrittenMessages
-from forebay.core.messages import ANTHROPIC, Json, with_text_added
 
 # Anthropic wants a user's message first.
 FILLER = "[context follows]"

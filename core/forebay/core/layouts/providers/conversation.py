@@ -4,10 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from forebay.core.layouts.base import Placed
-from forebay.core.layouts.labels import CLOSING_TAG, OPENING_TAG, label
-from forebay.core.layouts.providers.roles import PreparedItem, as_data
-from forebay.core.messages import (
+from forebay.core.formats import (
     RESPONSES,
     Call,
     Json,
@@ -25,6 +22,9 @@ from forebay.core.messages import (
     results_in,
     with_call_names,
 )
+from forebay.core.layouts.base import Placed
+from forebay.core.layouts.labels import CLOSING_TAG, OPENING_TAG, label
+from forebay.core.layouts.providers.roles import PreparedItem, as_data
 
 CONTEXT_TOOL = "forebay_context"
 NO_RESULT = "[no result]"

@@ -6,14 +6,7 @@ from math import ceil
 
 import orjson
 
-from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
-from forebay.core.layouts.labels import label
-from forebay.core.layouts.providers.assembly import assemble, blocks_of
-from forebay.core.layouts.providers.conversation import MessageBuilder, WrittenMessages
-from forebay.core.layouts.providers.roles import PreparedItem, as_data, prepare_item
-from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
-from forebay.core.layouts.text import apportion, arrange, in_order
-from forebay.core.messages import (
+from forebay.core.formats import (
     ANTHROPIC,
     EMPTY,
     Call,
@@ -25,6 +18,13 @@ from forebay.core.messages import (
     limit_cache_marks,
     results_in,
 )
+from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
+from forebay.core.layouts.labels import label
+from forebay.core.layouts.providers.assembly import assemble, blocks_of
+from forebay.core.layouts.providers.conversation import MessageBuilder, WrittenMessages
+from forebay.core.layouts.providers.roles import PreparedItem, as_data, prepare_item
+from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
+from forebay.core.layouts.text import apportion, arrange, in_order
 from forebay.core.policy import Policy
 from forebay.core.tokens import Counter
 from forebay.schemas.bundle import Section

@@ -4,10 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from forebay.core.layouts.base import Placed
-from forebay.core.layouts.labels import escape, label
-from forebay.core.layouts.markers import cut_marker
-from forebay.core.messages import (
+from forebay.core.formats import (
     Json,
     Media,
     Message,
@@ -29,6 +26,9 @@ from forebay.core.messages import (
     with_text,
     without_thinking,
 )
+from forebay.core.layouts.base import Placed
+from forebay.core.layouts.labels import escape, label
+from forebay.core.layouts.markers import cut_marker
 from forebay.core.row import authority_of, is_tool
 from forebay.core.scopes import TASK
 

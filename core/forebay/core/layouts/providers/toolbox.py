@@ -5,10 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from forebay.core.layouts.base import Placed
-from forebay.core.layouts.labels import escape
-from forebay.core.layouts.providers.roles import mark
-from forebay.core.messages import (
+from forebay.core.formats import (
     ANTHROPIC,
     COMMON,
     Json,
@@ -22,6 +19,9 @@ from forebay.core.messages import (
     read_tool,
     within_strict_limits,
 )
+from forebay.core.layouts.base import Placed
+from forebay.core.layouts.labels import escape
+from forebay.core.layouts.providers.roles import mark
 from forebay.core.sharing import plain_id
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.continuity import RECALL_TOOL

@@ -1,10 +1,100 @@
 """Anthropic's Messages."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from forebay.core.messages import ANTHROPIC, Json, member, objects, parse_object
-from forebay.proxy.formats.base import Format, StreamTranslator, added, count, is_recall
+from forebay.core.formats.base import (
+    EMPTY,
+    IMAGE_TYPES,
+    PDF,
+    Format,
+    StreamTranslator,
+    Writer,
+    added,
+    count,
+    is_recall,
+    valid_name,
+)
+from forebay.core.formats.message import (
+    ANTHROPIC,
+    THINKING_BLOCKS,
+    Call,
+    Json,
+    Media,
+    Part,
+    Result,
+    Role,
+    Sealed,
+    Text,
+    member,
+    objects,
+    parse_object,
+    present,
+)
+
+_KEY = "cache_control"
+_MOST_MARKS = 4
+_MARKABLE = ("text", "image", "document", "tool_use", "tool_result")
+
+
+class AnthropicWriter(Writer):
+    format = ANTHROPIC
+    longest_name = 128
+    is_tokenizer_public = False
+    # The largest that Anthropic's page on the price of tool use gave for its system prompt for tools.
+    tools_preamble = 530
+
+    def attachment(self, media: Media, role: Role) -> Json | None:
+        if media.data and media.media_type in (IMAGE_TYPES if media.kind == "image" else (PDF,)):
+            source = {"type": "base64", "media_type": media.media_type, "data": media.data}
+        elif media.kind != "audio" and not media.data and media.url.startswith(("https://", "http://")):
+            source = {"type": "url", "url": media.url}
+        elif media.file_id and media.format == ANTHROPIC:
+            source = {"type": "file", "file_id": media.file_id}
+        else:
+            return None
+        if media.kind == "image":
+            return {"type": "image", "source": source}
+        return present(type="document", source=source, title=media.name)
+
+    def function(self, name: str, description: str, schema: Json, strict: bool) -> Json:
+        return present(name=name, description=description, input_schema=schema, strict=strict)
+
+    def user(self, parts: Sequence[Part], speaker: str = "") -> Json:
+        return {"role": "user", "content": self.blocks(parts, "user", speaker) or [_text(EMPTY)]}
+
+    def assistant(self, parts: Sequence[Part], speaker: str = "") -> list[Json]:
+        content = list(map(_block, self.spoken(parts, speaker)))
+        if content[-1]["type"] in THINKING_BLOCKS:  # An assistant's message may not end in thinking.
+            content.append(_text(EMPTY))
+        elif content[-1]["type"] == "text":  # The API refuses a last answer that ends in white space.
+            content[-1] = _text(content[-1]["text"].rstrip())
+        return [{"role": "assistant", "content": content}]
+
+    def result(self, result: Result, call: Call) -> Json:
+        content = self.content(result.parts, "tool") or (EMPTY if result.is_error else "")
+        block = present(type="tool_result", tool_use_id=call.id, content=content, is_error=result.is_error)
+        return {"role": "user", "content": [block]}
+
+    def system(self, role: Role, text: str) -> Json:
+        """Not every Claude model takes a system message among the turns."""
+        return self.user([Text(text)], role)
+
+    def call_id(self, wanted: str) -> str:
+        return valid_name(wanted, self.longest_call_id)
+
+
+def _block(part: Text | Call | Sealed) -> Json:
+    if isinstance(part, Call):
+        given = parse_object(part.arguments.strip() or "{}")
+        input = {"arguments": part.arguments} if given is None else given
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": input}
+    return part.raw if isinstance(part, Sealed) else _text(part.text if part.text.strip() else EMPTY)
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 class Anthropic(Format):
@@ -115,3 +205,44 @@ class _AnthropicStream(StreamTranslator):
         delta = {**member(event, "delta"), "stop_reason": self.format.without_recall(self.response).get("stop_reason")}
         shown = {**event, "delta": delta, **({"usage": added(self.spent, usage)} if self.spent else {})}
         return event if shown == event else shown
+
+
+def without_cache_marks(value: Json) -> Json:
+    """A message, block or tool without the marks on it and on its blocks."""
+    bare = {key: inner for key, inner in value.items() if key != _KEY}
+    if isinstance(content := bare.get("content"), list):
+        bare["content"] = [without_cache_marks(block) if isinstance(block, dict) else block for block in content]
+    return bare
+
+
+def copy_cache_mark(source: Json, target: Json) -> Json:
+    """The target message, with the source's last mark on its last block."""
+    marked, content = _marked([source]), target.get("content")
+    if not marked or not objects(content) or not isinstance(content, list) or content[-1].get("type") not in _MARKABLE:
+        return target
+    return {**target, "content": [*content[:-1], {**content[-1], _KEY: marked[-1][_KEY]}]}
+
+
+def limit_cache_marks(tools: list[Json], system: list[Json], messages: list[Json]) -> bool:
+    """Remove, in place, the oldest messages' marks past the limit. Tells whether the request has any mark."""
+    leading, later = _marked([*tools, *system]), _marked(messages)
+    for holder in [*later[:-1], *leading][: max(len(leading) + len(later) - _MOST_MARKS, 0)]:
+        del holder[_KEY]
+    return bool(leading or later)
+
+
+def add_breakpoints(tools: list[Json], system: list[Json], messages: list[Json]) -> None:
+    """Mark, in place, the last tool, instruction and block that can take a mark. A deferred tool cannot."""
+    blocks = (block for message in messages for block in objects(message.get("content")))
+    loaded = [tool for tool in tools if not tool.get("defer_loading")]
+    for holders in (loaded, system, [block for block in blocks if block.get("type") in _MARKABLE]):
+        if holders:
+            holders[-1][_KEY] = {"type": "ephemeral"}
+
+
+def _marked(holders: Any) -> list[Json]:
+    return [
+        found
+        for holder in objects(holders)
+        for found in [*_marked(holder.get("content")), *([holder] if holder.get(_KEY) else [])]
+    ]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
 
-from forebay.core.messages.blocks import attachment
-from forebay.core.messages.parts import (
+from forebay.core.formats.blocks import attachment
+from forebay.core.formats.message import (
     CIPHERS,
     TEXT_BLOCKS,
     THINKING_BLOCKS,
@@ -20,7 +20,7 @@ from forebay.core.messages.parts import (
     string,
     to_json,
 )
-from forebay.core.messages.reading import read_message
+from forebay.core.formats.reading import read_message
 
 # A block of an unknown type stays in a shortened message if it is this small. Such a block may load a tool.
 _SMALL_BLOCK_CHARS = 300

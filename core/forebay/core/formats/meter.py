@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from forebay.core.messages.blocks import attachment
-from forebay.core.messages.parts import CIPHERS, TEXT_BLOCKS, Json, Media, string, to_json
+from forebay.core.formats.blocks import attachment
+from forebay.core.formats.message import CIPHERS, TEXT_BLOCKS, Json, Media, string, to_json
 from forebay.core.tokens import Counter
 
 _PER_OBJECT = 4

@@ -17,7 +17,7 @@ from openai.types.chat import ChatCompletionMessageParam, ChatCompletionToolUnio
 from openai.types.responses import ResponseInputItemParam, ToolParam
 
 from forebay.client import connect
-from forebay.core.messages import calls_in, read_message, results_in, without_cache_marks, without_credentials
+from forebay.core.formats import calls_in, read_message, results_in, without_cache_marks, without_credentials
 
 TYPES = {
     "openai-chat": (ChatCompletionMessageParam, ChatCompletionToolUnionParam),

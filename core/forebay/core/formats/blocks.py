@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from forebay.core.messages.parts import (
+from forebay.core.formats.message import (
     ANTHROPIC,
     CHAT,
     CIPHERS,

@@ -1,12 +1,11 @@
-"""A tool definition in any provider's spelling, and what every provider demands of its schema."""
+"""A tool definition in any provider's spelling, what every provider demands of its schema, and its credentials."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from forebay.core.messages.credentials import without_credentials
-from forebay.core.messages.parts import (
+from forebay.core.formats.message import (
     ANTHROPIC,
     CHAT,
     COMMON,
@@ -15,9 +14,12 @@ from forebay.core.messages.parts import (
     Json,
     Unreadable,
     member,
+    parse_object,
     string,
     to_json,
 )
+from forebay.core.row import is_tool
+from forebay.schemas.candidate import Candidate
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _DATED_TYPE = re.compile(r"\w+_20\d{6}|mcp_toolset|tool_search_tool_\w+")
@@ -30,6 +32,20 @@ _STRICT_LIMITS = {"tools": 20, "optional": 24, "unions": 16}
 _PYTHON_TYPES = {"dict": "object", "list": "array", "tuple": "array", "float": "number", "int": "integer"}
 _PYTHON_TYPES |= {"str": "string", "bool": "boolean"}
 _COMBINERS = ("allOf", "anyOf", "oneOf")
+C = TypeVar("C", bound=Candidate)
+_SECRET_KEY = re.compile(r"headers|\w*(authorization|secrets?|password|api_?key)|\w*_token", re.IGNORECASE)
+# A parameter may well be called `password`. That names an input, and holds no secret.
+_INPUT_KEYS = (
+    "properties",
+    "parameters",
+    "input_schema",
+    "inputSchema",
+    "output_schema",
+    "outputSchema",
+    "input_examples",
+    "schema",
+)
+_URL = re.compile(r"(\w+://)(?:[^/?#]*@)?([^?#]*).*", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,3 +144,35 @@ def _in_json_types(schema: Any) -> Any:
     if "items" in schema:
         fixed["items"] = _in_json_types(schema["items"])
     return fixed
+
+
+def without_credentials(definition: Json) -> Json:
+    """The definition without its tokens and headers, and with no password or query string in a server's address."""
+    return {key: _cleaned(key, value) for key, value in definition.items() if not _SECRET_KEY.fullmatch(key)}
+
+
+def without_tool_credentials(candidate: C) -> C:
+    """The candidate with no credentials in its text or `native`, if it is a provider's tool that was put by hand."""
+    changes: dict[str, object] = {}
+    if is_tool(candidate):
+        if (
+            (given := parse_object(candidate.text))
+            and "type" in given
+            and (bare := without_credentials(given)) != given
+        ):
+            changes["text"] = to_json(bare)
+        if (native := candidate.native) and (bare := without_credentials(native.value)) != native.value:
+            changes["native"] = native.model_copy(update={"value": bare})
+    return candidate.model_copy(update=changes) if changes else candidate
+
+
+def _cleaned(key: str, value: Any) -> Any:
+    if key in _INPUT_KEYS:
+        return value
+    if isinstance(value, dict):
+        return without_credentials(value)
+    if isinstance(value, list):
+        return [_cleaned(key, entry) for entry in value]
+    if key in ("server_url", "url") and isinstance(value, str) and (url := _URL.fullmatch(value)):
+        return url[1] + url[2]
+    return value

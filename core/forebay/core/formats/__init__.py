@@ -1,0 +1,100 @@
+"""All that Forebay knows of the providers. `chat`, `responses` and `anthropic` hold one each, and the rest is shared.
+
+This is the package's public face. Code outside it imports from here only.
+"""
+
+from forebay.core.formats.anthropic import (
+    Anthropic,
+    AnthropicWriter,
+    add_breakpoints,
+    copy_cache_mark,
+    limit_cache_marks,
+    without_cache_marks,
+)
+from forebay.core.formats.base import EMPTY, Format, StreamTranslator, UniqueNames, Writer, added, calls_of
+from forebay.core.formats.chat import Chat, ChatWriter
+from forebay.core.formats.editing import (
+    can_add_text,
+    can_replace_text,
+    detach_media,
+    map_texts,
+    reattach_media,
+    with_call_names,
+    with_short_strings,
+    with_text,
+    with_text_added,
+    without_thinking,
+)
+from forebay.core.formats.message import (
+    ANTHROPIC,
+    CHAT,
+    COMMON,
+    MCP,
+    RESPONSES,
+    Call,
+    Json,
+    Media,
+    Message,
+    Pairing,
+    Part,
+    Result,
+    Role,
+    Sealed,
+    Text,
+    Unreadable,
+    as_text,
+    calls_in,
+    is_paused,
+    is_same_response,
+    media_in,
+    member,
+    not_shown,
+    objects,
+    parse_object,
+    results_in,
+    to_json,
+)
+from forebay.core.formats.meter import Meter
+from forebay.core.formats.reading import (
+    as_parameter,
+    attachments,
+    format_shown_by,
+    is_item,
+    is_sendable,
+    native_value,
+    read_message,
+    read_native,
+    split_results,
+    without_text,
+)
+from forebay.core.formats.responses import Responses, ResponsesWriter
+from forebay.core.formats.tools import (
+    Tool,
+    needs_repair,
+    object_schema,
+    read_tool,
+    within_strict_limits,
+    without_credentials,
+    without_tool_credentials,
+)
+
+FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Responses(), Anthropic())}
+WRITERS: dict[str, Writer] = {writer.format: writer for writer in (ChatWriter(), ResponsesWriter(), AnthropicWriter())}
+
+
+def format_at(path: str) -> Format | None:
+    """The format of the API that answers at this path, if it is one that calls a model."""
+    return next((format for format in FORMATS.values() if format.route.search(path)), None)
+
+
+__all__ = [
+    "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "WRITERS", "Call", "Format", "Json", "Media",
+    "Message", "Meter", "Pairing", "Part", "Result", "Role", "Sealed", "StreamTranslator", "Text", "Tool",
+    "UniqueNames", "Unreadable", "Writer", "add_breakpoints", "added", "as_parameter", "as_text", "attachments",
+    "calls_in", "calls_of", "can_add_text", "can_replace_text", "copy_cache_mark", "detach_media", "format_at",
+    "format_shown_by", "is_item", "is_paused", "is_same_response", "is_sendable", "limit_cache_marks", "map_texts",
+    "media_in", "member", "native_value", "needs_repair", "not_shown", "object_schema", "objects", "parse_object",
+    "read_message", "read_native", "read_tool", "reattach_media", "results_in", "split_results", "to_json",
+    "with_call_names", "with_short_strings", "with_text", "with_text_added", "within_strict_limits",
+    "without_cache_marks", "without_credentials", "without_text", "without_thinking", "without_tool_credentials",
+]  # fmt: skip
