@@ -31,6 +31,9 @@ class Packing(Model):
     caps: dict[Source, Share] = Field(
         {}, description="The largest share of the budget that each source may take, not counting pins."
     )
+    standing_share: Share = Field(
+        0.25, description="The share of the budget for facts with an `importance` of 1, which enter whatever the query."
+    )
     historical_worth: Share = Field(0.5, description="What a historical item is worth, as a share of a current one.")
     excerpt_from: int = Field(96, ge=1, description="Only a text of at least this many tokens is excerpted.")
     excerpt_least: int = Field(16, ge=4, description="The fewest tokens in an excerpt.")

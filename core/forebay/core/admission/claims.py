@@ -11,13 +11,18 @@ from forebay.schemas.bundle import Conflict
 class Dispute:
     """Current candidates that claim different values for one key.
 
-    There is a `winner` only if the policy resolves it.
+    The `strongest` has the highest authority, and then is the newest. The `weaker` claim another value than it does.
     """
 
     key: str
     parties: list[int]
-    winner: int | None
-    losers: frozenset[int]
+    strongest: int
+    weaker: frozenset[int]
+    is_resolved: bool
+
+    @property
+    def winner(self) -> int | None:
+        return self.strongest if self.is_resolved else None
 
 
 class Claims:
@@ -34,11 +39,16 @@ class Claims:
         return self._disputes[claim.key]
 
     def has_lost(self, slot: int) -> bool:
-        return (dispute := self.dispute(slot)) is not None and slot in dispute.losers
+        return self._resolve and self.stronger(slot) is not None
+
+    def stronger(self, slot: int) -> int | None:
+        """The candidate that outranks this one's claim. Without it, the model would see only the less likely value."""
+        dispute = self.dispute(slot)
+        return dispute.strongest if dispute and slot in dispute.weaker else None
 
     def is_marked(self, slot: int) -> bool:
         """Whether the model is told of the conflict. Once it is resolved, only a pinned loser carries the mark."""
-        return (dispute := self.dispute(slot)) is not None and (dispute.winner is None or slot in dispute.losers)
+        return (dispute := self.dispute(slot)) is not None and (not self._resolve or slot in dispute.weaker)
 
     def report(self, slots: list[int]) -> tuple[Conflict, ...]:
         ids = self._view.ids
@@ -59,8 +69,7 @@ class Claims:
         said = {slot: (c.claim.value, isinstance(c.claim.value, bool)) for slot, c in parties.items() if c.claim}
         if len(set(said.values())) < 2:
             return None
-        if not self._resolve:
-            return Dispute(key, list(parties), None, frozenset())
         ranks = {slot: (AUTHORITIES.index(authority_of(c)), -time_of(c), c.id) for slot, c in parties.items()}
-        winner = min(ranks, key=ranks.__getitem__)
-        return Dispute(key, list(parties), winner, frozenset(slot for slot in parties if said[slot] != said[winner]))
+        strongest = min(ranks, key=ranks.__getitem__)
+        weaker = frozenset(slot for slot in parties if said[slot] != said[strongest])
+        return Dispute(key, list(parties), strongest, weaker, self._resolve)

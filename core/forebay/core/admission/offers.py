@@ -81,7 +81,16 @@ def make_offers(
         elif group is not None:
             del led_groups[group]
     offers.sort(key=attrgetter("rank"))
-    return offers, misses
+    return _with_first(offers, need), misses
+
+
+def _with_first(offers: list[Offer], need: Need) -> list[Offer]:
+    """Put the standing facts and then the most likely item first, so that many small ones cannot crowd them out."""
+    best = {offer.members[0]: offer for offer in reversed(offers) if offer.waits_for is None}
+    first = [best.pop(slot) for slot in need.standing if slot in best]
+    first += sorted(best.values(), key=lambda offer: (-need.of[offer.members[0]], offer.rank))[:1]
+    moved = set(map(id, first))
+    return first + [offer for offer in offers if id(offer) not in moved]
 
 
 def least_chance(tokens: int, room: int, policy: RelevancePolicy) -> float:

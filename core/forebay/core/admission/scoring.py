@@ -1,6 +1,6 @@
 """Step 3: the probability that each candidate is needed, from its relevance and from what the producers said."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,12 +8,16 @@ import numpy as np
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.task_context import read_task
 from forebay.core.admission.view import View
-from forebay.core.index import STANDING, WEIGHED
+from forebay.core.index import STANDING, TOOL, TURN, WEIGHED
 from forebay.core.policy import Policy
 from forebay.core.relevance import Query, Scores
 from forebay.core.relevance.arrays import Mask
 from forebay.core.relevance.model import MOST_LIFT, lifted
 from forebay.core.row import confidence_of
+from forebay.core.tokens import Counter
+
+_LABEL_TOKENS = 12
+_STANDING_FACTS_TRIED = 256
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Need:
     of: dict[int, float]
     # What changed a probability after relevance, for explanations: (cause, probability after it).
     steps: dict[int, list[tuple[str, float]]] = field(default_factory=dict)
+    standing: Sequence[int] = ()
 
     def set(self, slot: int, probability: float, cause: str) -> None:
         self.of[slot] = round(probability, 6)
@@ -43,8 +48,30 @@ def best_first(slots: Iterable[int], need: Mapping[int, float], ids: list[str]) 
     return sorted(sorted(slots, key=ids.__getitem__), key=need.__getitem__, reverse=True)
 
 
-def score(view: View, claims: Claims, query: Query, policy: Policy, also: list[int]) -> Need:
-    """Estimate how likely each visible candidate is to be needed. The task's state comes from `view.working_state`."""
+def standing_facts(view: View, claims: Claims, counter: Counter, policy: Policy, budget: int) -> list[int]:
+    """The facts with an importance of 1 that fit in their share of the budget, newest first.
+
+    The query plays no part, so they stay the same from one request to the next. The rest compete on relevance.
+    """
+    marked = view.index.relevance.most_important(view.visible & ~view.invalid)
+    room, facts = budget * policy.packing.standing_share, []
+    for slot in view.oldest_first(marked.tolist())[: -_STANDING_FACTS_TRIED - 1 : -1]:
+        while (successor := view.successor(slot)) is not None:
+            slot = successor  # What replaces a standing fact stands in its place.
+        row = view.index.row(slot)
+        is_fact = not (view.flags[slot] & (TOOL | TURN) or row.candidate.pin)
+        if is_fact and slot not in facts and view.is_current(slot) and not claims.has_lost(slot):
+            tokens = row.counts.get(counter.name, {}).get("full") or counter.count(row.candidate.text)
+            if tokens + _LABEL_TOKENS <= room:
+                room -= tokens + _LABEL_TOKENS
+                facts.append(slot)
+    return facts
+
+
+def score(
+    view: View, claims: Claims, query: Query, policy: Policy, also: list[int], standing: Sequence[int] = ()
+) -> Need:
+    """Estimate how likely each visible candidate is to be needed. `standing` comes from `standing_facts`."""
     task, state = read_task(view, query), np.array(view.working_state, np.intp)
     recalled = view.visible & ~view.invalid
     recalled[state] = False
@@ -63,6 +90,9 @@ def score(view: View, claims: Claims, query: Query, policy: Policy, also: list[i
         # Nothing further below the floor can be lifted over it.
         if need.of[slot] >= floor / MOST_LIFT:
             _weigh(view, need, slot, policy)
+    for slot in standing:
+        need.set(slot, 1.0, "standing")
+    need.standing = standing
     if view.index.claiming:
         _share_among_rivals(view, claims, need, floor)
     return need
@@ -123,10 +153,11 @@ def _weigh(view: View, need: Need, slot: int, policy: Policy) -> None:
 
 
 def _share_among_rivals(view: View, claims: Claims, need: Need, floor: float) -> None:
-    """If one side of a conflict is needed, so is the other."""
+    """If one side of a conflict is pinned or needed, so is the other."""
     heard: set[str] = set()
-    for slot in need.above(floor, view.ids):
+    pinned = dict.fromkeys(view.linked("pin"), 1.0)
+    for slot in [*pinned, *need.above(floor, view.ids)]:
         if (dispute := claims.dispute(slot)) and dispute.key not in heard:
             heard.add(dispute.key)
             for party in dispute.parties:
-                need.lift(party, need.of[slot], "conflict")
+                need.lift(party, pinned.get(slot) or need.of[slot], "conflict")

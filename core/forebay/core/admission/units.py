@@ -1,4 +1,4 @@
-"""Finds a candidate's unit: the candidate, its group, what it requires and, if it is superseded, its successor."""
+"""Finds a candidate's unit: the candidate, its group, what it requires, its successor, and a claim that outranks it."""
 
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.view import View
@@ -45,6 +45,9 @@ class Units:
             groups.add(candidate.group)
             if successor is not None:
                 needs.append((successor, Reason.SUPERSEDED))
+            # A pin must enter even if there is no room for its rival.
+            if most is not None and (stronger := self._claims.stronger(slot)) is not None:
+                needs.append((stronger, Reason.REQUIREMENT_MISSING))
             for other, meaning in needs:
                 if other not in needed_by and other not in settled:
                     needed_by[other] = (slot, meaning)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from forebay.core.relevance.arrays import Mask
+from forebay.core.relevance.arrays import Mask, Slots
 from forebay.core.relevance.evidence import gather_evidence
 from forebay.core.relevance.meaning import mixed_encoders
 from forebay.core.relevance.model import judge, with_given_scores
@@ -39,6 +39,13 @@ class RelevanceIndex:
     def tie_breaks(self) -> NDArray[np.int64]:
         """By slot, a hash of the id: a cheap order that does not depend on the index's history."""
         return self._rows.tie_breaks
+
+    def most_important(self, among: Mask) -> Slots:
+        """The slots with an importance of 1."""
+        if not self._rows.important_count:
+            return np.zeros(0, np.intp)
+        slots = np.flatnonzero(self._rows.importance[: len(among)] == 1)
+        return slots[among[slots]]
 
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
         self._rows.add(slot, candidate, embedding)
