@@ -16,7 +16,7 @@ from forebay.terminal.output import progress, say, show, show_table
 if TYPE_CHECKING:
     from forebay.core.tokens import Counter
     from forebay.evaluation.experiment import Report
-    from forebay.evaluation.readers.base import Reader
+    from forebay.evaluation.readers import Reader
 
 _WARNINGS_SHOWN = 10
 
@@ -68,9 +68,9 @@ def evaluate_store(
     For recorded agent runs, see `forebay eval runs --help`.
     """
     from forebay.evaluation.experiment import evaluate
-    from forebay.evaluation.readers.cache import CachedReader
+    from forebay.evaluation.readers import CachedReader
     from forebay.evaluation.report.page import render_page
-    from forebay.evaluation.store import FrozenStore
+    from forebay.evaluation.scene import FrozenStore
     from forebay.evaluation.study import load_study
     from forebay.streams.settings import load_settings
 
@@ -116,19 +116,16 @@ def _conditions(given: str) -> list[str]:
 
 
 def _open_reader(name: str, url: str | None, window: int | None, reply_tokens: int, counter: "Counter") -> "Reader":
+    from forebay.evaluation.readers import EndpointReader, LocalReader
+
     if url is not None:
-        from forebay.evaluation.readers.endpoint import EndpointReader
-
         return EndpointReader(name, url, window, reply_tokens, counter)
-    from forebay.evaluation.readers.local import LocalReader
-
     say(f"Loading {name}")
     return LocalReader(name, window, reply_tokens)
 
 
 def _show(report: "Report") -> None:
     from forebay.evaluation.report import tables
-    from forebay.evaluation.report.findings import findings
 
     shown = [tables.admission(report), tables.stages(report)]
     if behaviour := report.behaviour:
@@ -138,7 +135,7 @@ def _show(report: "Report") -> None:
         if table.rows:
             show_table(table.header, table.rows)
             show()
-    for finding in findings(report):
+    for finding in tables.findings(report):
         show(finding)
     for warning in report.warnings[:_WARNINGS_SHOWN]:
         say(f"warning: {warning}")

@@ -27,16 +27,12 @@ POLLUTIONS = {f"pollution {share:g}": share for share in (0, 0.5, 1, 2)}
 _MOST_FILLERS_TRIED = 2000
 
 
-def contexts_for(scene: Scene, chosen: Collection[str]) -> Iterator[tuple[str, Context]]:
-    """A condition that the task's labels cannot furnish is left out."""
-    return _Conditions(scene).build(chosen)
-
-
-class _Conditions:
+class Conditions:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._task, self._budget = scene, scene.task, scene.task.ceiling
 
     def build(self, chosen: Collection[str]) -> Iterator[tuple[str, Context]]:
+        """A condition that the task's labels cannot furnish is left out."""
         scene = self._scene
         single: dict[str, Callable[[], Context]] = {
             "A": lambda: self._show([]),
@@ -103,7 +99,7 @@ class _Conditions:
     def _remove_and_restore(self) -> Iterator[tuple[str, Context]]:
         """Forebay's bundle without every decisive item, and with them. One that it lacked is put last."""
         scene, bundle = self._scene, self._scene.bundle(self._budget)
-        admitted = [scene.as_admitted(item) for item in scene.admissions[self._budget].bundle.items]
+        admitted = [scene.as_admitted(item) for item in scene.admission.bundle.items]
         lacking = [item for item in self._oracle if not self._is_covered(item, bundle)]
         kept = [item for item in admitted if all(item.candidate.id != other.candidate.id for other in lacking)]
         yield REMOVED, scene.labelled([item for item in admitted if item.candidate.id not in self._task.decisive])

@@ -7,15 +7,19 @@ from statistics import median_low
 
 from forebay.core.answers import code_version
 from forebay.evaluation.baselines import DENSE, FUSED
-from forebay.evaluation.behaviour import Behaviour, summarise_behaviour
+from forebay.evaluation.behaviour import Behaviour, run_trials, summarise_behaviour
 from forebay.evaluation.conditions import CHOICES
-from forebay.evaluation.misses import STAGES
-from forebay.evaluation.readers.cache import CachedReader
-from forebay.evaluation.selection import METHODS, MethodSummary, TaskSelection, measure_selection, summarise_selection
-from forebay.evaluation.store import FrozenStore
-from forebay.evaluation.study import Study
-from forebay.evaluation.tasks import EvaluationTask
-from forebay.evaluation.trials import run_trials
+from forebay.evaluation.readers import CachedReader
+from forebay.evaluation.scene import FrozenStore
+from forebay.evaluation.selection import (
+    METHODS,
+    STAGES,
+    MethodSummary,
+    TaskSelection,
+    measure_selection,
+    summarise_selection,
+)
+from forebay.evaluation.study import EvaluationTask, Study
 from forebay.schemas.limits import MAX_BUDGET
 
 _CURVE = (0.25, 0.5, 1, 2, 4)

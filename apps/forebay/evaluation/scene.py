@@ -1,25 +1,30 @@
-"""One task before the store, and the contexts that can be built for it from what it may see."""
+"""The frozen store, one task before it, and the contexts that can be built from what that task may see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import groupby
+from datetime import datetime
 
-from forebay.core.admission.admit import Admission, Question
-from forebay.core.admission.claims import Claims
+import numpy as np
+
+from forebay.client.local import LocalBackend
+from forebay.client.stamps import stamped
+from forebay.core.admission.admit import Admission, Question, admit, gate, inline_rows
 from forebay.core.admission.excerpt import excerpt, with_cut_marks
-from forebay.core.admission.pins import find_pins
-from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
 from forebay.core.layouts.base import Placed
-from forebay.core.layouts.labels import escape, label
+from forebay.core.layouts.text import TextLayout
+from forebay.core.row import Row, decode_row
+from forebay.core.tables.store import ROWS
 from forebay.evaluation.baselines import Corpus
-from forebay.evaluation.tasks import EvaluationTask
+from forebay.evaluation.study import EvaluationTask
 from forebay.schemas.bundle import Item
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.errors import Refused
-
-_GAP = "\n\n"
+from forebay.schemas.errors import Refused, SetupError
+from forebay.schemas.events import Event, Put
+from forebay.schemas.fields import micros
+from forebay.streams import clock
+from forebay.streams.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -41,19 +46,12 @@ class Scene:
         self, task: EvaluationTask, question: Question, view: View, corpus: Corpus, admissions: dict[int, Admission]
     ) -> None:
         self.task, self.view, self.rows, self.admissions = task, view, corpus.rows, admissions
-        self.counter = question.counter
-        self.at = question.request.at
+        self.counter, self.at = question.counter, question.request.at
         self.rankings = corpus.rank(task.query, question.embeddings.get(""))
-
-    @cached_property
-    def pins(self) -> list[str]:
-        """The present, which every method and condition is given."""
-        view = self.view
-        try:
-            slots = find_pins(view, Units(view, Claims(view, resolve=False)), self.task.pin).slots
-        except Refused:
-            return []
-        return [view.ids[slot] for slot in view.oldest_first(slots) if view.ids[slot] in self.rows]
+        self.admission = admissions[task.ceiling]
+        # The present, which every method and condition is given.
+        self.pins = [item.id for item in self.admission.bundle.items if item.pinned and item.id in self.rows]
+        self._layout = TextLayout(self.counter)
 
     def bundle(self, budget: int) -> Context:
         bundle = self.admissions[budget].bundle
@@ -77,12 +75,9 @@ class Scene:
 
     def labelled(self, items: Sequence[Placed]) -> Context:
         """The items under Forebay's labels, in the order given."""
-        text = _GAP.join(
-            shown + "\n" + _GAP.join(escape(item.text) for item in block)
-            for (_, shown), block in groupby(items, lambda item: (item.section, label(item)))
-        )
+        shown = self._layout.lay_out(items, {})
         shortened = frozenset(item.candidate.id for item in items if item.form != "full")
-        return Context(text, self.counter.count(text), {item.candidate.id: item.tokens for item in items}, shortened)
+        return Context(shown.text, shown.tokens, {item.candidate.id: item.tokens for item in items}, shortened)
 
     def whole(self, id: str) -> Placed:
         item = self.as_current(self.rows[id].candidate)
@@ -119,3 +114,64 @@ class Scene:
         if "full" not in counts:
             counts["full"] = self.counter.count(row.candidate.text)
         return counts["full"]
+
+
+class FrozenStore:
+    def __init__(self, settings: Settings) -> None:
+        self._backend = LocalBackend(settings)
+        self.toolkit = self._backend.toolkit
+        self.toolkit.counters.check()
+        self.warnings: dict[str, None] = {}
+        self._newest: dict[str, datetime] = {}
+        self._last_corpus: tuple[object, Corpus] | None = None
+
+    def apply(self, event: Event) -> None:
+        # Receipts of another pipeline mean nothing here, and the order of the lines stands for them.
+        event = stamped(event, after=()) if event.type == "end_task" else stamped(event)
+        self._backend.send([event])
+        receipt = event.event_id or ""
+        if error := self._backend.confirm(event.space, [receipt], 0)[receipt].error:
+            name = getattr(event, "id", None) or event.space
+            self.warnings[f"The `{event.type}` of {name!r} was refused: {error.message}"] = None
+        elif isinstance(event, Put) and event.time:
+            self._newest[event.space] = max(event.time, self._newest.get(event.space, event.time))
+
+    @contextmanager
+    def scene(self, task: EvaluationTask, budgets: Iterable[int]) -> Iterator[Scene]:
+        question = self._pose(task)
+        index = self._backend.ledger.index(task.space)
+        admissions = {budget: admit(index, _with_budget(question, budget)) for budget in {task.ceiling, *budgets}}
+        bundle = admissions[task.ceiling].bundle
+        self.warnings |= dict.fromkeys(bundle.warnings)
+        if bundle.error:
+            self.warnings[f"Task {task.id!r} got no bundle: {bundle.error.message}"] = None
+        inline = inline_rows(question)
+        with index.with_inline_rows(inline) as displaced:
+            view = gate(index, question.request, displaced)
+            yield Scene(task, question, view, self._corpus(task.space, view, inline), admissions)
+
+    def _pose(self, task: EvaluationTask) -> Question:
+        # Time is frozen with the store, so that a later run gives the same figures.
+        newest = self._newest.get(task.space)
+        try:
+            return self.toolkit.resolve_request(task, micros(newest) if newest else clock.now())
+        except Refused as refusal:
+            raise SetupError(f"task {task.id!r}: {refusal}") from None
+
+    def _corpus(self, space: str, view: View, inline: list[Row]) -> Corpus:
+        usable = view.visible & ~view.invalid
+        key = (space, view.index.position, usable.tobytes(), inline)
+        if self._last_corpus is None or self._last_corpus[0] != key:
+            # The index keeps its vectors to itself, so they are read from the table.
+            inline_by_id, table = {row.candidate.id: row for row in inline}, self._backend.ledger.store
+            ids = [view.ids[slot] for slot in np.flatnonzero(usable).tolist()]
+            self._last_corpus = (
+                key,
+                Corpus([inline_by_id.get(id) or decode_row(table.get(space, ROWS, id) or b"") for id in ids]),
+            )
+        return self._last_corpus[1]
+
+
+def _with_budget(question: Question, budget: int) -> Question:
+    request = question.request.model_copy(update={"budget": budget, "window": None, "reserve": None})
+    return Question(request, question.embeddings, question.policy, question.counter)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from forebay.cli.main import main
-from forebay.evaluation.store import FrozenStore
+from forebay.evaluation.scene import FrozenStore
 from forebay.evaluation.study import load_study
 from forebay.streams.settings import load_settings
 

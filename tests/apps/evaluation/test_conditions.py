@@ -3,10 +3,9 @@ from collections import Counter
 
 import pytest
 
-from forebay.evaluation.conditions import CHOICES, POOL_SIZE, contexts_for
-from forebay.evaluation.readers.base import prompt_for
-from forebay.evaluation.study import load_study
-from forebay.evaluation.tasks import EvaluationTask
+from forebay.evaluation.conditions import CHOICES, POOL_SIZE, Conditions
+from forebay.evaluation.readers import prompt_for
+from forebay.evaluation.study import EvaluationTask, load_study
 
 TASK = {"query": "Which port does the invoices replica listen on?", "budget": 160, "required": [["port", "again"]]}
 STORE = [
@@ -22,7 +21,7 @@ STORE = [
 @pytest.fixture
 def contexts(scene):
     with scene(STORE, **TASK, stale=["old"], wrong="It is on port 2222.") as found:
-        return dict(contexts_for(found, CHOICES))
+        return dict(Conditions(found).build(CHOICES))
 
 
 def test_every_condition_has_the_pins_and_nothing_hidden(contexts):
@@ -53,7 +52,7 @@ def test_removal_takes_every_copy_and_nothing_else(contexts):
 
 def test_restoring_adds_what_the_bundle_lacked(scene):
     with scene([*STORE, {"id": "far", "text": "Soup."}], **TASK | {"required": ["far"]}) as found:
-        built = dict(contexts_for(found, ["removal"]))
+        built = dict(Conditions(found).build(["removal"]))
     assert list(built["restored"].sizes) == [*built["removed"].sizes, "far"]
 
 
@@ -73,7 +72,7 @@ def test_pollution_grows_to_its_share_of_the_budget(contexts):
 
 def test_not_even_the_oracle_sees_past_the_gate(scene):
     with scene(STORE, **TASK | {"required": ["secret"]}) as found:
-        assert set(dict(contexts_for(found, CHOICES))) == {"A", "B", "C", "D", "top-k", "control"}
+        assert set(dict(Conditions(found).build(CHOICES))) == {"A", "B", "C", "D", "top-k", "control"}
 
 
 def test_the_fixture_holds_each_answer_only_where_its_labels_say():

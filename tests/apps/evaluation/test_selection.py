@@ -1,8 +1,7 @@
 import pytest
 
 from forebay.evaluation.baselines import BM25, DENSE, FUSED, NEWEST
-from forebay.evaluation.misses import find_misses
-from forebay.evaluation.selection import FOREBAY, measure_selection
+from forebay.evaluation.selection import FOREBAY, find_misses, measure_selection, summarise_selection
 
 QUERY = "Which port does the invoices replica listen on?"
 PORT = {"id": "port", "text": "The invoices replica listens on port 6417."}
@@ -94,3 +93,18 @@ def test_tokens_are_split_by_label(scene):
     roles = ("required", "redundant", "helpful", "stale", "irrelevant")
     assert {role: tokens for role, tokens in selected.tokens_by_role.items() if tokens} == dict.fromkeys(roles, size)
     assert (selected.recall, selected.precision) == (0.5, 0.4)
+    assert selected.waste == selected.tokens - size
+
+
+def test_waste_counts_labels_but_not_pins_and_is_a_mean_over_all_tasks(scene):
+    rule = {"id": "rule", "source": "state", "text": "Answer briefly.", "pin": True}
+    measured = []
+    for required in (["port"], []):
+        with scene([rule, PORT, *CHATTER], query=QUERY, required=required) as found:
+            size = found.counter.count(PORT["text"])
+            measured.append(measure_selection(found, [], [FOREBAY]))
+    needy, needless = (task.methods[FOREBAY] for task in measured)
+    assert needy.ids == ["rule", "port"]
+    assert needy.waste == needy.tokens_by_role["labels"] > 0
+    assert needless.waste == needy.waste + size
+    assert summarise_selection(measured)[FOREBAY].waste == needy.waste + size / 2

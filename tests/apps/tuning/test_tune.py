@@ -77,12 +77,12 @@ def test_a_missing_suite_is_one_line_and_writes_nothing(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("records", "labels", "message"),
     [
-        ([PUT, REQUEST], {"r": ["other"]}, "line 2: request 'r' is labelled with 'other'"),
+        ([PUT, REQUEST], {"r": ["other"]}, "request 'r' is labelled with 'other'"),
         ([PUT | {"scope": {"user": "a"}}, REQUEST], {"r": ["m"]}, "cannot see"),
         ([REQUEST, PUT], {"r": ["m"]}, "cannot see"),
-        ([PUT, REQUEST], {"r": [], "typo": []}, "'typo', which is not a request's id"),
+        ([PUT, REQUEST], {"r": [], "typo": []}, "'typo', which is no request"),
         ([PUT, REQUEST], ["m"], "must give the ids"),
-        ([PUT, REQUEST], {}, "no labelled request"),
+        ([PUT, REQUEST], {}, "holds no task"),
         ([PUT | {"sorce": "x"}], {}, "line 1: `sorce`"),
     ],
 )

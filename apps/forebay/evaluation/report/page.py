@@ -6,13 +6,13 @@ from forebay.evaluation.behaviour import Behaviour
 from forebay.evaluation.conditions import POLLUTIONS, POSITIONS, REMOVED, RESTORED
 from forebay.evaluation.experiment import Report
 from forebay.evaluation.report import plots, tables
-from forebay.evaluation.report.findings import findings
 from forebay.evaluation.report.markup import MOST_ROWS, bullets, details, document, element, figures, table
-from forebay.evaluation.report.tables import HEADLINE
+from forebay.evaluation.report.tables import HEADLINE, findings
 
 _ADMISSION = (
     "Baselines see what Forebay sees and fill the same budget with bare text; Forebay pays for its labels. Figures are "
     "means over the tasks that require something. “Stays out” is the share of the other tasks that got nothing. "
+    "Waste is the tokens that were not needed, labels included, as a mean over all tasks. "
     "Brackets hold paired 95% intervals."
 )
 _BEHAVIOUR = (

@@ -9,42 +9,37 @@ from forebay.evaluation.intervals import Estimate
 _WIDTH = 520
 _ROW = 28
 _SHARES = (0, 0.25, 0.5, 0.75, 1)
+_Series = Mapping[str, Sequence[float | None]]
 
 
-def lines(title: str, axis: str, ticks: Sequence[str], series: Mapping[str, Sequence[float | None]]) -> str:
+def lines(title: str, axis: str, ticks: Sequence[str], series: _Series) -> str:
     """Shares from 0 to 1 at evenly spaced ticks."""
-    left, right, top, bottom = 44, _WIDTH - 28, 10, 200
-    xs = [left + 20 + (right - left - 40) * at / max(len(ticks) - 1, 1) for at in range(len(ticks))]
-    parts = [_text((left + right) / 2, bottom + 40, axis)]
-    for share in _SHARES:
-        y = bottom - share * (bottom - top)
-        parts += [_line(left, y, right, y, "grid"), _text(left - 8, y + 4, f"{share:.2f}", "end")]
-    parts += [_text(x, bottom + 19, tick) for x, tick in zip(xs, ticks, strict=True)]
-    # The first series is the subject, so it is drawn last, on top.
-    for number, (name, values) in reversed(list(enumerate(series.items()))):
-        points = [(x, bottom - v * (bottom - top), v) for x, v in zip(xs, values, strict=True) if v is not None]
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y, _ in points)
-        dots = "".join(_dot(x, y, f"{name}: {value:.3f}") for x, y, value in points)
-        parts.append(f'<g class="series-{number}"><polyline points="{path}"/>{dots}</g>')
-    return _figure(title, bottom + 48, parts, series)
+    return _chart(title, axis, ticks, _SHARES, series, dotted=True)
 
 
 def curves(title: str, axis: str, series: Mapping[str, Sequence[float]]) -> str:
     """Positive amounts at 1, 2, 3 and so on."""
-    left, right, top, bottom = 60, _WIDTH - 20, 10, 200
     count = max(map(len, series.values()))
-    amounts = _round_ticks(max(map(max, series.values())))
-    xs = [left + (right - left) * at / max(count - 1, 1) for at in range(count)]
+    named = {1, *_round_ticks(count)}
+    ticks = [f"{number:,}" if number in named else "" for number in range(1, count + 1)]
+    return _chart(title, axis, ticks, _round_ticks(max(map(max, series.values()))), series, dotted=False)
+
+
+def _chart(title: str, axis: str, ticks: Sequence[str], levels: Sequence[float], series: _Series, dotted: bool) -> str:
+    left, right, top, bottom = 60, _WIDTH - 28, 10, 200
+    xs = [left + (right - left) * at / max(len(ticks) - 1, 1) for at in range(len(ticks))]
+    scale = (bottom - top) / levels[-1]
     parts = [_text((left + right) / 2, bottom + 40, axis)]
-    for amount in amounts:
-        y = bottom - amount / amounts[-1] * (bottom - top)
-        parts += [_line(left, y, right, y, "grid"), _text(left - 8, y + 4, f"{amount:,.9g}", "end")]
-    numbers = {1, *(int(tick) for tick in _round_ticks(count) if 1 <= tick <= count)}
-    parts += [_text(xs[number - 1], bottom + 19, f"{number:,}") for number in sorted(numbers)]
-    for number, values in reversed(list(enumerate(series.values()))):
-        ys = (bottom - value / amounts[-1] * (bottom - top) for value in values)
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=False))
-        parts.append(f'<g class="series-{number}"><polyline points="{path}"/></g>')
+    for level in levels:
+        y = bottom - level * scale
+        parts += [_line(left, y, right, y, "grid"), _text(left - 8, y + 4, f"{level:,.9g}", "end")]
+    parts += [_text(x, bottom + 19, tick) for x, tick in zip(xs, ticks, strict=True) if tick]
+    # The first series is the subject, so it is drawn last, on top.
+    for number, (name, values) in reversed(list(enumerate(series.items()))):
+        points = [(x, bottom - value * scale, value) for x, value in zip(xs, values, strict=False) if value is not None]
+        path = " ".join(f"{x:.1f},{y:.1f}" for x, y, _ in points)
+        dots = "".join(_dot(x, y, f"{name}: {value:.3f}") for x, y, value in points) if dotted else ""
+        parts.append(f'<g class="series-{number}"><polyline points="{path}"/>{dots}</g>')
     return _figure(title, bottom + 48, parts, series)
 
 

@@ -1,12 +1,13 @@
-"""The report's tables as plain text cells, for the terminal and the page alike."""
+"""The report's tables and findings as plain text, for the terminal and the page alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from forebay.evaluation.behaviour import Behaviour, Comparison, ConditionSummary
 from forebay.evaluation.conditions import CONDITIONS
 from forebay.evaluation.experiment import Report
 from forebay.evaluation.intervals import Estimate
+from forebay.evaluation.selection import FOREBAY
 
 HEADLINE = [name for name in CONDITIONS if name != "F"]
 _NONE = "-"
@@ -20,22 +21,25 @@ class Table:
     prose: tuple[int, ...] = (0,)
 
 
+def _table(rows: Sequence[Mapping[str, str]]) -> Table:
+    return Table(list(rows[0]) if rows else [], [list(row.values()) for row in rows])
+
+
 def admission(report: Report) -> Table:
-    header = ["method", "recall", "Forebay's lead", "precision", "tokens", "required", "irrelevant", "stays out"]
     rows = [
-        [
-            method,
-            number(each.recall, 3),
-            interval(each.forebay_lead, "+.3f"),
-            number(each.precision, 3),
-            number(each.tokens, 0),
-            number(each.tokens and each.tokens_by_role["required"], 0),
-            number(each.tokens and each.tokens_by_role["irrelevant"], 0),
-            number(each.restraint, 2),
-        ]
+        {
+            "method": method,
+            "recall": number(each.recall, 3),
+            "waste": number(each.waste, 0),
+            "Forebay's lead": interval(each.forebay_lead, "+.3f"),
+            "precision": number(each.precision, 3),
+            "tokens": number(each.tokens, 0),
+            **{role: number(each.tokens and each.tokens_by_role[role], 0) for role in ("required", "irrelevant")},
+            "stays out": number(each.restraint, 2),
+        }
         for method, each in report.admission.items()
     ]
-    return Table(header, rows)
+    return _table(rows)
 
 
 def curve(report: Report) -> Table:
@@ -57,32 +61,22 @@ def misses(report: Report) -> Table:
 
 
 def conditions(summaries: Mapping[str, ConditionSummary], names: Iterable[str]) -> Table:
-    header = [
-        "condition",
-        "right",
-        "influence",
-        "improvement",
-        "misled",
-        "ineffective",
-        "context",
-        "tokens per success",
-    ]
     rows = [
-        [
-            title(name),
-            _right(each),
-            _NONE if name == "A" else number(each.against_no_memory.influence, 2),
-            _NONE if name == "A" else interval(each.against_no_memory.improvement, "+.2f"),
-            str(each.misled) if each.success else _NONE,
-            f"{each.ineffective} of {each.complete}" if each.complete else _NONE,
-            number(each.context_tokens, 0),
-            number(each.tokens_per_success, 0),
-            str(each.over_window),
-        ]
+        {
+            "condition": title(name),
+            "right": _right(each),
+            "influence": _NONE if name == "A" else number(each.against_no_memory.influence, 2),
+            "improvement": _NONE if name == "A" else interval(each.against_no_memory.improvement, "+.2f"),
+            "misled": str(each.misled) if each.success else _NONE,
+            "ineffective": f"{each.ineffective} of {each.complete}" if each.complete else _NONE,
+            "context": number(each.context_tokens, 0),
+            "tokens per success": number(each.tokens_per_success, 0),
+            "over window": str(each.over_window),
+        }
         for name in names
         if (each := summaries.get(name))
     ]
-    return Table([*header, "over window"], rows)
+    return _table(rows)
 
 
 def comparisons(pairs: Iterable[Comparison]) -> Table:
@@ -137,3 +131,34 @@ def interval(estimate: Estimate | None, style: str) -> str:
 
 def _right(summary: ConditionSummary | None) -> str:
     return f"{summary.right} of {summary.tasks - summary.over_window}" if summary and summary.success else _NONE
+
+
+def findings(report: Report) -> Iterator[str]:
+    """The result in a few sentences, whichever way it came out."""
+    own = report.admission[FOREBAY]
+    if own.recall is not None:
+        baselines = {name: each for name, each in report.admission.items() if name != FOREBAY}
+        name = max(baselines, key=lambda name: baselines[name].recall or 0)
+        best = baselines[name]
+        yield (
+            f"Forebay recalls {number(own.recall, 3)} and wastes {number(own.waste, 0)} tokens. The best baseline, "
+            f"{name}, recalls {number(best.recall, 3)} and wastes {number(best.waste, 0)}. "
+            f"Forebay's recall against it: {verdict(best.forebay_lead)}."
+        )
+    if own.restraint is not None:
+        needless = sum(not task.required for task in report.tasks)
+        yield f"It stays out of {round(own.restraint * needless):,} of the {needless:,} tasks that need nothing."
+    if report.behaviour:
+        yield from _of_behaviour(report.behaviour)
+
+
+def _of_behaviour(behaviour: Behaviour) -> Iterator[str]:
+    if own := behaviour.conditions.get("D"):
+        rivals = {"no memory": own.against_no_memory}
+        rivals |= {each.against: each for each in behaviour.comparisons if each.against == "top-k"}
+        for name, each in rivals.items():
+            if each.improvement:
+                difference = interval(each.improvement, "+.2f")
+                yield f"The reader's success with Forebay against {name}: {difference}, {verdict(each.improvement)}."
+    if over := [f"{name} ({c.over_window} of {c.tasks})" for name, c in behaviour.conditions.items() if c.over_window]:
+        yield f"Prompts over the reader's window got no answer, and are left out of the rates: {', '.join(over)}."

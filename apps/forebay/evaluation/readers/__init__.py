@@ -1,1 +1,0 @@
-"""The models that act on a context."""
