@@ -8,7 +8,9 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
+CONSTRAINTS = Path("constraints.txt")
 PIP = [sys.executable, "-m", "pip"]
 UV = [sys.executable, "-m", "uv"]
 UV_REQUIREMENT = "uv>=0.13,<0.14"
@@ -62,12 +64,15 @@ def install(extra: str) -> bool:
 
 
 def pin(*options: str) -> bool:
-    return run_uv(
+    is_pinned = run_uv(
         *("pip", "compile", "pyproject.toml", "--extra=dev", "--extra=bench", "--output-file=constraints.txt"),
         *("--universal", "--python-version=3.11", "--no-annotate", "--no-emit-package=forebay", "--quiet"),
         "--custom-compile-command=make constraints",
         *options,
     )
+    # An install gets this version of tokenizers, unless the `reader` extra's transformers needs an older one.
+    CONSTRAINTS.write_text(CONSTRAINTS.read_text().replace("\ntokenizers==", "\ntokenizers<="))
+    return is_pinned
 
 
 if __name__ == "__main__":
