@@ -3,15 +3,16 @@
 This is the package's public face. Code outside it imports from here only.
 """
 
-from forebay.core.formats.anthropic import (
-    Anthropic,
-    AnthropicWriter,
+from forebay.core.formats.anthropic import Anthropic, AnthropicWriter
+from forebay.core.formats.base import EMPTY, Format, StreamTranslator, UniqueNames, Writer, added, calls_of
+from forebay.core.formats.caching import (
     add_breakpoints,
+    canonical,
     copy_cache_mark,
     limit_cache_marks,
     without_cache_marks,
+    without_stamp,
 )
-from forebay.core.formats.base import EMPTY, Format, StreamTranslator, UniqueNames, Writer, added, calls_of
 from forebay.core.formats.chat import Chat, ChatWriter
 from forebay.core.formats.editing import (
     can_add_text,
@@ -25,6 +26,7 @@ from forebay.core.formats.editing import (
     with_text_added,
     without_thinking,
 )
+from forebay.core.formats.governing import governing, typed_words
 from forebay.core.formats.message import (
     ANTHROPIC,
     CHAT,
@@ -55,6 +57,7 @@ from forebay.core.formats.message import (
     to_json,
 )
 from forebay.core.formats.meter import Meter
+from forebay.core.formats.overflow import Overflow, overflow_in
 from forebay.core.formats.reading import (
     as_parameter,
     attachments,
@@ -68,6 +71,7 @@ from forebay.core.formats.reading import (
     without_text,
 )
 from forebay.core.formats.responses import Responses, ResponsesWriter
+from forebay.core.formats.rules import Rules, Violation
 from forebay.core.formats.tools import (
     Tool,
     needs_repair,
@@ -89,12 +93,13 @@ def format_at(path: str) -> Format | None:
 
 __all__ = [
     "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "WRITERS", "Call", "Format", "Json", "Media",
-    "Message", "Meter", "Pairing", "Part", "Result", "Role", "Sealed", "StreamTranslator", "Text", "Tool",
-    "UniqueNames", "Unreadable", "Writer", "add_breakpoints", "added", "as_parameter", "as_text", "attachments",
-    "calls_in", "calls_of", "can_add_text", "can_replace_text", "copy_cache_mark", "detach_media", "format_at",
-    "format_shown_by", "is_item", "is_paused", "is_same_response", "is_sendable", "limit_cache_marks", "map_texts",
-    "media_in", "member", "native_value", "needs_repair", "not_shown", "object_schema", "objects", "parse_object",
-    "read_message", "read_native", "read_tool", "reattach_media", "results_in", "split_results", "to_json",
-    "with_call_names", "with_short_strings", "with_text", "with_text_added", "within_strict_limits",
-    "without_cache_marks", "without_credentials", "without_text", "without_thinking", "without_tool_credentials",
+    "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed", "StreamTranslator", "Text",
+    "Tool", "UniqueNames", "Unreadable", "Violation", "Writer", "add_breakpoints", "added", "as_parameter", "as_text",
+    "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical", "copy_cache_mark",
+    "detach_media", "format_at", "format_shown_by", "governing", "is_item", "is_paused", "is_same_response",
+    "is_sendable", "limit_cache_marks", "map_texts", "media_in", "member", "native_value", "needs_repair", "not_shown",
+    "object_schema", "objects", "overflow_in", "parse_object", "read_message", "read_native", "read_tool",
+    "reattach_media", "results_in", "split_results", "to_json", "typed_words", "with_call_names", "with_short_strings",
+    "with_text", "with_text_added", "within_strict_limits", "without_cache_marks", "without_credentials",
+    "without_stamp", "without_text", "without_thinking", "without_tool_credentials",
 ]  # fmt: skip

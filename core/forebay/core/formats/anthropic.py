@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from forebay.core.formats.base import (
@@ -32,10 +33,24 @@ from forebay.core.formats.message import (
     parse_object,
     present,
 )
+from forebay.core.formats.rules import Rules
 
-_KEY = "cache_control"
-_MOST_MARKS = 4
-_MARKABLE = ("text", "image", "document", "tool_use", "tool_result")
+_RULES = Rules(
+    most_bytes=32_000_000,
+    # A user's message comes first. A system message follows a user's, and is last or comes before an answer.
+    between={
+        ("", "assistant"): ("user",),
+        ("", "system"): ("user",),
+        ("assistant", "system"): ("user",),
+        ("system", "user"): ("assistant",),
+        ("system", "system"): ("assistant", "user"),
+    },
+    refuses_blank_text=True,
+)
+_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_OWN_TURNS = ("message", "fallback_message")
+# The clouds take smaller requests. Each has its own way to spell a model's name.
+_CLOUD_BYTES = {"anthropic.claude": 20_000_000, "arn:aws": 20_000_000, "@": 30_000_000}
 
 
 class AnthropicWriter(Writer):
@@ -44,6 +59,11 @@ class AnthropicWriter(Writer):
     is_tokenizer_public = False
     # The largest that Anthropic's page on the price of tool use gave for its system prompt for tools.
     tools_preamble = 530
+    rules = _RULES
+
+    def rules_for(self, model: object) -> Rules:
+        most_bytes = next((most for sign, most in _CLOUD_BYTES.items() if sign in str(model)), _RULES.most_bytes)
+        return replace(super().rules_for(model), most_bytes=most_bytes)
 
     def attachment(self, media: Media, role: Role) -> Json | None:
         if media.data and media.media_type in (IMAGE_TYPES if media.kind == "image" else (PDF,)):
@@ -103,6 +123,10 @@ class Anthropic(Format):
     instructions_key = "system"
     no_tool: str | Json = {"type": "none"}  # noqa: RUF012
 
+    def is_kept_by_provider(self, body: Json) -> bool:
+        """A thread that is only being created counts too: its later requests build on what is sent now."""
+        return bool(body.get("thread"))
+
     def error(self, code: str, message: str) -> Json:
         return {"type": "error", "error": {"type": code, "message": message}}
 
@@ -140,16 +164,32 @@ class Anthropic(Format):
         return response.get("stop_reason") in ("max_tokens", "refusal", "model_context_window_exceeded")
 
     def tokens(self, usage: Json) -> dict[str, int]:
-        read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        calls = _billed(usage)
         return {
-            "input_tokens": count(usage, "input_tokens") + read + written,
-            "cached_tokens": read,
-            "cache_write_tokens": written,
-            "output_tokens": count(usage, "output_tokens"),
+            "input_tokens": sum(count(call, key) for call in calls for key in _INPUTS),
+            "cached_tokens": sum(count(call, "cache_read_input_tokens") for call in calls),
+            "cache_write_tokens": sum(count(call, "cache_creation_input_tokens") for call in calls),
+            "output_tokens": sum(count(call, "output_tokens") for call in calls),
         }
+
+    def context_tokens(self, usage: Json) -> int:
+        turns = [each for each in objects(usage.get("iterations")) if each.get("type") in _OWN_TURNS]
+        return sum(count([usage, *turns][-1], key) for key in _INPUTS)
+
+    def prompt_tokens(self, usage: Json) -> int | None:
+        """Each turn of a tool that the provider runs adds the whole prompt to the figures at the top again."""
+        first = next(iter(objects(usage.get("iterations"))), None)
+        if first is None and any(member(usage, "server_tool_use").values()):
+            return None
+        return None if first and first.get("type") != "message" else sum(count(first or usage, key) for key in _INPUTS)
 
     def stream(self, hides_recall: bool) -> StreamTranslator:
         return _AnthropicStream(self, hides_recall)
+
+
+def _billed(usage: Json) -> list[Json]:
+    """A compaction on the provider's side is billed, and is not in the figures at the top."""
+    return [usage, *(each for each in objects(usage.get("iterations")) if each.get("type") == "compaction")]
 
 
 class _AnthropicStream(StreamTranslator):
@@ -205,44 +245,3 @@ class _AnthropicStream(StreamTranslator):
         delta = {**member(event, "delta"), "stop_reason": self.format.without_recall(self.response).get("stop_reason")}
         shown = {**event, "delta": delta, **({"usage": added(self.spent, usage)} if self.spent else {})}
         return event if shown == event else shown
-
-
-def without_cache_marks(value: Json) -> Json:
-    """A message, block or tool without the marks on it and on its blocks."""
-    bare = {key: inner for key, inner in value.items() if key != _KEY}
-    if isinstance(content := bare.get("content"), list):
-        bare["content"] = [without_cache_marks(block) if isinstance(block, dict) else block for block in content]
-    return bare
-
-
-def copy_cache_mark(source: Json, target: Json) -> Json:
-    """The target message, with the source's last mark on its last block."""
-    marked, content = _marked([source]), target.get("content")
-    if not marked or not objects(content) or not isinstance(content, list) or content[-1].get("type") not in _MARKABLE:
-        return target
-    return {**target, "content": [*content[:-1], {**content[-1], _KEY: marked[-1][_KEY]}]}
-
-
-def limit_cache_marks(tools: list[Json], system: list[Json], messages: list[Json]) -> bool:
-    """Remove, in place, the oldest messages' marks past the limit. Tells whether the request has any mark."""
-    leading, later = _marked([*tools, *system]), _marked(messages)
-    for holder in [*later[:-1], *leading][: max(len(leading) + len(later) - _MOST_MARKS, 0)]:
-        del holder[_KEY]
-    return bool(leading or later)
-
-
-def add_breakpoints(tools: list[Json], system: list[Json], messages: list[Json]) -> None:
-    """Mark, in place, the last tool, instruction and block that can take a mark. A deferred tool cannot."""
-    blocks = (block for message in messages for block in objects(message.get("content")))
-    loaded = [tool for tool in tools if not tool.get("defer_loading")]
-    for holders in (loaded, system, [block for block in blocks if block.get("type") in _MARKABLE]):
-        if holders:
-            holders[-1][_KEY] = {"type": "ephemeral"}
-
-
-def _marked(holders: Any) -> list[Json]:
-    return [
-        found
-        for holder in objects(holders)
-        for found in [*_marked(holder.get("content")), *([holder] if holder.get(_KEY) else [])]
-    ]

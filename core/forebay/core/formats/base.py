@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from forebay.core.formats.caching import MOST_ANTHROPIC_MARKS, marked, with_boundary_mark
 from forebay.core.formats.message import (
+    ANTHROPIC_MARK,
     Call,
     Json,
     Media,
@@ -19,8 +21,10 @@ from forebay.core.formats.message import (
     calls_in,
     member,
     objects,
+    to_json,
 )
 from forebay.core.formats.reading import read_message
+from forebay.core.formats.rules import NEEDS_THINKING, Rules, Violation, binds_thinking, message_violations
 from forebay.schemas.continuity import RECALL_TOOL
 
 EMPTY = "[empty]"
@@ -36,10 +40,48 @@ class Writer(ABC):
     is_tokenizer_public = True
     longest_name = 64
     longest_call_id = 64
-    most_tools: int | None = None
+    rules: Rules
+    key = "messages"
     # What the provider adds to a request that has any tool.
     tools_preamble = 16
     text_block = "text"
+
+    @property
+    def most_tools(self) -> int | None:
+        return self.rules.most_tools
+
+    def rules_for(self, model: object) -> Rules:
+        """The rules for a request with this `model`, which may be missing."""
+        name = model if isinstance(model, str) else ""
+        needs_thinking = bool(NEEDS_THINKING.search(name))
+        return replace(self.rules, binds_thinking=binds_thinking(name), needs_thinking=needs_thinking)
+
+    def violations(self, body: Json, start: int = 0, size: int | None = None) -> list[Violation]:
+        """The rules that a request breaks, if its messages before `start` are known to break none.
+
+        `size` is its length in bytes. Without it, only a check from the start measures the request.
+        """
+        rules, messages, tools = self.rules_for(body.get("model")), objects(body.get(self.key)), body.get("tools") or []
+        if member(body, "thinking").get("type") == "disabled":
+            rules = replace(rules, needs_thinking=False)
+        found = list(message_violations(rules, messages, start))
+        marks = list(marked([*tools, *objects(body.get("system")), *messages[start:]]))
+        if len(marks) + bool(body.get(ANTHROPIC_MARK)) > MOST_ANTHROPIC_MARKS:
+            found.append(Violation("cache_marks"))
+        if rules.most_tools and len(tools) > rules.most_tools:
+            found.append(Violation("tools"))
+        if (size or (0 if start else len(to_json(body).encode()))) > rules.most_bytes:
+            found.append(Violation("bytes"))
+        return found
+
+    def between(self, before: str, after: str, text: str) -> list[Json]:
+        """The messages, each with this text, that must stand between these two roles. The start is the role ""."""
+        roles, parts = self.rules.between.get((before, after), ()), [Text(text)]
+        return [self.user(parts) if role == "user" else self.assistant(parts)[0] for role in roles]
+
+    def with_boundary_mark(self, body: Json, at: int) -> Json:
+        """The request with a cache mark after its compacted part, so that the next compaction keeps that cached."""
+        return with_boundary_mark(body, self.key, at, self.text_block)
 
     @abstractmethod
     def attachment(self, media: Media, role: Role) -> Json | None:
@@ -197,7 +239,15 @@ class Format(ABC):
 
     @abstractmethod
     def tokens(self, usage: Json) -> dict[str, int]:
-        """The provider's figures, under the names of `Usage`."""
+        """All that the provider bills, under the names of `Usage`."""
+
+    def context_tokens(self, usage: Json) -> int:
+        """The size of the model's context when it answered, by which an agent decides when to compact."""
+        return self.tokens(usage)["input_tokens"]
+
+    def prompt_tokens(self, usage: Json) -> int | None:
+        """The provider's count of the request as it was sent, or None if the figures do not show it."""
+        return self.tokens(usage)["input_tokens"]
 
     @abstractmethod
     def stream(self, hides_recall: bool) -> "StreamTranslator":

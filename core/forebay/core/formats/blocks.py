@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from forebay.core.formats.message import (
     ANTHROPIC,
+    CACHE_MARKS,
     CHAT,
     CIPHERS,
     MCP,
@@ -25,7 +26,7 @@ from forebay.core.formats.message import (
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?[^,]{0,200};base64,")
 _SIGNED = {"thinking": ("thinking", "signature"), "redacted_thinking": ("data",)}
 _RUN_BY_ANTHROPIC = re.compile(r"(server|mcp)_tool_use|\w+_tool_result|compaction")
-_NOT_WORDS = (*CIPHERS, "cache_control")
+_NOT_WORDS = (*CIPHERS, *CACHE_MARKS)
 _Kind = Literal["image", "file", "audio"]
 
 
@@ -62,7 +63,7 @@ def read_block(block: Json | str) -> Part:
     if _RUN_BY_ANTHROPIC.fullmatch(kind):
         raw = {key: value for key, value in block.items() if key != "cache_control"}
         return Sealed(ANTHROPIC, raw, False, in_words(raw))
-    return attachment(block) or Text(in_words(block))
+    return attachment(block) or Text(in_words(block), block=kind)
 
 
 def call_id(holder: Json, *keys: str) -> str:

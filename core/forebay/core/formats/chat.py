@@ -30,6 +30,7 @@ from forebay.core.formats.message import (
     objects,
     present,
 )
+from forebay.core.formats.rules import Rules
 from forebay.schemas.continuity import RECALL_TOOL
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
@@ -40,7 +41,7 @@ _JOINED = {"content", "refusal", "reasoning", "reasoning_content", "arguments", 
 class ChatWriter(Writer):
     format = CHAT
     longest_call_id = 40
-    most_tools = 128
+    rules = Rules(most_bytes=512_000_000, most_tools=128)
 
     def attachment(self, media: Media, role: Role) -> Json | None:
         if role != "user":

@@ -5,8 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import orjson
-
+from forebay.schemas import exact_json
 from forebay.schemas.limits import MAX_DEPTH
 
 Json = dict[str, Any]
@@ -16,6 +15,7 @@ CHAT, RESPONSES, ANTHROPIC, MCP = "openai-chat", "openai-responses", "anthropic"
 COMMON = "common"
 TEXT_BLOCKS = ("text", "input_text", "output_text")
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
+ANTHROPIC_MARK, OPENAI_MARK = CACHE_MARKS = "cache_control", "prompt_cache_breakpoint"
 # These members hold what only the provider can read.
 CIPHERS = ("signature", "encrypted_content", "encrypted_index", "thought_signature", "fingerprint")
 
@@ -30,6 +30,8 @@ class Text:
     # Of the Responses item that held it.
     item_id: str = ""
     phase: str = ""
+    # The type of the block that this is the JSON of, if it was neither text nor an attachment.
+    block: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,14 +98,14 @@ class Message:
 
 
 def to_json(value: object) -> str:
-    return orjson.dumps(value).decode()
+    return exact_json.dumps(value).decode()
 
 
 def parse_object(text: str) -> Json | None:
     """The JSON object that a text is, if it is one and a bundle can carry it."""
     try:
-        value = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        value = exact_json.loads(text)
+    except ValueError:
         return None
     level: list[Any] = [value] if isinstance(value, dict) else []
     for _ in range(MAX_DEPTH if level else 0):

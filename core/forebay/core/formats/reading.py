@@ -209,6 +209,8 @@ def _item(kind: str, item: Json) -> Message:
         )
     else:
         part = Sealed(RESPONSES, item, False, in_words(item))
+        if item.get("role") in ("system", "developer"):  # Such as `additional_tools`, with which Codex begins.
+            return Message(item["role"], (part,), format=RESPONSES)
     return Message("assistant", (part,), format=RESPONSES)
 
 

@@ -30,6 +30,7 @@ from forebay.core.formats.message import (
     objects,
     present,
 )
+from forebay.core.formats.rules import Rules
 from forebay.schemas.continuity import RECALL_TOOL
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -39,6 +40,8 @@ _ENDINGS = ("response.completed", "response.incomplete")
 class ResponsesWriter(Writer):
     format = RESPONSES
     text_block = "input_text"
+    key = "input"
+    rules = Rules(most_bytes=512_000_000, results_come_next=False)
 
     def attachment(self, media: Media, role: Role) -> Json | None:
         is_own = media.format.startswith("openai")
