@@ -111,10 +111,13 @@ class EndpointReader:
 
     concurrency = 4
 
-    def __init__(self, name: str, url: str, window: int | None, reply_tokens: int, counter: Counter) -> None:
+    def __init__(
+        self, name: str, url: str, window: int | None, reply_tokens: int, counter: Counter, system: str = ""
+    ) -> None:
         self.name, self.window, self._reply_tokens, self._counter = name, window, reply_tokens, counter
         self._url = _completions_url(url)
-        self.identity = f"endpoint {self._url} {name} {window} {reply_tokens}"
+        self.identity = f"endpoint {self._url} {name} {window} {reply_tokens} {system}".rstrip()
+        self._opening = [{"role": "system", "content": system}] if system else []
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise SetupError(f"{KEY_VARIABLE} holds a character that a header cannot carry")
@@ -127,7 +130,7 @@ class EndpointReader:
         sent = prompt.text + (orjson.dumps(tools).decode() if tools else "")
         if self.window and self._counter.count(sent) + self._reply_tokens > self.window:
             return None
-        body = {"model": self.name, "messages": [{"role": "user", "content": prompt.text}]}
+        body = {"model": self.name, "messages": [*self._opening, {"role": "user", "content": prompt.text}]}
         while True:
             settings = self._settings
             response = self._post(body | settings | ({"tools": tools} if tools else {}))
