@@ -53,7 +53,6 @@ COMMANDS: dict[str, dict[str, str]] = {
 }
 _EXTRAS = {
     "fastapi": "gateway",
-    "genai_prices": "gateway",
     "sse_starlette": "gateway",
     "uvicorn": "gateway",
     "mcp": "mcp",

@@ -1,0 +1,62 @@
+"""Models' list prices and context windows, as they ship with `genai-prices`. It is never asked to fetch newer ones."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import genai_prices
+from genai_prices.types import PriceCalculation
+
+from forebay.schemas.limits import MAX_NAME_CHARS
+
+# The list tells a model's maker from its name. These resellers spell names in ways of their own.
+_PROVIDERS = (None, "openrouter", "aws")
+
+
+@dataclass(frozen=True)
+class ModelTerms:
+    """A model's window, and the prices of its prompt cache as shares of its input price."""
+
+    window: int | None
+    read: float
+    write: float
+    hour_write: float
+
+
+def model_terms(model: str) -> ModelTerms | None:
+    """None if the model is not listed."""
+    return _terms(model[:MAX_NAME_CHARS])
+
+
+def cost(model: str, tokens: Mapping[str, int]) -> float | None:
+    """The dollars for one call, whose tokens are named as in `Usage`. None if no price is known."""
+    priced = _priced(model[:MAX_NAME_CHARS], tokens)
+    return None if priced is None else float(priced.total_price)
+
+
+@lru_cache(256)
+def _terms(model: str) -> ModelTerms | None:
+    if (plain := _priced(model, {"input_tokens": 1})) is None:
+        return None
+
+    def share(**cache: int) -> float:
+        priced = _priced(model, {"input_tokens": 1, **cache})
+        return float(priced.total_price / plain.total_price) if priced and plain.total_price else 1.0
+
+    hour = share(cache_write_tokens=1, cache_write_1h_tokens=1)
+    return ModelTerms(plain.model.context_window, share(cached_tokens=1), share(cache_write_tokens=1), hour)
+
+
+def _priced(model: str, tokens: Mapping[str, int]) -> PriceCalculation | None:
+    for provider in _PROVIDERS:
+        with suppress(LookupError, ValueError):  # The model is not listed, or the provider's figures do not add up.
+            used = genai_prices.Usage(
+                input_tokens=tokens.get("input_tokens", 0),
+                cache_read_tokens=tokens.get("cached_tokens", 0),
+                cache_write_tokens=tokens.get("cache_write_tokens", 0),
+                cache_write_1h_tokens=tokens.get("cache_write_1h_tokens", 0),
+                output_tokens=tokens.get("output_tokens", 0),
+            )
+            return genai_prices.calc_price(used, model, provider_id=provider)
+    return None
