@@ -10,7 +10,11 @@ log = logging.getLogger(__name__)
 
 
 class TokenFile:
-    """A keyring that checks its file at each use. A file that has become unreadable leaves the last tokens in force."""
+    """A keyring that checks its file at each use.
+
+    A mistake in the file must neither lock everybody out nor keep a removed token alive. So while the file cannot be
+    loaded, the tokens that it still holds keep their old grants, and the others are refused.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -31,7 +35,8 @@ class TokenFile:
         try:
             self._keyring = load_tokens(self._path)
         except SetupError as error:
-            log.error("the tokens that were read before stay in force: %s", error)
+            self._keyring = self._keyring.still_in(self._path)
+            log.error("only the earlier tokens that the file still holds stay in force: %s", error)
             return
         log.info("read the tokens file again")
         for name in self.weak:

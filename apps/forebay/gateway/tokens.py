@@ -2,8 +2,10 @@
 
 import hmac
 import os
+import re
 import tomllib
 from collections.abc import Sequence
+from copy import copy
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
@@ -19,6 +21,7 @@ from forebay.schemas.fields import AnyCase, Authority, Model, Name, NotBool, Sco
 Role = Annotated[Literal["reader", "agent", "operator"], AnyCase]
 EVERY_SPACE = "*"
 _SHORTEST_SAFE = 16
+_COMMENT_OR_STRING = re.compile(r"""#.*|("(?:[^"\\\n]|\\.)*"|'[^'\n]*')""")
 _CAPS: dict[str, dict[str, str]] = {
     "reader": {"authority": "agent", "task_authority": "agent", "pins": "none"},
     "agent": {"authority": "agent", "task_authority": "live", "pins": "task"},
@@ -97,6 +100,18 @@ class Keyring:
         found = [grant for known, grant in self._grants if hmac.compare_digest(known, digest)]
         return found[0] if found else None
 
+    def still_in(self, path: Path) -> "Keyring":
+        """The tokens that a file which cannot be loaded still gives or names, outside its comments."""
+        try:
+            text = _text(path)
+        except SetupError:
+            text = ""
+        strings = [found[1:-1] for found in _COMMENT_OR_STRING.findall(text)]
+        given = {sha256(each.strip().encode()).digest() for s in strings for each in (s, os.environ.get(s, ""))}
+        kept = copy(self)
+        kept._grants = [(digest, grant) for digest, grant in self._grants if digest in given]
+        return kept
+
 
 def load_tokens(path: Path) -> Keyring:
     try:
@@ -110,14 +125,19 @@ def load_tokens(path: Path) -> Keyring:
     return Keyring(tokens)
 
 
-def _tables(path: Path) -> list[dict[str, Any]]:
+def _text(path: Path) -> str:
     try:
         raw = path.read_bytes()
-        data = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise SetupError(error.strerror) from None
     except UnicodeDecodeError:
         raise SetupError("not UTF-8 or UTF-16 text") from None
+
+
+def _tables(path: Path) -> list[dict[str, Any]]:
+    try:
+        data = tomllib.loads(_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SetupError(f"not TOML: {error}") from None
     tables = data.get("token")

@@ -56,7 +56,31 @@ def test_a_changed_file_needs_no_restart(tmp_path, caplog):
             with pytest.raises(Refused, match="changed or removed"):
                 bundles.get(30)
         assert (status("first", "a"), status("first", "b")) == (403, 200)
-        path.write_text("[[token")
+        path.write_text(path.read_text() + "[[token")
         assert status("first", "b") == 200 and "stay in force" in caplog.text
         write("second", "b")
         assert (status("first", "b"), status("second", "b")) == (401, 200)
+
+
+ANA = '[[token]]\ntoken = "of-ana#1"\nrole = "agent"\nspaces = ["a"]\n'
+BO = "[[token]]\ntoken_env = 'TOKEN_OF_BO'\nrole = 'agent'\nspaces = ['a']\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "working"),
+    [
+        (None, []),
+        ("", []),
+        ("token = []", []),
+        ("".join(f"# {line}\n" for line in (ANA + BO).splitlines()), []),
+        (ANA + BO.replace("token_env", "# token_env"), ["of-ana#1"]),
+        (BO + "[[token", ["of-bo"]),
+        (ANA + BO + "rol = 'agent'", ["of-ana#1", "of-bo"]),
+    ],
+)
+def test_a_removed_token_stops_working_even_if_the_rest_cannot_be_loaded(tmp_path, monkeypatch, text, working):
+    monkeypatch.setenv("TOKEN_OF_BO", "of-bo")
+    (path := tmp_path / "tokens.toml").write_text(ANA + BO)
+    tokens = TokenFile(path)
+    path.unlink() if text is None else path.write_text(text)
+    assert [token for token in ("of-ana#1", "of-bo") if tokens.find(token)] == working
