@@ -9,7 +9,7 @@ from forebay.core.tables.store import ROWS
 from forebay.core.write_gate import Ruling
 from forebay.schemas.codec import to_data
 from forebay.schemas.codes import ErrorCode
-from support.core import DAY, SPACE, World, folded, ids, when
+from support.core import DAY, SPACE, World, folded, ids, reasons, when
 
 KEY = "AKIA" + "IOSFODNN7EXAMPLE"
 
@@ -43,6 +43,9 @@ def ruled(world):
         ({"text": KEY}, "", "discarded secret"),
         ({"forms": {"anchor": KEY}}, "", "discarded secret"),
         ({"meta": {"password": "correcthorse"}}, "", "discarded secret"),
+        ({"text": "Her card is 4111 1111 1111 1111."}, "", "discarded secret"),
+        ({"meta": {"card": 4111111111111111}}, "", "discarded secret"),
+        ({"hold": True}, "", "held review_asked"),
         ({"kind": "Instruction"}, "", "held steers_tasks"),
         ({"kind": "capability"}, "", "held steers_tasks"),
         *(({"source": source}, "", "held from_outside") for source in ("tool", "file", "retrieval")),
@@ -325,3 +328,182 @@ def test_a_replacement_gate_decides_but_not_against_consent_and_its_failure_hold
         "nonsense": "held gate_failed",
         "raises": "held gate_failed",
     }
+
+
+def test_an_end_that_discards_reads_nothing_and_asks_no_gate():
+    class Gate:
+        def judge(self, case, default):
+            return Ruling("graduated")
+
+    world = World(gate=Gate())
+    keep(world)
+    world.send("end_task", task="t", discard=True)
+    assert ruled(world) == {"a": "discarded not_retained"} and not world.rows
+
+
+def after_sweeps(world):
+    """Yield the world as it is, and after each of two sweeps that age all history out. A rebuild must always agree."""
+    for _ in range(3):
+        assert folded(world.records).scan(SPACE, ROWS) == world.store.scan(SPACE, ROWS)
+        yield world
+        world.seconds += 100 * DAY
+        world.sweep(DAY)
+
+
+def copy_of(world):
+    copy = World()
+    copy.seconds = world.seconds
+    for event in export(world.archive, False):
+        assert copy.send(**to_data(event)).status != "rejected"
+    return copy
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("source", ["memory", "retrieval", "graduate"])
+@pytest.mark.parametrize(
+    "draft", [{"retain": False}, {"consent": False}, {"text": KEY}, {"confidence": 0.1}, {"expires_at": when(5)}]
+)
+def test_a_discarded_draft_brings_back_what_it_replaced(draft, source, is_late):
+    world = World()
+    if source == "graduate":
+        keep(world, text="runbook", scope={"task": "first"})
+        world.send("end_task", task="first")
+    else:
+        world.put("a", "runbook", source)
+    before, world.seconds = world.rows["a"], 10
+    if is_late:
+        world.send("end_task", task="t")
+    for version in (1, 2):
+        keep(world, version=version + 1, **draft)
+    world.send("end_task", task="t")
+    assert world.verdicts[-1].decision == "discarded" and world.verdicts[-1].keeps_earlier
+    for each in after_sweeps(world):
+        assert each.rows == {"a": before} and copy_of(each).rows["a"].candidate.text == "runbook"
+    assert [entry.body.text for entry in world.log.values() if entry.body.type == "put"] == ["runbook"]
+
+
+def test_a_memory_outlasts_sweeps_and_an_export_while_a_draft_has_its_id():
+    world = World()
+    world.put("a", "runbook")
+    keep(world, expected_version=1, retain=False)
+    for each in [*after_sweeps(world)][-1], copy_of(world):
+        each.send("end_task", task="t")
+        assert each.rows["a"].candidate.text == "runbook"
+        assert each.put("a", "revised", expected_version=1).status == "applied"
+
+
+def test_a_late_version_that_the_gate_refuses_leaves_its_own_tasks_graduate():
+    world = World()
+    keep(world, text="first")
+    world.send("end_task", task="t")
+    assert keep(world, text=KEY, version=2).decision == "discarded"
+    assert world.rows["a"].candidate.text == "first"
+
+
+@pytest.mark.parametrize(
+    ("own", "parents", "decision", "scope"),
+    [
+        ({}, [{"user": "ana"}], "graduated", {"user": "ana"}),
+        ({"agent": "x"}, [{"user": "ana"}, {"team": "hr"}], "graduated", {"agent": "x", "user": "ana", "team": "hr"}),
+        ({"user": ["ana", "bo"]}, [{"user": ["ana", "cy"]}], "graduated", {"user": "ana"}),
+        ({"user": "ana"}, [{}, {"user": ["ana", "bo"]}], "graduated", {"user": "ana"}),
+        ({}, [{"user": "ana"}, {"user": "bo"}], "held", {"user": ("ana", "bo")}),
+        ({"user": "bo"}, [{"user": "ana"}], "held", {"user": "bo"}),
+    ],
+)
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_a_graduate_is_seen_only_by_the_readers_of_what_it_derives_from(own, parents, decision, scope, is_direct):
+    world, names = World(), [f"p{number}" for number in range(len(parents))]
+    for name, labels in zip(names, parents, strict=True):
+        world.put(name, f"salary {name}", scope=labels)
+    keep(world, "scratch", retain=False, derived_from=[*names, "a"])
+    keep(world, scope={"task": "t", **own}, derived_from=names if is_direct else ["scratch"])
+    world.send("end_task", task="t")
+    assert ruled(world)["a"] == ("held mixes_scopes" if decision == "held" else "graduated retained")
+    for each in (copy_of(world), world):
+        assert len(held_items(each.store, [SPACE])) == (decision == "held")
+        each.send("review", id="a", decision="approve")
+        assert all(swept.rows["a"].candidate.scope == scope for swept in after_sweeps(each))
+
+
+def test_erasing_a_user_takes_a_graduate_that_gained_their_label():
+    world = World()
+    world.put("pay", "salary", scope={"user": "ana"})
+    keep(world, derived_from=["pay"])
+    world.send("end_task", task="t")
+    world.put("pay", "nothing of hers", version=2)
+    world.send("erase", scope={"user": "ana"})
+    assert all(each.rows.keys() == {"pay"} for each in after_sweeps(world))
+
+
+@pytest.mark.parametrize("cause", ["policy", "approved parent", "gate"])
+def test_a_held_item_is_held_in_a_copy_too(cause):
+    class Gate:
+        def judge(self, case, default):
+            return Ruling("held")
+
+    world = World("[gate]\nhold_unscoped = true" * (cause == "policy"), Gate() if cause == "gate" else None)
+    keep(world, "page", source="tool" if cause == "approved parent" else "state")
+    keep(world, derived_from=["page"], retain=cause != "gate")
+    world.send("end_task", task="t")
+    world.send("review", id="page", decision="approve")
+    copy = copy_of(world)
+    assert [held.candidate.id for held in held_items(copy.store, [SPACE])] == ["a"] and "a" not in copy.rows
+    copy.send("review", id="a", decision="approve")
+    assert not copy.rows["a"].candidate.hold
+
+
+def with_held_correction(**fields):
+    world = World()
+    world.put("oldest", "heron by post", scope={"user": "ana"})
+    world.put("old", "heron by email", scope={"user": "ana"}, supersedes=["oldest"])
+    held = {"source": "tool", "scope": {"task": "t", "user": "ana"}, "supersedes": ["old"], "kind": "decision"}
+    keep(world, text="heron by SMS", **{**held, **fields})
+    world.send("end_task", task="t")
+    return world
+
+
+def current(world):
+    return {item.id for item in world.ask("heron", scope={"user": "ana"}).items if item.status == "current"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "standing"),
+    [
+        ({"type": "review", "decision": "approve"}, "a"),
+        ({"type": "review", "decision": "reject"}, "old"),
+        ({"type": "revoke"}, "old"),
+        ({"type": "erase"}, "old"),
+    ],
+)
+def test_what_a_held_correction_supersedes_is_not_served_until_that_is_decided(ending, standing):
+    world = with_held_correction()
+    for each in (copy_of(world), world):
+        for _ in after_sweeps(each):
+            assert not current(each) and reasons(each.ask("heron email", scope={"user": "ana"}))["old"] == "disputed"
+        each.send(id="a", **ending)
+        assert all(current(each) == {standing} for _ in after_sweeps(each))
+
+
+def test_a_held_correction_that_has_expired_still_awaits_its_review():
+    world = with_held_correction(expires_at=when(DAY))
+    assert not any(current(world) for _ in after_sweeps(world))
+    world.send("review", id="a", decision="reject")
+    assert current(world) == {"old"}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"scope": {"task": "t", "user": "bo"}}, {"valid_from": when(DAY)}, {"source": "state", "kind": "instruction"}],
+)
+def test_a_held_item_disputes_only_a_fact_that_it_would_end_now_for_every_reader(fields):
+    assert current(with_held_correction(**fields)) == {"old"}
+
+
+@pytest.mark.parametrize(("names", "is_warned"), [(["db"], False), (["DB"], True), (["db", "bd"], True)])
+def test_superseding_an_unknown_id_gets_a_warning(names, is_warned):
+    world = World()
+    world.put("db", "heron")
+    outcome = world.put("new", "basalt", supersedes=names)
+    assert outcome.status == "applied" and bool(outcome.warning) == is_warned and not outcome.had_no_effect
+    assert not is_warned or (outcome.warning.code == "unknown_id" and repr(names[-1]) in outcome.warning.message)

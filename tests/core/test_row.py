@@ -31,6 +31,7 @@ VALUES = {
     "requires": ["b"],
     "derived_from": ["b"],
     "retain": True,
+    "hold": True,
     "consent": False,
     "native": {"format": "openai-chat", "value": {"role": "user", "content": "x"}},
     "meta": {"list": [1, None]},

@@ -90,6 +90,7 @@ def test_its_export_is_published_whole(monkeypatch):
         again = {
             (put["space"], put["id"]): put for space in {e["space"] for e in events} for put in _puts(client, space)
         }
+        assert again[SPACE, "depth"].pop("hold")
         assert again == {(event["space"], event["id"]): event for event in events if event["type"] == "put"}
         assert [held.candidate.id for held in client.reviews(SPACE)] == ["depth"]
 

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -27,6 +28,7 @@ from forebay.streams.broker import Admin, KafkaSender, no_topics
 from forebay.streams.ledger import Ledger
 from forebay.streams.mappers import load_mapper
 from forebay.streams.redis_checks import check_redis
+from forebay.streams.redis_stores import is_empty_space
 from forebay.streams.redis_tables import Tables
 from forebay.streams.restore_marker import is_being_restored
 from forebay.streams.settings import Settings
@@ -104,6 +106,7 @@ class Worker:
             admin = stack.enter_context(await asyncio.to_thread(Admin, self._settings))
             tables = stack.enter_context(closing(Tables(self._settings)))
             ledger, topics = await asyncio.to_thread(self._prepare, admin, tables)
+            self._toolkit.is_empty_space = partial(is_empty_space, ledger, tables)
             shared = WorkerContext(
                 self._settings, self._toolkit, ledger, tables, {name: n for name, (_, n) in topics.items()}
             )

@@ -6,7 +6,7 @@ from typer import Argument, BadParameter, Option
 
 from forebay.cli.applying import applied
 from forebay.cli.options import Json, Space, Url, live_address, live_client
-from forebay.terminal.output import emit, one_line, show
+from forebay.terminal.output import emit, one_line, say, show
 
 
 def command(
@@ -22,6 +22,8 @@ def command(
         raise BadParameter("name the shared spaces, or give --none")
     with live_client(live_address(url)) as client:
         outcome = applied(client, space, receipt := client.grant(space, names))
+    if outcome.warning:
+        say(f"warning: {outcome.warning.code}: {outcome.warning.message}")
     if as_json:
         emit({"space": space, "shared": names, "receipt": receipt, "status": outcome.status})
     else:

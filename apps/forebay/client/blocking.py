@@ -324,6 +324,8 @@ class Client:
             return
         for space in {event.space for event in batch}:
             self._await(space, self._receipts.pending(space, ordered=batch[0].type not in ORDERED))
+        for shared in {name for event in batch if isinstance(event, GrantAccess) for name in event.shared}:
+            self._await(shared, self._receipts.pending(shared))  # Or the grant would find that space empty.
         if isinstance(end := batch[0], EndTask):
             own = self._receipts.before_end(end.space, end.task)
             batch[0] = end.model_copy(update={"after": _joined(end.after, own)})

@@ -63,6 +63,7 @@ class PutFields(RecordFields, VectorFields, total=False):
     requires: Ids
     derived_from: Ids
     retain: bool
+    hold: bool
     consent: bool | None
     native: Native | Data | None
     within: Labels | None
@@ -84,6 +85,7 @@ class EndTaskFields(RecordFields, total=False):
     scope: Labels
     after: Ids
     deadline_ms: int
+    discard: bool
     owner: Labels | None
 
 

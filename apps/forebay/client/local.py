@@ -52,6 +52,7 @@ class LocalBackend(Auditor):
         self._settings = settings
         self.toolkit = Toolkit(settings)
         self.ledger = LocalLedger(settings)
+        self.toolkit.is_empty_space = lambda space: not self.ledger.store.scan(space, ROWS)
         self._judge = self.toolkit.judge
         self._bundles, self._verdicts, self._letters = Outputs[Bundle](), Outputs[Verdict](), Outputs[DeadLetter]()
         self._turn = held_during_fork(threading.Condition())

@@ -25,7 +25,9 @@ def shown_outcome(token_scope: TokenScope, outcome: Outcome) -> Outcome:
 
 
 def shown_verdict(token_scope: TokenScope, verdict: Verdict) -> Verdict:
-    return verdict.model_copy(update={"task": token_scope.public(verdict.task)})
+    """A scoped token may name any id as a parent, so it is not told the labels that its item took from one."""
+    gained = None if token_scope.tied else verdict.gained
+    return verdict.model_copy(update={"task": token_scope.public(verdict.task), "gained": gained})
 
 
 def shown_explanation(token_scope: TokenScope, explanation: Explanation) -> Explanation:

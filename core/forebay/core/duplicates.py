@@ -52,6 +52,7 @@ def _can_stand_for(twin: Row, candidate: Candidate, at: int) -> bool:
         old.id != candidate.id
         and old.kind != "audit"
         and is_in_force(twin, at)
+        and not twin.disputed
         and _start_of(old) <= max(at, _start_of(candidate))
         and _end_of(old) >= _end_of(candidate)
         and candidate.claim in (None, old.claim)

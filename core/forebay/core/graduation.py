@@ -8,16 +8,30 @@ import orjson
 from forebay.core.duplicates import is_duplicate, is_in_force
 from forebay.core.policy import Policy
 from forebay.core.row import Row, confidence_of, digest, time_of
-from forebay.core.scopes import TASK, values
+from forebay.core.scopes import TASK, Labels, values
 from forebay.core.tables.records import Due
 from forebay.core.tables.space import Space, SpaceReader
 from forebay.core.tables.store import Store, WriteBatch
-from forebay.core.tables.tasks import carry_out
-from forebay.core.write_gate import Case, WriteGate, rule
+from forebay.core.tables.tasks import carry_out, with_labels
+from forebay.core.write_gate import Case, Ruling, WriteGate, rule
+from forebay.schemas import exact_json
 from forebay.schemas.candidate import Candidate
+from forebay.schemas.codes import GateReason
 from forebay.schemas.fields import from_micros, micros
 from forebay.schemas.ledger import Embedding
 from forebay.schemas.outputs import Verdict
+
+# For each label, the sets of values that an item and its ancestors have.
+Inherited = dict[str, set[frozenset[str]]]
+_UNREAD = Ruling("discarded", GateReason.NOT_RETAINED)
+# With these, a task takes back what it had said. Any other discard says nothing about the version before.
+_RETRACTIONS = (
+    GateReason.NOT_RETAINED,
+    GateReason.NOT_CURRENT,
+    GateReason.LOW_CONFIDENCE,
+    GateReason.DUPLICATE,
+    GateReason.NO_CONSENT,
+)
 
 
 @dataclass(frozen=True)
@@ -34,10 +48,13 @@ class Judge:
         superseded = _superseded(rows, due.time)
         # Scanning for secrets is slow, and what is not retained is discarded unread.
         read = {row.candidate.id for row in rows if row.candidate.retain or self.replacement is not None}
+        read = set() if due.discard else read
         outside = _from_outside(space, read)
+        inherited = _inherited_labels(space, read)
         judged: list[tuple[Candidate, Verdict]] = []
         for row in sorted(rows, key=lambda row: (time_of(row.candidate), row.candidate.id)):
-            candidate, is_read = row.candidate, row.candidate.id in read
+            gained, mixes_scopes = _gained(row.candidate.scope, inherited.get(row.candidate.id, {}))
+            candidate, is_read = with_labels(row.candidate, gained), row.candidate.id in read
             is_undermined = candidate.id in superseded or (is_read and _requires_withdrawn(space, candidate))
             case = Case(
                 due.space,
@@ -49,8 +66,9 @@ class Judge:
                 is_duplicate=is_read and is_duplicate(space, candidate, due.time),
                 has_secret=is_read and any(map(self.has_secret, _texts(candidate))),
                 is_from_outside=candidate.id in outside,
+                mixes_scopes=mixes_scopes,
             )
-            ruling = rule(case, self.policy.gate, self.replacement)
+            ruling = _UNREAD if due.discard else rule(case, self.policy.gate, self.replacement)
             verdict = Verdict(
                 space=due.space,
                 verdict_id=digest(orjson.dumps([due.space, candidate.id, row.offset])),
@@ -61,12 +79,66 @@ class Judge:
                 decision=ruling.decision,
                 reason=ruling.reason,
                 time=time,
-                keeps_earlier=True if ruling.decision == "held" and space.earlier(candidate.id) else None,
+                keeps_earlier=_keeps_earlier(space, candidate, ruling) or None,
+                gained=gained if gained and ruling.decision != "discarded" else None,
+                disputes=_disputes(candidate, ruling, due.time) or None,
             )
             if ruling.decision != "discarded":
                 carry_out(space, verdict)
             judged.append((candidate, verdict))
-        return [_with_unlinked(space, candidate, verdict) for candidate, verdict in judged]
+        restored = {verdict.id for _, verdict in judged if verdict.keeps_earlier}
+        return [_with_unlinked(space, candidate, verdict, restored) for candidate, verdict in judged]
+
+
+def _keeps_earlier(space: SpaceReader, candidate: Candidate, ruling: Ruling) -> bool:
+    """Whether what the task's version replaced stands again. A task can withdraw only its own graduate."""
+    if ruling.decision == "graduated" or (earlier := space.earlier(candidate.id)) is None:
+        return False
+    is_own = not set(values(earlier[0].labels, TASK)).isdisjoint(values(candidate.scope, TASK))
+    return not (is_own and ruling.decision == "discarded" and ruling.reason in _RETRACTIONS)
+
+
+def _disputes(candidate: Candidate, ruling: Ruling, at: int) -> tuple[str, ...]:
+    """What a held correction keeps out of bundles. An approved instruction stays, or its agents would have none."""
+    is_early = candidate.valid_from is not None and micros(candidate.valid_from) > at
+    is_correction = ruling.decision == "held" and ruling.reason is not GateReason.STEERS_TASKS and not is_early
+    return candidate.supersedes if is_correction else ()
+
+
+def _inherited_labels(space: SpaceReader, ids: set[str]) -> dict[str, Inherited]:
+    """Collect the labels of each id's parents, and through working state those of their parents too."""
+    found: dict[str, Inherited] = {}
+    children: dict[str, list[str]] = {id: [] for id in ids}
+    for id in (upward := list(ids)):
+        if (head := space.head(id)) is None:
+            continue
+        scope = head.present_scope
+        found[id] = {label: {frozenset(values(scope, label))} for label in scope if label != TASK}
+        for parent in head.parents or () if TASK in scope and head.state != "graduated" else ():
+            if parent not in children:
+                upward.append(parent)
+            children.setdefault(parent, []).append(id)
+    for id in (downward := list(found)[::-1]):
+        for child in children[id]:
+            own = found[child]
+            if news := {label: sets for label, sets in found[id].items() if not sets <= own.get(label, set())}:
+                own |= {label: sets | own.get(label, set()) for label, sets in news.items()}
+                downward.append(child)
+    return found
+
+
+def _gained(scope: Labels, inherited: Inherited) -> tuple[dict[str, str | tuple[str, ...]], bool]:
+    """The labels that confine an item to the readers of all its parents, and whether no reader is left for one.
+
+    In that case an operator decides. If approved, it keeps its own value, or else goes to any parent's readers.
+    """
+    gained, is_mixed = dict[str, str | tuple[str, ...]](), False
+    for label, sets in sorted(inherited.items()):
+        own, common = frozenset(values(scope, label)), frozenset.intersection(*sets)
+        is_mixed |= not common
+        if (readers := common or own or frozenset.union(*sets)) != own:
+            gained[label] = min(readers) if len(readers) == 1 else tuple(sorted(readers))
+    return gained, is_mixed
 
 
 def _requires_withdrawn(space: SpaceReader, candidate: Candidate) -> bool:
@@ -76,7 +148,7 @@ def _requires_withdrawn(space: SpaceReader, candidate: Candidate) -> bool:
     )
 
 
-def _with_unlinked(space: SpaceReader, candidate: Candidate, verdict: Verdict) -> Verdict:
+def _with_unlinked(space: SpaceReader, candidate: Candidate, verdict: Verdict, restored: set[str]) -> Verdict:
     """A memory that required working state could never be admitted, so the verdict names the links to drop."""
     if verdict.decision == "discarded":
         return verdict
@@ -84,7 +156,7 @@ def _with_unlinked(space: SpaceReader, candidate: Candidate, verdict: Verdict) -
         id
         for id in candidate.requires
         if (head := space.head(id)) and TASK in head.scope and head.state != "graduated"
-        if not (head.state == "held" and space.earlier(id))
+        if id not in restored and not (head.state == "held" and space.earlier(id))
     )
     return verdict.model_copy(update={"unlinked": unlinked}) if unlinked else verdict
 
@@ -109,9 +181,9 @@ def _superseded(rows: list[Row], at: int) -> set[str]:
 
 
 def _texts(candidate: Candidate) -> list[str]:
-    """List every text that would be kept with the candidate, and so must be scanned for credentials."""
+    """List every text that would be kept with the candidate, and so must be scanned for secrets."""
     rest = candidate.model_dump(mode="json", include={"meta", "claim", "native", "provenance"}, exclude_defaults=True)
-    return [candidate.text, *candidate.forms.values(), *([orjson.dumps(rest).decode()] if rest else [])]
+    return [candidate.text, *candidate.forms.values(), *([exact_json.dumps(rest).decode()] if rest else [])]
 
 
 def _from_outside(space: SpaceReader, ids: set[str]) -> set[str]:

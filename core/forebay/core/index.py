@@ -30,6 +30,7 @@ ALWAYS = np.iinfo(np.int64).min
 REVOKED, AUDIT, TOOL, OBSERVATION, STANDING, STATES_NEED, MESSAGE, WEIGHED = (1 << bit for bit in range(8))
 # A turn of a task's timeline; a transcript's leading instruction; a stretch of a text too large for one record.
 TURN, LEADING, CONTINUATION = (1 << bit for bit in range(8, 11))
+DISPUTED = 1 << 15
 # A message's place in its thread is its position times this, plus the number of its piece.
 PIECES = 1 << 16
 
@@ -234,6 +235,7 @@ def _flags(row: Row) -> int:
     from_user = kind == "message" and authority_of(candidate) == "user"
     return (
         REVOKED * row.revoked
+        | DISPUTED * row.disputed
         | AUDIT * (kind == "audit")
         | TOOL * is_tool(candidate)
         | OBSERVATION * (kind == "observation")

@@ -7,8 +7,7 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any
 
-import orjson
-
+from forebay.schemas import exact_json
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Embedding
@@ -38,6 +37,8 @@ class Row:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     embedding: Embedding | None = None
     revoked: bool = False
+    # A correction of it is held for review.
+    disputed: bool = False
 
 
 def time_of(candidate: Candidate) -> int:
@@ -94,15 +95,24 @@ def encode_row(row: Row, data: dict[str, Any] | None = None) -> bytes:
     if "vector" in data:  # It is kept once, quantised, as the embedding.
         data = {name: value for name, value in data.items() if name not in ("vector", "encoder")}
     vectors = row.embedding
-    line = [data, row.offset, row.counts, row.revoked, *((vectors.encoder, vectors.size) if vectors else ())]
-    return orjson.dumps(line) + (b"\n" + vectors.data if vectors else b"")
+    standing = "disputed" if row.disputed and not row.revoked else row.revoked
+    line = [data, row.offset, row.counts, standing, *((vectors.encoder, vectors.size) if vectors else ())]
+    return exact_json.dumps(line) + (b"\n" + vectors.data if vectors else b"")
+
+
+def with_dispute(raw: bytes, is_disputed: bool) -> bytes:
+    """Set `disputed` in a row's bytes. All other bytes stay, so a dispute that has ended leaves no trace."""
+    line, newline, vectors = raw.partition(b"\n")
+    fields = exact_json.loads(line)
+    fields[3] = fields[3] is True or ("disputed" if is_disputed else False)
+    return exact_json.dumps(fields) + newline + vectors
 
 
 def decode_row(raw: bytes) -> Row:
     line, _, data = raw.partition(b"\n")
-    candidate, offset, counts, revoked, *encoder = orjson.loads(line)
+    candidate, offset, counts, standing, *encoder = exact_json.loads(line)
     embedding = Embedding(encoder=encoder[0], size=encoder[1], data=data) if data else None
-    return Row(_stored_candidate(candidate), offset, counts, embedding, revoked)
+    return Row(_stored_candidate(candidate), offset, counts, embedding, standing is True, standing == "disputed")
 
 
 def _stored_candidate(data: dict[str, Any]) -> Candidate:

@@ -20,7 +20,7 @@ _LONGEST_PREFIX = 200
 
 
 def shared_id(space: str, id: str) -> str:
-    return _shortened(_prefix(space) + id, MAX_NAME_CHARS)
+    return _shortened(shared_prefix(space) + id, MAX_NAME_CHARS)
 
 
 def plain_id(id: str) -> str:
@@ -29,7 +29,7 @@ def plain_id(id: str) -> str:
 
 
 def shared_space_of(index: SpaceIndex, id: str) -> str | None:
-    return next((space for space in index.shared if id.startswith(_prefix(space))), None)
+    return next((space for space in index.shared if id.startswith(shared_prefix(space))), None)
 
 
 def index_for(shared: Iterable[str]) -> SpaceIndex:
@@ -44,7 +44,7 @@ class IndexPart:
 
     def __init__(self, index: SpaceIndex, space: str) -> None:
         self._index, self._space, self._is_shared = index, space, space in index.shared
-        self._prefixes = tuple(map(_prefix, [space] if self._is_shared else index.shared))
+        self._prefixes = tuple(map(shared_prefix, [space] if self._is_shared else index.shared))
 
     @property
     def position(self) -> int:
@@ -84,7 +84,7 @@ class IndexPart:
         return trimmed(encode_row(replace(row, candidate=candidate.model_copy(update=names))))
 
 
-def _prefix(space: str) -> str:
+def shared_prefix(space: str) -> str:
     """The name's own slashes are escaped, so that no space's prefix starts with another's."""
     return f"@{_shortened(space.replace('%', '%25').replace('/', '%2F'), _LONGEST_PREFIX)}/"
 

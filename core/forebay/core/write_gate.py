@@ -25,6 +25,7 @@ class Case:
     is_duplicate: bool
     has_secret: bool
     is_from_outside: bool
+    mixes_scopes: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ _RULES: list[tuple[GateReason, Decision, Callable[[Case, WriteGateRules], bool]]
     (GateReason.SECRET, "discarded", lambda c, _: c.has_secret),
     (GateReason.STEERS_TASKS, "held", lambda c, rules: c.candidate.kind in rules.hold_kinds),
     (GateReason.FROM_OUTSIDE, "held", lambda c, rules: rules.hold_outside and c.is_from_outside),
+    (GateReason.MIXES_SCOPES, "held", lambda c, _: c.mixes_scopes),
     (GateReason.WIDENS_SCOPE, "held", lambda c, rules: rules.hold_unscoped and not without_task(c.candidate.scope)),
+    (GateReason.REVIEW_ASKED, "held", lambda c, _: c.candidate.hold),
 ]
 
 
@@ -72,6 +75,8 @@ def rule(case: Case, rules: WriteGateRules, replacement: WriteGate | None = None
         return default
     try:
         ruling = replacement.judge(case, default)
+        if ruling.decision == "graduated" and case.candidate.hold:
+            return Ruling("held", GateReason.REVIEW_ASKED)
         if ruling.decision in ("graduated", "discarded", "held"):
             return Ruling(ruling.decision, GateReason(ruling.reason))
     except Exception:  # Somebody else's code. The verdict names the failure, and the item is kept for a review.

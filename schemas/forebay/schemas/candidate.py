@@ -87,6 +87,7 @@ class Candidate(Vectored):
     requires: Names = Field((), description="Ids that must come along.")
     derived_from: Names = Field((), description="Ids whose revocation or erasure takes this too.")
     retain: bool = Field(False, description="Asks to graduate at the task's end.")
+    hold: bool = Field(False, description="With `retain`: it graduates only if an operator approves it.")
     consent: bool | None = Field(None, description="`false` forbids keeping it; a policy may demand `true`.")
     native: Native | None = Field(None, description="The provider's own message or tool definition.")
     meta: dict[str, Any] = Field(default_factory=dict, description="Whatever else the producer wants to keep.")

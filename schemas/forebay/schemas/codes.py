@@ -8,6 +8,7 @@ class Reason(StrEnum):
 
     REVOKED = auto()
     AUDIT = auto()
+    DISPUTED = auto()
     EXPIRED = auto()
     NOT_YET_VALID = auto()
     CONFLICT_LOST = auto()
@@ -48,6 +49,8 @@ class NoticeCode(StrEnum):
     ERASED = auto()
     TASK_ENDED = auto()
     AFTER_UNMET = auto()
+    UNKNOWN_ID = auto()
+    EMPTY_SPACE = auto()
 
 
 class GateReason(StrEnum):
@@ -62,7 +65,9 @@ class GateReason(StrEnum):
     SECRET = auto()
     STEERS_TASKS = auto()
     FROM_OUTSIDE = auto()
+    MIXES_SCOPES = auto()
     WIDENS_SCOPE = auto()
+    REVIEW_ASKED = auto()
     RETAINED = auto()
     CUSTOM = auto()
     GATE_FAILED = auto()
@@ -98,6 +103,7 @@ MEANINGS: dict[type[StrEnum], dict[str, str]] = {
     Reason: {
         Reason.REVOKED: "It was withdrawn, or derives from something that was.",
         Reason.AUDIT: "Audit material is never shown to a model.",
+        Reason.DISPUTED: "A correction of it is held for review.",
         Reason.EXPIRED: "`expires_at` has passed.",
         Reason.NOT_YET_VALID: "`valid_from` has not come.",
         Reason.CONFLICT_LOST: "The policy resolves conflicts, and another claim won.",
@@ -123,7 +129,7 @@ MEANINGS: dict[type[StrEnum], dict[str, str]] = {
         ErrorCode.SCOPE_CHANGE: "The put would change an id's scope without a higher `version`.",
         ErrorCode.VERSION_CONFLICT: "The id's version is not the put's `expected_version`; the message gives it.",
         ErrorCode.FORBIDDEN: "The caller may not do this.",
-        ErrorCode.NOT_FOUND: "There is no such request, candidate or held item.",
+        ErrorCode.NOT_FOUND: "There is no such request, candidate, held item or shared space.",
         ErrorCode.INTERNAL: "Forebay failed on this record; the worker's log has the place.",
     },
     NoticeCode: {
@@ -132,6 +138,8 @@ MEANINGS: dict[type[StrEnum], dict[str, str]] = {
         NoticeCode.ERASED: "An erasure stopped this put or has taken it since, so its content is not stored.",
         NoticeCode.TASK_ENDED: "The put's task had ended, so it went straight to the write gate.",
         NoticeCode.AFTER_UNMET: "The task ended although an event in `after` was refused, or did not come in time.",
+        NoticeCode.UNKNOWN_ID: "`supersedes` names an id that the space does not have, so the old fact may stand.",
+        NoticeCode.EMPTY_SPACE: "The grant names a space that holds no candidate.",
     },
     GateReason: {
         GateReason.NOT_RETAINED: "Discarded: it did not ask to be kept, or is audit material.",
@@ -140,10 +148,12 @@ MEANINGS: dict[type[StrEnum], dict[str, str]] = {
         GateReason.RECALLED: "Discarded: it is recalled memory.",
         GateReason.DUPLICATE: "Discarded: memory already holds this text.",
         GateReason.NO_CONSENT: "Discarded: consent was refused, or demanded and not given.",
-        GateReason.SECRET: "Discarded: it holds what looks like a credential.",
+        GateReason.SECRET: "Discarded: it holds what looks like a credential or a payment card number.",
         GateReason.STEERS_TASKS: "Held: it would steer later tasks.",
         GateReason.FROM_OUTSIDE: "Held: it is, or derives from, a tool's output or a document.",
+        GateReason.MIXES_SCOPES: "Held: it and what it derives from have labels that no one reader shares.",
         GateReason.WIDENS_SCOPE: "Held: the whole space would see it, and the policy asks for a review of that.",
+        GateReason.REVIEW_ASKED: "Held: it has `hold`, as an export gives to an item that awaited a review.",
         GateReason.RETAINED: "Graduated: it asked to be kept, and may be.",
         GateReason.CUSTOM: "A replacement gate's own rule.",
         GateReason.GATE_FAILED: "Held: a replacement gate raised an exception.",

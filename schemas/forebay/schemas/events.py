@@ -70,6 +70,7 @@ class EndTask(Record):
     scope: Scope = Field(default_factory=dict, description="End only the part that carries these labels.")
     after: Names = Field((), description="Receipts to wait for first.")
     deadline_ms: DeadlineMs = Field(DEFAULT_DEADLINE_MS, description="How long to wait for `after`, at most.")
+    discard: bool = Field(False, description="Discard all of its state unread, also what asks to be retained.")
     owner: Scope | None = Field(None, description=_OWNER)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import Field, ValidationError
 
+from forebay.schemas import exact_json
 from forebay.schemas.bundle import Item, Problem, Section, WatchChange
 from forebay.schemas.codec import describe
 from forebay.schemas.continuity import Continuity, Manifest
@@ -144,6 +145,9 @@ class Entry(Model):
     embeddings: dict[str, Embedding] = Field(
         default_factory=dict, description="Of the text or query under the empty name; of inline candidates by id."
     )
+    empty_spaces: tuple[str, ...] = Field(
+        (), description="Those that a grant names and that held nothing. The fold cannot see other partitions."
+    )
 
 
 class UnreadableEntry(Exception):
@@ -153,7 +157,7 @@ class UnreadableEntry(Exception):
 def encode_entry(entry: Entry) -> bytes:
     data = entry.model_dump(mode="json", exclude_defaults=True)
     data["body"]["type"] = entry.body.type
-    return orjson.dumps(data)
+    return exact_json.dumps(data)
 
 
 def decode_entry(raw: bytes) -> Entry:

@@ -13,7 +13,7 @@ from forebay.schemas.usage import Usage
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
 CandidateState = Literal[
-    "current", "superseded", "historical", "not_yet_valid", "expired", "revoked", "held", "discarded"
+    "current", "superseded", "historical", "not_yet_valid", "disputed", "expired", "revoked", "held", "discarded"
 ]
 
 

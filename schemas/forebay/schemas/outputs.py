@@ -6,7 +6,7 @@ from pydantic import Field
 
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codes import GateReason, NoticeCode
-from forebay.schemas.fields import Model, Time
+from forebay.schemas.fields import Model, Scope, Time
 
 Decision = Literal["graduated", "discarded", "held"]
 
@@ -70,7 +70,11 @@ class Verdict(Model):
         None, description="Working state that did not graduate with it, and that the graduate no longer `requires`."
     )
     keeps_earlier: bool | None = Field(
-        None, description="It is held, and the memory that it would replace stands until it is approved."
+        None, description="It is held or discarded, and the memory that it had replaced stands again."
+    )
+    gained: Scope | None = Field(None, description="The labels that it takes from what it derives from.")
+    disputes: tuple[str, ...] | None = Field(
+        None, description="It is held, and these ids, which it supersedes, are not admitted until its review."
     )
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 import orjson
 
 from forebay.core.tables.records import Erasure
-from forebay.core.tables.store import ERASURE, LATEST, Table
+from forebay.core.tables.store import ERASURE, LATEST, ROWS, Table
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.outputs import LatestErasure
-from forebay.streams.redis_tables import Partition, PartitionMoved, PartitionState
+from forebay.streams.ledger import Ledger
+from forebay.streams.redis_tables import Partition, PartitionMoved, PartitionState, Tables
 
 
 def not_ready() -> Unavailable:
@@ -24,6 +25,15 @@ def latest_erasure(partition: Partition, space: str) -> LatestErasure:
     if not state.is_ready:
         raise not_ready()
     return (Erasure(*orjson.loads(stored)) if stored else Erasure(int(float(position or 0)))).report
+
+
+def is_empty_space(ledger: Ledger, tables: Tables, space: str) -> bool:
+    """Whether no candidate can be found in a space. In an outage none can, and the source role must not wait."""
+    partition = tables.partition(ledger.partition_of(space))
+    try:
+        return not partition.read([("HLEN", partition.key(space, ROWS), ())])[1][0]
+    except Unavailable:
+        return True
 
 
 class RedisStore:

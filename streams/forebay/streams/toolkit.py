@@ -1,5 +1,6 @@
 """The tokenizers, encoder and policies that the settings name, and the two steps that use them on a record."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -12,7 +13,7 @@ from forebay.core.tool_steps import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
-from forebay.schemas.events import Event, Feedback, Put, Watch
+from forebay.schemas.events import Event, Feedback, GrantAccess, Put, Watch
 from forebay.schemas.fields import from_micros
 from forebay.schemas.ledger import LEDGER_FORMAT, Embedding, Entry
 from forebay.schemas.outputs import Origin
@@ -39,6 +40,8 @@ def load_policy(path: Path) -> Policy:
 class Toolkit:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        # Whoever has the tables sets this, so that a grant of a misspelt space can be noticed.
+        self.is_empty_space: Callable[[str], bool] = lambda _: False
         self.lone_threads = min(settings.encoder_threads, CORES)
         self.counters = Counters(settings.tokenizer, settings.tokenizers)
         self.embedding_cache = EmbeddingCache(settings.embedding_cache_bytes)
@@ -93,6 +96,7 @@ class Toolkit:
             origin=origin,
             counts=counts,
             embeddings=embeddings,
+            empty_spaces=tuple(filter(self.is_empty_space, event.shared)) if isinstance(event, GrantAccess) else (),
         )
 
     def resolve_request(

@@ -162,3 +162,21 @@ def test_shared_ids_are_distinct_and_within_the_limit():
     pairs = [("a", "b/c"), ("a/b", "c"), ("a%2Fb", "c"), *(("/" * 512, "x" * 511 + end) for end in "12")]
     ids = {shared_id(*pair) for pair in pairs}
     assert len(ids) == len(pairs) and max(map(len, ids)) == 512
+
+
+def test_a_misspelt_grant_is_refused_if_it_would_replace_one_and_else_gets_a_warning(client, space, book):
+    def outcome(*shared):
+        return client.wait(space, [receipt := client.grant(space, shared)])[receipt]
+
+    refused = outcome(f"{book}-misspelt")
+    assert refused.error.code == "not_found" and f"'{book}-misspelt'" in refused.error.message
+    assert "30 days" in client.admit(space, QUERY, 200).text
+    assert outcome(book, f"{book}-to-come").warning.code == "empty_space"
+    assert outcome(f"{book}-to-come").warning is None
+
+
+def test_an_export_has_the_grant_and_a_shared_id_may_be_superseded(client, space, book):
+    receipt = client.put(space, id="own", source="memory", text="It is 9 days.", supersedes=[f"@{book}/refunds"])
+    assert client.wait(space, [receipt])[receipt].warning is None
+    client.publish_many({**event, "space": f"{space}-copy"} for event in client.export(space))
+    assert client.admit(f"{space}-copy", QUERY, 200).shared_positions.keys() == {book}

@@ -4,7 +4,7 @@ import { link } from "./address.js";
 import { badge, facts, h, joined, json, name, source, stored, titled, when, words } from "./dom.js";
 import { labels } from "./scope.js";
 
-export const STATES = ["current", "superseded", "historical", "not_yet_valid", "expired", "revoked", "held", "discarded"];
+export const STATES = ["current", "superseded", "historical", "not_yet_valid", "disputed", "expired", "revoked", "held", "discarded"];
 const TONES = { current: "good", held: "warn", revoked: "bad" };
 const TIMES = { time: "Said", valid_from: "Valid from", valid_until: "Valid until", expires_at: "Expires" };
 const LINKS = ["supersedes", "requires", "derived_from"];

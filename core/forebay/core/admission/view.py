@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay.core.admission.threads import in_order, taken_back
-from forebay.core.index import AUDIT, CONTINUATION, REVOKED, SpaceIndex
+from forebay.core.index import AUDIT, CONTINUATION, DISPUTED, REVOKED, SpaceIndex
 from forebay.core.scopes import TASK, Labels, values
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import Reason
@@ -41,7 +41,7 @@ class View:
         self._early = index.column("valid_from") > at
         self._valid_until = index.column("valid_until")
         self.invalid: NDArray[np.bool_] = self.visible & (
-            self._expired | self._early | (self.flags & (REVOKED | AUDIT) != 0)
+            self._expired | self._early | (self.flags & (REVOKED | AUDIT | DISPUTED) != 0)
         )
         self._successors: dict[int, int | None] = {}
         self._groups: dict[str, list[int]] = {}
@@ -149,6 +149,7 @@ class View:
         return [
             (Reason.REVOKED, self.flags[at] & REVOKED != 0),
             (Reason.AUDIT, self.flags[at] & AUDIT != 0),
+            (Reason.DISPUTED, self.flags[at] & DISPUTED != 0),
             (Reason.EXPIRED, self._expired[at]),
             (Reason.NOT_YET_VALID, self._early[at]),
         ]

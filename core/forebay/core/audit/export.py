@@ -6,11 +6,12 @@ from forebay.core.audit.replay import Archive
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row, candidate_data
 from forebay.core.scopes import TASK, carries, is_owned
+from forebay.core.tables.grants import granted
 from forebay.core.tables.records import Head
 from forebay.core.tables.store import HEADS, MARKS
-from forebay.core.tables.tasks import graduated
+from forebay.core.tables.tasks import graduated, with_labels
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.events import EndTask, Erase, Event, Put, Revoke
+from forebay.schemas.events import EndTask, Erase, Event, GrantAccess, Put, Revoke
 from forebay.schemas.fields import from_micros
 from forebay.schemas.ledger import Ended
 
@@ -43,17 +44,21 @@ def export(archive: Archive, with_erasures: bool) -> Iterator[Event]:
     for id, time in sorted(revoked.items()):
         if time is not None and id not in outlived:
             yield Revoke(space=space, id=id, time=from_micros(time))
-    # Held items pass the gate again here, and are held again.
+    # Held items pass the gate again here, and their `hold` has them held again.
     yield from (end for end in ends if end not in blocked)
+    if shared_spaces := granted(survey.store, space):
+        yield GrantAccess(space=space, shared=shared_spaces)
 
 
 def _put(survey: Survey, head: Head, row: Row | None) -> Put:
     """Rebuild a put from its ledger record, since a row does not keep the producer's vector."""
-    candidate = survey.entries[head.offset].body
-    assert isinstance(candidate, Candidate)
+    put = survey.entries[head.offset].body
+    assert isinstance(put, Candidate)
+    candidate = with_labels(put, head.gained)
     if head.state == "graduated" and row:
-        memory = graduated(candidate, set(candidate.requires) - set(row.candidate.requires))
-        return Put.model_validate({**candidate_data(memory), "space": survey.space})
+        candidate = graduated(candidate, set(candidate.requires) - set(row.candidate.requires))
+    elif head.state == "held":  # What had it held, such as a parent or a policy, may not be there in the copy.
+        candidate = candidate.model_copy(update={"retain": True, "hold": True})
     return Put.model_validate({**candidate_data(candidate), "space": survey.space})
 
 

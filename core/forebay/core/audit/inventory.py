@@ -68,6 +68,8 @@ class Inventory:
         candidate = row.candidate
         if row.revoked:
             return "revoked"
+        if row.disputed:
+            return "disputed"
         if candidate.expires_at and micros(candidate.expires_at) <= self._now:
             return "expired"
         if self._is_early(candidate):

@@ -7,6 +7,7 @@ from forebay.core.tables import grants, puts, tasks, vectors, watches, withdrawa
 from forebay.core.tables.records import FOREVER, Receipt, labels_of, pack, read_receipt
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import (
+    DISPUTES,
     EARLIER,
     ENDED,
     FENCES,
@@ -76,7 +77,8 @@ def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
         space, body = entry.space, entry.body
         want(space, RECEIPTS, entry.event_id)
         if isinstance(body, Put):
-            want(space, HEADS, body.id)
+            want(space, HEADS, body.id, *body.supersedes)
+            want(space, DISPUTES, body.id)
             want(space, MARKS, body.id, *body.derived_from)
             want(space, FENCES, *withdrawal.fence_keys(labels_of(body)))
             if TASK in body.scope:
@@ -86,9 +88,10 @@ def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
             want(space, HEADS, body.id)
             want(space, MARKS, body.id)
             want(space, ROWS, body.id)
+            want(space, DISPUTES, body.id)
             want(space, EARLIER, body.id)
         elif isinstance(body, Reembedded):
-            for table in (ROWS, REVIEWS, EARLIER):
+            for table in (ROWS, REVIEWS, EARLIER, DISPUTES):
                 want(space, table, body.id)
         elif isinstance(body, Ended):
             want(space, RECEIPTS, body.receipt)
@@ -148,7 +151,7 @@ def _apply_event(space: Space, entry: Entry) -> Receipt:
         case Review():
             return tasks.review(space, event)
         case GrantAccess():
-            return grants.grant(space, event)
+            return grants.grant(space, event, entry.empty_spaces)
         case Watch() | Unwatch():
             watches.set_watch(space, event.id, entry if isinstance(event, Watch) else None)
     return Receipt("applied", space.offset)

@@ -4,14 +4,17 @@ from typing import Any
 
 import orjson
 
-from forebay.core.row import Row, candidate_data, decode_row, digest, encode_row, time_of
+from forebay.core.row import Row, candidate_data, digest, encode_row, time_of, with_dispute
 from forebay.core.scopes import TASK, canonical, without_task
+from forebay.core.sharing import shared_prefix
 from forebay.core.tables import rights
+from forebay.core.tables.grants import granted
 from forebay.core.tables.records import Head, Receipt, labels_of, pack
 from forebay.core.tables.space import Space
 from forebay.core.tables.store import EARLIER, HEADS, ROWS, WRITERS
 from forebay.core.tables.tasks import send_to_gate
 from forebay.core.tables.withdrawal import fenced_until, held_against, take
+from forebay.schemas import exact_json
 from forebay.schemas.codes import ErrorCode, NoticeCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Put
@@ -29,7 +32,7 @@ def put(space: Space, entry: Entry, event: Put) -> Receipt:
     head = Head(
         event.version,
         time,
-        digest(orjson.dumps(data, option=orjson.OPT_SORT_KEYS))[:12],
+        digest(exact_json.dumps(data, option=orjson.OPT_SORT_KEYS))[:12],
         space.offset,
         event.scope,
         parents=[parent for parent in event.derived_from if parent != id] or None,
@@ -58,6 +61,9 @@ def put(space: Space, entry: Entry, event: Put) -> Receipt:
         return Receipt("pending", space.offset)
     if until is not None:
         return Receipt("outdated", space.offset, notice=NoticeCode.REVOKED)
+    if (unknown := _unknown_predecessor(space, event)) is not None:
+        message = f"`supersedes` names {unknown!r}, which the space does not have; check the spelling"
+        return Receipt("applied", space.offset, message=message, notice=NoticeCode.UNKNOWN_ID)
     return Receipt("applied", space.offset)
 
 
@@ -89,6 +95,16 @@ def _check_version(space: Space, event: Put, old: Head | None) -> None:
         raise Refused(ErrorCode.VERSION_CONFLICT, message)
 
 
+def _unknown_predecessor(space: Space, event: Put) -> str | None:
+    """Such a put still applies, since its predecessor may arrive later. An exported graduate is no new statement."""
+    if not event.supersedes or (event.provenance and event.provenance.task):
+        return None
+    unknown = [id for id in event.supersedes if space.head(id) is None]
+    # A shared space may be in another partition, so only its name can be checked here.
+    shared = tuple(map(shared_prefix, granted(space.store, space.name))) if unknown else ()
+    return next((id for id in unknown if not id.startswith(shared)), None)
+
+
 def _receipt_of_loser(space: Space, data: dict[str, Any], new: Head, old: Head) -> Receipt:
     """Make the receipt of a put that did not replace the stored version. Equal content gets no warning."""
     if new.rank == old.rank and old.revoked:
@@ -104,17 +120,17 @@ def _receipt_of_loser(space: Space, data: dict[str, Any], new: Head, old: Head) 
 
 
 def _memory_behind(space: Space, id: str, old: Head) -> bytes | None:
-    """Return the memory to restore if a task's version of this id is held and then rejected."""
+    """Return the memory, document or tool to restore if a task's version of this id does not graduate."""
     if old.revoked or old.state == "discarded":
         return None
     if TASK in old.scope and old.state != "graduated":
         return space.store.get(space.name, EARLIER, id)
     raw = space.store.get(space.name, ROWS, id)
-    return pack(old) + b"\n" + raw if raw and decode_row(raw).candidate.source == "memory" else None
+    return pack(old) + b"\n" + with_dispute(raw, False) if raw else None
 
 
 def _replaces(new: Head, old: Head) -> bool:
-    scopes = [old.scope, without_task(old.scope)] if old.state == "graduated" else [old.scope]
+    scopes = [old.scope, without_task(old.present_scope)] if old.state == "graduated" else [old.scope]
     moves = new.scope != old.scope and canonical(new.scope) not in map(canonical, scopes)
     if moves and old.state == "discarded":  # The write gate has freed the id.
         return new.time > old.time or new.version > old.version

@@ -28,6 +28,7 @@ class Head(NamedTuple):
     outside: bool = False  # It came from a tool or a document.
     former_task: str | list[str] | None = None
     waiting: str | None = None  # The receipt that resolves with its verdict.
+    gained: Labels | None = None  # The labels that the write gate gave it from its parents.
 
     @property
     def rank(self) -> tuple[int, int, str]:
@@ -36,7 +37,13 @@ class Head(NamedTuple):
     @property
     def labels(self) -> Labels:
         """What an erasure by scope is matched against."""
-        return {TASK: self.former_task, **self.scope} if self.former_task else self.scope
+        labels = {**self.gained, **self.scope} if self.gained else self.scope
+        return {TASK: self.former_task, **labels} if self.former_task else labels
+
+    @property
+    def present_scope(self) -> Labels:
+        """Who may see it, if the task label is set aside."""
+        return {**self.scope, **self.gained} if self.gained else self.scope
 
 
 def labels_of(candidate: Candidate) -> Labels:
@@ -95,6 +102,7 @@ class Due(NamedTuple):
     after: list[str] | None = None
     deadline_ms: int = 0
     owner: Labels | None = None
+    discard: bool = False
 
 
 class LastWatchBundle(NamedTuple):

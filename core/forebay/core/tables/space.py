@@ -1,15 +1,16 @@
 """One space's tables at one ledger offset, with the bookkeeping that every kind of event shares."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
-from forebay.core.row import Row, decode_row, digest, encode_row, text_digest, time_of
-from forebay.core.scopes import TASK, Labels, canonical, carries, is_owned, values
+from forebay.core.row import Row, decode_row, digest, encode_row, text_digest, time_of, with_dispute
+from forebay.core.scopes import TASK, Labels, canonical, carries, is_owned, values, without_task
 from forebay.core.tables.records import Erasure, Head, Mark, Receipt, pack
 from forebay.core.tables.store import (
     DERIVED,
+    DISPUTES,
     DUE,
     EARLIER,
     ENDED,
@@ -88,7 +89,7 @@ class SpaceReader:
     def row(self, id: str) -> Row | None:
         return decode_row(raw) if (raw := self.store.get(self.name, ROWS, id)) else None
 
-    def held(self, id: str) -> tuple[Row, dict[str, str]] | None:
+    def held(self, id: str) -> tuple[Row, dict[str, Any]] | None:
         """A row under review, and the verdict that held it."""
         if (raw := self.store.get(self.name, REVIEWS, id)) is None:
             return None
@@ -96,7 +97,7 @@ class SpaceReader:
         return decode_row(row), orjson.loads(verdict)
 
     def earlier(self, id: str) -> tuple[Head, Row] | None:
-        """The memory that a task's version of the id has replaced, while that version may still be rejected."""
+        """The memory that a task's version of the id has replaced, while that version may still be discarded."""
         if (raw := self.store.get(self.name, EARLIER, id)) is None:
             return None
         head, _, row = raw.partition(b"\n")
@@ -105,6 +106,10 @@ class SpaceReader:
     def earlier_heads(self) -> Iterator[tuple[str, Head]]:
         for id, raw in sorted(self.store.scan(self.name, EARLIER).items()):
             yield id, Head(*orjson.loads(raw.partition(b"\n")[0]))
+
+    def disputes(self, id: str) -> dict[str, tuple[int, Labels]]:
+        """The time and labels of each held item that supersedes the id."""
+        return orjson.loads(raw) if (raw := self.store.get(self.name, DISPUTES, id)) else {}
 
     def latest_erasure(self) -> Erasure:
         return Erasure(*orjson.loads(raw)) if (raw := self.store.get(self.name, ERASURE, LATEST)) else Erasure()
@@ -139,11 +144,35 @@ class Space(SpaceReader):
         self.write_batch.set(self.name, table, key, value)
 
     def set_row(self, id: str, raw: bytes | None) -> None:
+        if raw and self.disputes(id):
+            raw = with_dispute(raw, self._is_disputed(decode_row(raw).candidate))
         self.set(ROWS, id, raw)
         self.write_batch.positions[self.name] = self.offset + 1
 
-    def hold(self, row: Row, verdict: dict[str, str]) -> None:
-        self.set(REVIEWS, row.candidate.id, orjson.dumps(verdict) + b"\n" + encode_row(row))
+    def hold(self, row: Row, verdict: dict[str, Any]) -> None:
+        """Queue a row for review. What it corrects is not admitted meanwhile."""
+        held = row.candidate
+        self.set(REVIEWS, held.id, orjson.dumps(verdict) + b"\n" + encode_row(row))
+        for id in verdict.get("disputes", ()):
+            self._set_disputes(id, {**self.disputes(id), held.id: (time_of(held), without_task(held.scope))})
+
+    def release(self, id: str) -> None:
+        """Take a row out of the review queue, and end its disputes."""
+        for old in held[1].get("disputes", ()) if (held := self.held(id)) else ():
+            self._set_disputes(old, {other: facts for other, facts in self.disputes(old).items() if other != id})
+        self.set(REVIEWS, id, None)
+
+    def _set_disputes(self, id: str, disputes: dict[str, tuple[int, Labels]]) -> None:
+        self.set(DISPUTES, id, orjson.dumps(disputes, option=orjson.OPT_SORT_KEYS) if disputes else None)
+        if raw := self.store.get(self.name, ROWS, id):
+            self.set_row(id, with_dispute(raw, False))
+
+    def _is_disputed(self, old: Candidate) -> bool:
+        """A row is disputed if an approval would make it historical for all of its readers."""
+        return TASK not in old.scope and any(
+            is_owned(old.scope, labels) and (new not in old.supersedes or (time, new) >= (time_of(old), old.id))
+            for new, (time, labels) in self.disputes(old.id).items()
+        )
 
     def remember(self, candidate: Candidate) -> None:
         """Index a row for the write gate's search for duplicates."""
@@ -177,7 +206,7 @@ class Space(SpaceReader):
         self.set(WRITERS, id, None)
         self.drop_earlier(id, head)
         if head.state == "held":
-            self.set(REVIEWS, id, None)
+            self.release(id)
         elif head.state != "discarded":
             self.drop_row(id)
 

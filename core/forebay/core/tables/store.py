@@ -20,6 +20,7 @@ FENCES = "fences"  # a label and its value, or EVERYTHING: the scopes that were 
 RECEIPTS = "receipts"  # event id: its outcome.
 ENDED = "ended"  # task: the scopes in which it has ended, each alone or with its owner.
 REVIEWS = "reviews"  # id: a row that the write gate held.
+DISPUTES = "disputes"  # id: the held items that supersede it, each with its time and labels.
 TEXTS = "texts"  # digest of a memory's text and scope: its id.
 WRITERS = "writers"  # id: the event id of its winning version.
 EARLIER = "earlier"  # id: the memory that a task's version has replaced, until that version is accepted.

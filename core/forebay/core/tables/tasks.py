@@ -6,11 +6,11 @@ from dataclasses import replace
 import orjson
 
 from forebay.core.row import Row, authority_of, decode_row, encode_row
-from forebay.core.scopes import TASK, canonical, values, without_task
+from forebay.core.scopes import TASK, Labels, canonical, values, without_task
 from forebay.core.tables import rights
 from forebay.core.tables.records import FOREVER, Due, Head, Receipt, pack
 from forebay.core.tables.space import Ending, Space
-from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, REVIEWS, compound
+from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, compound
 from forebay.schemas.candidate import Candidate, Provenance
 from forebay.schemas.codes import ErrorCode, GateReason, NoticeCode
 from forebay.schemas.errors import Refused
@@ -23,7 +23,7 @@ from forebay.schemas.outputs import Verdict
 def ask_to_end(space: Space, receipt: str, event: EndTask, time: int) -> Receipt:
     rights.check_end(space, event)
     due = Due(space.name, "end", receipt, space.offset, event.task, time, event.scope, [*event.after])
-    due = due._replace(deadline_ms=event.deadline_ms, owner=event.owner)
+    due = due._replace(deadline_ms=event.deadline_ms, owner=event.owner, discard=event.discard)
     space.write_batch.set(NO_SPACE, DUE, compound(space.name, "end", receipt), pack(due))
     return Receipt("pending", FOREVER)
 
@@ -59,8 +59,8 @@ def carry_out(space: Space, verdict: Verdict) -> None:
     if head is None or head.offset != verdict.offset or head.state or not (row := space.row(id)):
         return
     if head.revoked and verdict.decision != "discarded":  # The revocation came while it was being judged.
-        change = {"decision": "discarded", "reason": GateReason.NOT_CURRENT, "unlinked": None, "keeps_earlier": None}
-        verdict = verdict.model_copy(update=change)
+        blank = dict.fromkeys(("unlinked", "keeps_earlier", "gained", "disputes"))
+        verdict = verdict.model_copy(update={"decision": "discarded", "reason": GateReason.NOT_CURRENT, **blank})
     space.close(id, head, verdict.decision)
     space.drop_row(id)
     if verdict.keeps_earlier and (earlier := space.store.get(space.name, EARLIER, id)):
@@ -81,17 +81,13 @@ def review(space: Space, event: Review) -> Receipt:
         "decision": "graduated" if event.decision == "approve" else "discarded",
         "reason": GateReason.REVIEWED,
         "time": event.time or EPOCH,
-        "keeps_earlier": None,
+        "keeps_earlier": first.keeps_earlier if event.decision == "reject" and space.earlier(event.id) else None,
+        "disputes": None,
     }
-    space.set(REVIEWS, event.id, None)
+    space.release(event.id)
     if event.decision == "approve":
         space.drop_earlier(event.id, head)
     _settle(space, head, row, first.model_copy(update=change))
-    if earlier := space.earlier(event.id):  # Its row has stood all along, and now it is the id's version again.
-        space.link(event.id, head, present=False)
-        space.link(event.id, earlier[0])
-        space.set(HEADS, event.id, pack(earlier[0]))
-        space.set(EARLIER, event.id, None)
     return Receipt("applied", space.offset)
 
 
@@ -99,17 +95,31 @@ def graduated(candidate: Candidate, unlinked: Collection[str]) -> Candidate:
     """The same candidate in the role of a memory, which cannot require the working state that it outlives."""
     requires = tuple(id for id in candidate.requires if id not in unlinked)
     provenance = (candidate.provenance or Provenance()).model_copy(update={"task": candidate.scope[TASK]})
-    role = {"source": "memory", "pin": False, "scope": without_task(candidate.scope), "provenance": provenance}
+    role = {"source": "memory", "pin": False, "hold": False, "scope": without_task(candidate.scope)}
     # Its rank must not rise or fall with its source.
-    return candidate.model_copy(update={**role, "requires": requires, "authority": authority_of(candidate)})
+    kept = {"provenance": provenance, "requires": requires, "authority": authority_of(candidate)}
+    return candidate.model_copy(update={**role, **kept})
+
+
+def with_labels(candidate: Candidate, gained: Labels | None) -> Candidate:
+    if not gained:
+        return candidate
+    return candidate.model_copy(update={"scope": {**candidate.scope, **without_task(gained)}})
 
 
 def _settle(space: Space, head: Head, row: Row, verdict: Verdict) -> None:
+    row = replace(row, candidate=with_labels(row.candidate, verdict.gained))
     if verdict.decision == "graduated":
         memory = graduated(row.candidate, set(verdict.unlinked or ()))
         space.set_row(verdict.id, encode_row(replace(row, candidate=memory)))
         space.remember(memory)
     elif verdict.decision == "held":
         space.hold(row, verdict.model_dump(mode="json", exclude_none=True))
-    space.set(HEADS, verdict.id, pack(head._replace(state=verdict.decision, waiting=None)))
+    head = head._replace(state=verdict.decision, waiting=None, gained=verdict.gained)
+    if verdict.decision == "discarded" and (earlier := space.earlier(verdict.id)):
+        # Its row is already back, and now it is the id's version again.
+        space.link(verdict.id, head, present=False)
+        space.link(verdict.id, head := earlier[0])
+        space.set(EARLIER, verdict.id, None)
+    space.set(HEADS, verdict.id, pack(head))
     space.write_batch.verdicts.append((space.offset, verdict))

@@ -19,7 +19,6 @@ from forebay.core.tables.store import (
     LATEST,
     MARKS,
     RECEIPTS,
-    REVIEWS,
     WRITERS,
     compound,
 )
@@ -174,7 +173,7 @@ def _withdraw(space: Space, id: str, head: Head) -> bool:
         return False
     space.drop_earlier(id, head)
     if head.state == "held":
-        space.set(REVIEWS, id, None)
+        space.release(id)
         head = head._replace(state="discarded")
     elif row := space.row(id):
         space.set_row(id, encode_row(replace(row, revoked=True)))
