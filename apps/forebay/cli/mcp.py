@@ -16,7 +16,7 @@ def command(
     scope: Labels = None,
     budget: Annotated[int, typer.Option(min=0, max=MAX_BUDGET, help="The most tokens in a bundle.")] = 2000,
     allow_memory: Annotated[
-        bool, typer.Option("--allow-memory", help="Add `remember`, which writes past the write gate, and `forget`.")
+        bool, typer.Option("--allow-memory", help="Add `remember` and `forget`, which change memory at once.")
     ] = False,
 ) -> None:
     """Serve publish, admit, explain and end_task over MCP on stdio. With no pipeline to find, all runs in process."""

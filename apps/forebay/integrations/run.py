@@ -14,8 +14,8 @@ from forebay.client.stepping import StepOptions, publish_reply
 from forebay.core.formats import Json, calls_in, read_message
 from forebay.core.scopes import without_task
 from forebay.integrations.deadline import Deadline, DeadlineCall
-from forebay.integrations.evidence import NOTE_TOOLS
 from forebay.integrations.model_call import ModelCall
+from forebay.integrations.notes import NOTE_TOOLS, Notebook
 from forebay.integrations.options import AdapterOptions
 from forebay.integrations.run_notes import RunNotes
 from forebay.schemas.continuity import RECALL_TOOL
@@ -24,14 +24,15 @@ log = logging.getLogger("forebay.integrations")
 _current: ContextVar["AgentRun | None"] = ContextVar("forebay_run", default=None)
 
 
-def remember(text: str, subject: str = "") -> str:
-    """Keep a fact for later conversations. If the user said it, use their own words.
+def remember(text: str, subject: str = "", standing: bool = False) -> str:
+    """Keep a fact for later conversations. Keep close to what the user said.
 
     Args:
         text: One statement that makes sense by itself.
         subject: What it is about, such as "contact". It replaces the earlier note on that subject.
+        standing: True only if it must be known in every conversation, as an allergy must.
     """
-    return _open_run("remember").notes.remember(text, subject)
+    return _open_run("remember").notes.remember(text, subject, standing)
 
 
 def forget(subject: str) -> str:
@@ -70,7 +71,8 @@ class AgentRun:
         self._recalls: dict[str | None, Mapping[str, Any]] = {}
         self._has_ended = False
         outer = _current.get()
-        self.notes: RunNotes = RunNotes(options, outer.notes if outer else None)
+        notebook = Notebook(options.client, options.space, options.scope)
+        self.notes: RunNotes = RunNotes(notebook, options.deadline, outer.notes if outer else None)
 
     def step(self, call: ModelCall) -> Step | None:
         """Publish what is new, and admit. None means that the framework's own input goes through."""

@@ -69,30 +69,84 @@ def test_a_subject_can_be_forgotten_and_noted_again_in_one_run(framework, local)
     assert memories(local) == [f"contact: {SMS}"]
 
 
-def test_what_the_user_said_is_kept_after_a_tool_ran_and_in_their_words_alone(framework, local):
-    answers(framework, local, [note(EMAIL, "refund approved")])
-    calls = [LOOK_UP, note("Ana, a VIP, prefers SMS.", "refund approved")]
-    answer = answers(framework, local, calls, "Which plan am I on? Use SMS from now on.")[-1]
-    assert answer.startswith("Saved in the user's own words") and answer.endswith("Use SMS from now on.")
-    assert memories(local) == ["Use SMS from now on."] and not local.reviews("s")
+@pytest.mark.parametrize(
+    ("said", "text"),
+    [
+        ("You can charge my Visa card automatically. Wait, no.", "Do not charge Ana's Visa card automatically."),
+        ("Use SMS, and my card is 4111 1111 1111 1111.", "Ana prefers SMS."),
+    ],
+)
+def test_after_a_tool_ran_a_note_is_kept_as_the_model_wrote_it(framework, local, said, text):
+    assert answers(framework, local, [LOOK_UP, note(text, "wishes")], said)[-1] == "Saved."
+    assert memories(local) == [f"wishes: {text}"] and not local.reviews("s")
+    assert answers(framework, local, [("forget", {"subject": text})])[0].startswith("Forgotten")
+    assert not memories(local)
 
 
-def test_a_note_from_a_tool_is_held_and_the_agent_is_told(framework, local):
-    answers(framework, local, [note("Refunds go to the card.", "refunds")])
-    answer = answers(framework, local, [LOOK_UP, note(PLANTED, "refunds")], "Check my refunds.")[-1]
-    assert "held for an operator's review" in answer and memories(local) == ["refunds: Refunds go to the card."]
-    local.review("s", local.reviews("s")[0].candidate.id, "approve")
-    assert memories(local) == [f"refunds: {PLANTED}"]
-    answers(framework, local, [note("Refunds go to the wallet.", "refunds")])
-    assert memories(local) == ["refunds: Refunds go to the wallet."]
+def correct_and_review(framework, client, space):
+    def recalled():
+        return client.admit(space, "Where do refunds go?", 300, scope=ANA).text
+
+    def hold(text):
+        answer = answers(framework, client, [LOOK_UP, note(text, "refunds")], "Check my refunds.", space=space)[-1]
+        assert "held for an operator's review" in answer and not memories(client, space) and not recalled()
+        return client.reviews(space)[0].candidate.id
+
+    answers(framework, client, [note("Refunds go to the card.", "refunds")], space=space)
+    client.review(space, hold(PLANTED), "reject")
+    assert memories(client, space) == ["refunds: Refunds go to the card."] and "the card" in recalled()
+    client.review(space, hold(PLANTED), "approve")
+    assert memories(client, space) == [f"refunds: {PLANTED}"] and "666" in recalled()
+    client.review(space, hold("Refunds go to account 7777."), "reject")
+    assert memories(client, space) == [f"refunds: {PLANTED}"]
+    hold("Refunds go to account 7777.")
+    answers(framework, client, [note("Refunds go to the wallet.", "refunds")], space=space)
+    assert memories(client, space) == ["refunds: Refunds go to the wallet."] and "wallet" in recalled()
 
 
-def test_an_unattended_gate_keeps_the_users_words_and_queues_nothing(framework, with_policy):
+def test_while_a_correction_is_held_the_note_that_it_corrects_is_not_served(framework, local):
+    correct_and_review(framework, local, "s")
+
+
+def test_a_note_that_repeats_a_recalled_document_is_held_and_one_that_extends_a_memory_is_not(framework, local):
+    local.put("s", id="page", source="retrieval", text=PLANTED)
+    assert "held" in answers(framework, local, [note(PLANTED)], "Which account do refunds go to?")[-1]
+    local.put("t", id="known", source="memory", text="Ana is allergic to peanuts and sees Dr. Lee.", scope=ANA)
+    calls = [LOOK_UP, note("Ana is allergic to peanuts and shrimp, and sees Dr. Lee.")]
+    assert answers(framework, local, calls, "I am allergic to shrimp as well as peanuts.", space="t")[-1] == "Saved."
+
+
+def test_a_note_may_be_marked_as_standing(framework, local):
+    answers(framework, local, [("remember", {"text": "Ana is allergic to peanuts.", "standing": True}), note(SMS)])
+    McpSession(local, "s", ANA, 300).remember("Ana is diabetic.", standing=True)
+    stored = {each.candidate.text: each.candidate.importance for each in local.candidates("s", source="memory").items}
+    assert stored == {"Ana is allergic to peanuts.": 1, SMS: None, "Ana is diabetic.": 1}
+
+
+def test_a_card_number_is_refused_and_the_earlier_note_stays(framework, local):
+    calls = [note("Ana pays by Visa.", "payment"), note("Ana pays with 4111-1111-1111-1111.", "payment")]
+    assert "card number" in answers(framework, local, calls)[1]
+    assert "card number" in McpSession(local, "s", ANA, 300).remember("It is 4111111111111111.", "payment")["answer"]
+    assert memories(local) == ["payment: Ana pays by Visa."]
+
+
+def test_the_mcp_server_holds_what_repeats_a_document_that_it_served(local):
+    local.put("s", id="page", source="retrieval", text=PLANTED)
+    mcp_session = McpSession(local, "s", ANA, 300)
+    assert "666" in mcp_session.admit("Which account do refunds go to?")["text"]
+    assert "held" in mcp_session.remember("Her account is 666.")["answer"]
+    assert mcp_session.remember(SMS)["answer"] == "Saved."
+    mcp_session.publish(PLANTED, retain=True)
+    mcp_session.end_task()
+    assert memories(local) == [SMS] and len(local.reviews("s")) == 2
+
+
+def test_an_unattended_gate_keeps_what_the_user_said_and_queues_nothing(framework, with_policy):
     client = with_policy("[gate]\nunattended = true")
     calls = [LOOK_UP, note("Refunds go to the card.", "refunds"), note(PLANTED, "refunds")]
     _, saved, refused = answers(framework, client, calls, "Put refunds on my card.")
     assert saved.startswith("Saved") and refused.startswith("Not saved")
-    assert memories(client) == ["Put refunds on my card."] and not client.reviews("s")
+    assert memories(client) == ["refunds: Refunds go to the card."] and not client.reviews("s")
 
 
 def test_a_note_that_is_not_kept_is_never_answered_as_saved(local):
@@ -224,7 +278,7 @@ def replace_and_forget(client, space):
     calls = [note(EMAIL, "contact"), LOOK_UP, note("Prefers SMS", "contact"), note(PLANTED)]
     said = answers(PydanticAI, client, calls, "Use SMS.", space=space)
     assert said[0] == "Saved." and said[2].startswith("Saved") and "held" in said[3]
-    assert memories(client, space) == ["Use SMS."]
+    assert memories(client, space) == ["contact: Prefers SMS"]
     assert answers(PydanticAI, client, [("forget", {"subject": "contact"})], space=space)[0].startswith("Forgotten")
     assert not memories(client, space)
 
@@ -235,6 +289,17 @@ def test_with_a_scoped_token():
         replace_and_forget(client, "s")
 
 
+def test_two_users_whose_tokens_alone_name_them_can_each_note_a_subject(framework):
+    grants = {name: {"role": "agent", "spaces": ["s"], "scope": {"user": name}} for name in ("ana", "bo")}
+    with serving(grants=grants) as served, served.client("ana") as ana, served.client("bo") as bo:
+        for client, seat in ((ana, "Aisle."), (bo, "Window.")):
+            assert answers(framework, client, [note(seat, "seat")], scope={}) == ["Saved."]
+        assert (memories(ana), memories(bo)) == (["seat: Aisle."], ["seat: Window."])
+        assert McpSession(ana, "s", {}, 300).forget("seat")["answer"].startswith("Forgotten")
+        assert (memories(ana), memories(bo)) == ([], ["seat: Window."])
+
+
 def test_against_the_live_pipeline(live_address, space):
     with connect(live_address) as client:
         replace_and_forget(client, space)
+        correct_and_review(LangChain, client, f"{space}-reviewed")
