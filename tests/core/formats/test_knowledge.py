@@ -55,6 +55,8 @@ def governed(values, *protected):
         [say("system", [{"type": "tool_addition", "tool": {"name": f"t{n}"}}]) for n in range(15)],
         [say("developer", "Never push.")],
         [say("user", "Base directory for this skill: /skills/notes\n\nBe brief.")],
+        [say("user", "# AGENTS.md instructions for /app\n\nUse tabs.")],
+        [{"type": "custom_tool_call", "call_id": "p", "name": "exec", "input": "await tools.update_plan({plan})"}],
         exchange("ToolSearch", [{"type": "tool_reference", "tool_name": "deploy"}]),
         exchange("skill", name="notes") + exchange("mcp__kit__activate_skill", name="review"),
         exchange("exec_command", cmd="cat skills/notes/SKILL.md"),
@@ -193,6 +195,21 @@ def test_only_a_caller_that_uses_marks_gets_one():
     assert sent[0]["content"][0]["prompt_cache_breakpoint"] == {"mode": "explicit"} and sent[1:] == items[1:]
 
 
+@pytest.mark.parametrize(
+    ("writer", "body", "seconds"),
+    [
+        (ANTHROPIC, {"messages": [say("user", "Go.")]}, 300),
+        (ANTHROPIC, {"messages": [say("user", [text("Go.", cache_control=HOUR)])]}, 3600),
+        (ANTHROPIC, {"messages": [], "cache_control": HOUR}, 3600),
+        (CHAT, {"messages": [say("user", [text("Go.", cache_control={"type": "ephemeral"})])]}, 300),
+        (RESPONSES, {"input": "Go."}, 1800),
+        (RESPONSES, {"input": "Go.", "prompt_cache_options": {"ttl": "12h"}}, 43_200),
+    ],
+)
+def test_the_caches_lifetime_is_read_from_the_request(writer, body, seconds):
+    assert writer.cache_seconds(body) == seconds
+
+
 LONGEST = "This model's maximum context length is 16000 tokens. However, "
 
 
@@ -228,5 +245,5 @@ def test_a_compaction_by_the_provider_and_long_cache_writes_are_billed():
     last = {"type": "message", "input_tokens": 10, "output_tokens": 1, **write}
     usage = {**last, "iterations": [{"type": "compaction", "input_tokens": 900, "output_tokens": 30}, last]}
     format = FORMATS["anthropic"]
-    assert list(format.tokens(usage).values()) == [980, 0, 70, 31] and format.context_tokens(usage) == 80
+    assert list(format.tokens(usage).values()) == [980, 0, 70, 50, 31] and format.context_tokens(usage) == 80
     assert (format.prompt_tokens(usage), format.prompt_tokens(last)) == (None, 80)

@@ -17,6 +17,7 @@ from forebay.core.formats.base import (
     is_recall,
     valid_name,
 )
+from forebay.core.formats.caching import marked_seconds
 from forebay.core.formats.message import (
     ANTHROPIC,
     THINKING_BLOCKS,
@@ -48,6 +49,7 @@ _RULES = Rules(
     refuses_blank_text=True,
 )
 _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_HOUR = "ephemeral_1h_input_tokens"
 _OWN_TURNS = ("message", "fallback_message")
 # The clouds take smaller requests. Each has its own way to spell a model's name.
 _CLOUD_BYTES = {"anthropic.claude": 20_000_000, "arn:aws": 20_000_000, "@": 30_000_000}
@@ -64,6 +66,9 @@ class AnthropicWriter(Writer):
     def rules_for(self, model: object) -> Rules:
         most_bytes = next((most for sign, most in _CLOUD_BYTES.items() if sign in str(model)), _RULES.most_bytes)
         return replace(super().rules_for(model), most_bytes=most_bytes)
+
+    def cache_seconds(self, body: Json) -> int:
+        return marked_seconds(body, self.key) or 300
 
     def attachment(self, media: Media, role: Role) -> Json | None:
         if media.data and media.media_type in (IMAGE_TYPES if media.kind == "image" else (PDF,)):
@@ -125,7 +130,7 @@ class Anthropic(Format):
 
     def is_kept_by_provider(self, body: Json) -> bool:
         """A thread that is only being created counts too: its later requests build on what is sent now."""
-        return bool(body.get("thread"))
+        return member(body, "thread").get("type") in ("create", "continue")
 
     def error(self, code: str, message: str) -> Json:
         return {"type": "error", "error": {"type": code, "message": message}}
@@ -169,6 +174,7 @@ class Anthropic(Format):
             "input_tokens": sum(count(call, key) for call in calls for key in _INPUTS),
             "cached_tokens": sum(count(call, "cache_read_input_tokens") for call in calls),
             "cache_write_tokens": sum(count(call, "cache_creation_input_tokens") for call in calls),
+            "cache_write_1h_tokens": sum(count(member(call, "cache_creation"), _HOUR) for call in calls),
             "output_tokens": sum(count(call, "output_tokens") for call in calls),
         }
 

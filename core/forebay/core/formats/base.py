@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from forebay.core.formats.caching import MOST_ANTHROPIC_MARKS, marked, with_boundary_mark
+from forebay.core.formats.caching import LIFETIMES, MOST_ANTHROPIC_MARKS, marked, marked_seconds, with_boundary_mark
 from forebay.core.formats.message import (
     ANTHROPIC_MARK,
     Call,
@@ -78,6 +78,14 @@ class Writer(ABC):
         """The messages, each with this text, that must stand between these two roles. The start is the role ""."""
         roles, parts = self.rules.between.get((before, after), ()), [Text(text)]
         return [self.user(parts) if role == "user" else self.assistant(parts)[0] for role in roles]
+
+    def cache_seconds(self, body: Json) -> int:
+        """How long the provider's cache keeps this request's turns after their last use.
+
+        This is OpenAI's rule. Before GPT-5.6 it promised no lifetime, and kept a prompt for up to an hour.
+        """
+        stated = member(body, "prompt_cache_options").get("ttl") or body.get("prompt_cache_retention")
+        return marked_seconds(body, self.key) or LIFETIMES.get(str(stated), LIFETIMES["30m"])
 
     def with_boundary_mark(self, body: Json, at: int) -> Json:
         """The request with a cache mark after its compacted part, so that the next compaction keeps that cached."""

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from forebay.core.formats.message import (
     ANTHROPIC,
-    CACHE_MARKS,
     CHAT,
     CIPHERS,
     MCP,
     RESPONSES,
+    UNSEEN,
     Call,
     Json,
     Media,
@@ -26,7 +26,7 @@ from forebay.core.formats.message import (
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?[^,]{0,200};base64,")
 _SIGNED = {"thinking": ("thinking", "signature"), "redacted_thinking": ("data",)}
 _RUN_BY_ANTHROPIC = re.compile(r"(server|mcp)_tool_use|\w+_tool_result|compaction")
-_NOT_WORDS = (*CIPHERS, *CACHE_MARKS)
+_NOT_WORDS = (*CIPHERS, *UNSEEN)
 _Kind = Literal["image", "file", "audio"]
 
 

@@ -7,13 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from forebay.core.formats.message import ANTHROPIC_MARK, CACHE_MARKS, OPENAI_MARK, TEXT_BLOCKS, Json, objects
+from forebay.core.formats.message import ANTHROPIC_MARK, CACHE_MARKS, OPENAI_MARK, TEXT_BLOCKS, Json, member, objects
 
 _MARKABLE = {
     ANTHROPIC_MARK: (*TEXT_BLOCKS, "image", "image_url", "document", "tool_use", "tool_result", "compaction"),
     OPENAI_MARK: ("text", "input_text", "image_url", "input_image", "input_audio", "file", "input_file"),
 }
 MOST_ANTHROPIC_MARKS = 4
+LIFETIMES = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
+_LATEST_MESSAGES = 4
 # Claude Code starts its system prompt with this line, which holds a hash of the request. Anthropic takes it out.
 _STAMP = re.compile(r"x-anthropic-billing-header:[^\n]*\n*")
 _BLOCK_LISTS = ("content", "output")
@@ -60,16 +62,27 @@ def marked(holders: Iterable[Any], key: str = ANTHROPIC_MARK) -> Iterator[Json]:
                 yield holder
 
 
+def marked_seconds(body: Json, key: str) -> int | None:
+    """The lifetime that the request's last mark asks for. Only the latest messages are read."""
+    messages = body.get(key)
+    holders = [*objects(body.get("system")), *(messages[-_LATEST_MESSAGES:] if isinstance(messages, list) else ())]
+    automatic = {ANTHROPIC_MARK: body.get(ANTHROPIC_MARK)}
+    for mark, default in ((ANTHROPIC_MARK, "5m"), (OPENAI_MARK, None)):
+        if found := list(marked([*holders, automatic], mark)):
+            return LIFETIMES.get(str(member(found[-1], mark).get("ttl", default)))
+    return None
+
+
 def with_mark(message: Json, key: str, mark: Json, text_block: str) -> Json | None:
     """The message with this mark on its last block, or None if that block cannot take one."""
-    member = "output" if "output" in message else "content"
-    blocks = message.get(member)
+    field = "output" if "output" in message else "content"
+    blocks = message.get(field)
     # The text of an answer has a block type of its own in the Responses API, which takes no mark.
     if isinstance(blocks, str) and blocks.strip() and (text_block == "text" or message.get("role") != "assistant"):
         blocks = [{"type": text_block, "text": blocks}]
     match blocks:
         case [*earlier, {"type": kind} as last] if kind in _MARKABLE[key]:
-            return {**message, member: [*earlier, {**last, key: mark}]}
+            return {**message, field: [*earlier, {**last, key: mark}]}
     return None
 
 
@@ -99,37 +112,37 @@ def add_breakpoints(tools: list[Json], system: list[Json], messages: list[Json])
             holders[-1][ANTHROPIC_MARK] = {"type": "ephemeral"}
 
 
-def with_boundary_mark(body: Json, member: str, at: int, text_block: str) -> Json:
+def with_boundary_mark(body: Json, field: str, at: int, text_block: str) -> Json:
     """The request with a mark on message `at`, or on the nearest before it that takes one.
 
     It gets one only if the caller marks a later message, so a server that knows no marks is never sent one. The new
     mark copies that later one, since Anthropic refuses a short lifetime before a longer one.
     """
-    messages = list(body[member])
+    messages = list(body[field])
     for key in CACHE_MARKS:
         mark: Any = next((holder[key] for holder in marked(messages[at + 1 :], key)), body.get(key))
-        if key == OPENAI_MARK and not mark and (body.get("prompt_cache_options") or {}).get("mode") == "implicit":
+        if key == OPENAI_MARK and not mark and member(body, "prompt_cache_options").get("mode") == "implicit":
             mark = {"mode": "explicit"}
         for place in range(at, -1, -1) if mark else ():
             if any(marked([messages[place]], key)):
                 return body
             if changed := isinstance(messages[place], dict) and with_mark(messages[place], key, mark, text_block):
                 messages[place] = changed
-                request = {**body, member: messages}
-                return _within_the_limit(request, member, place) if key == ANTHROPIC_MARK else request
+                request = {**body, field: messages}
+                return _within_the_limit(request, field, place) if key == ANTHROPIC_MARK else request
     return body
 
 
-def _within_the_limit(body: Json, member: str, kept: int) -> Json:
+def _within_the_limit(body: Json, field: str, kept: int) -> Json:
     """Give up the marks that are worth least: those of older messages, and then the earliest of all.
 
     A read looks back from the newest mark, and what an early mark caches is also cached by the next one.
     """
-    lists = {name: list(given) for name in ("tools", "system", member) if isinstance(given := body.get(name), list)}
+    lists = {name: list(given) for name in ("tools", "system", field) if isinstance(given := body.get(name), list)}
     places = [(name, at) for name, entries in lists.items() for at, each in enumerate(entries) for _ in marked([each])]
     is_automatic = bool(body.get(ANTHROPIC_MARK))  # It takes one of the places, and marks the last message.
-    others = [place for place in (places if is_automatic else places[:-1]) if place != (member, kept)]
+    others = [place for place in (places if is_automatic else places[:-1]) if place != (field, kept)]
     over = max(len(places) + is_automatic - MOST_ANTHROPIC_MARKS, 0)
-    for name, at in sorted(others, key=lambda place: place[0] != member)[:over]:
+    for name, at in sorted(others, key=lambda place: place[0] != field)[:over]:
         lists[name][at] = without_cache_marks(lists[name][at])
     return {**body, **lists} if over else body

@@ -37,7 +37,8 @@ _TODO_TOOLS = re.compile(r"(write|update|set|manage)?todo(s|list|write)?|updatep
 _PLAN_TOOLS = re.compile(r"exitplanmode|(create|write|submit)plan")
 # An agent with no tool for skills reads their files. A call that writes one has longer arguments.
 _SKILL_FILE, _MOST_READ_CHARS = "SKILL.md", 400
-_SKILL_OPENINGS = ("Base directory for this skill:", "<skill>")
+# Agents send a skill, a project's rules and their own situation as the user's text.
+_RULES = re.compile(r"Base directory for this skill:|# AGENTS\.md |<(skill|user_instructions|environment_context)>")
 # What comes more often than this is a log, such as a reminder of the tokens that are left.
 _MOST_ALIKE = 10
 _NUMBER = re.compile(r"\d+")
@@ -103,7 +104,7 @@ def _kinds(message: Message) -> Iterator[_Kind]:
             yield _Kind("lasting")
         elif type and not _LOGS.fullmatch(type):
             yield _Kind(type, 1 if type in _LATEST_ONLY else _MOST_ALIKE)
-        elif message.role == "user" and isinstance(part, Text) and part.text.startswith(_SKILL_OPENINGS):
+        elif message.role == "user" and isinstance(part, Text) and _RULES.match(part.text):
             yield _Kind(part.text, 1)
     if message.role in ("system", "developer"):
         text = as_text(message.parts)
@@ -119,6 +120,8 @@ def _kind_of_call(call: Call, protected: Collection[str]) -> _Kind | None:
     if any(fnmatchcase(call.name, pattern) for pattern in protected):
         return _Kind("protected")
     name = re.sub(r".*(__|[./:])|[_-]", "", call.name[-128:]).lower()
+    if call.raw and "tools.update_plan(" in call.arguments:  # Codex may call its tools from a script.
+        name = "updateplan"
     is_read = len(call.arguments) <= _MOST_READ_CHARS and _SKILL_FILE in call.arguments
     if is_read or _SKILL_TOOLS.fullmatch(name) or name == "taskcreate":
         return _Kind((name, call.arguments), 1)

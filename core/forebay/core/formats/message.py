@@ -16,6 +16,8 @@ COMMON = "common"
 TEXT_BLOCKS = ("text", "input_text", "output_text")
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 ANTHROPIC_MARK, OPENAI_MARK = CACHE_MARKS = "cache_control", "prompt_cache_breakpoint"
+# Members that the model never sees. Codex notes in the last where each item came from.
+UNSEEN = (*CACHE_MARKS, "internal_chat_message_metadata_passthrough")
 # These members hold what only the provider can read.
 CIPHERS = ("signature", "encrypted_content", "encrypted_index", "thought_signature", "fingerprint")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from forebay.core.formats.blocks import attachment
-from forebay.core.formats.message import CACHE_MARKS, CIPHERS, TEXT_BLOCKS, Json, Media, string, to_json
+from forebay.core.formats.message import CIPHERS, TEXT_BLOCKS, UNSEEN, Json, Media, string, to_json
 from forebay.core.tokens import Counter
 
 _PER_OBJECT = 4
@@ -53,7 +53,7 @@ class Meter:
         return _PER_OBJECT + own + (self.text(to_json(loaded)) if loaded else 0)
 
     def _member(self, kind: str, key: str, value: Any) -> int:
-        if key in CACHE_MARKS:
+        if key in UNSEEN:
             return 0
         if key in ("input", "action", "tools") and not isinstance(value, str):
             return self.text(to_json(value))

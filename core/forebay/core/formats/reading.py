@@ -209,8 +209,9 @@ def _item(kind: str, item: Json) -> Message:
         )
     else:
         part = Sealed(RESPONSES, item, False, in_words(item))
-        if item.get("role") in ("system", "developer"):  # Such as `additional_tools`, with which Codex begins.
-            return Message(item["role"], (part,), format=RESPONSES)
+        # These come from the caller, and are no part of an answer. Codex begins with `additional_tools`.
+        if item.get("role") in ("system", "developer") or kind == "configuration_update":
+            return Message("system" if item.get("role") == "system" else "developer", (part,), format=RESPONSES)
     return Message("assistant", (part,), format=RESPONSES)
 
 
