@@ -72,11 +72,13 @@ def _ids_of_document(client: "Client", space: str, name: str) -> list[str]:
     from difflib import get_close_matches
 
     from forebay.cli.syncing import stored_files
-    from forebay.ingest.sync_plan import ids_to_erase, stored_documents
+    from forebay.ingest.sync_plan import erasure_marker, ids_to_erase, stored_documents
     from forebay.schemas.codes import ErrorCode
     from forebay.schemas.errors import Refused
 
     if ids := ids_to_erase(name, stored := stored_files(client, space)):
+        for receipt in client.publish_many(erasure_marker(space, name, stored)):
+            applied(client, space, receipt)
         return ids
     hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(name, stored_documents(stored), 1, 0.4))
     raise Refused(ErrorCode.NOT_FOUND, f"{space!r} holds no document {name!r}{hint}")

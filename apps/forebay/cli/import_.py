@@ -55,6 +55,8 @@ def command(
             for put in to_events(data, space, own_task, format=format, name=own_name, **options):
                 emit(to_data(put))
                 printed += 1
+                if put.kind == "audit":
+                    say("forebay: the document is empty, so publishing this withdraws what it held before")
         except InvalidRecord as error:
             faults += 1
             say(f"line {line}: {error}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from forebay.cli.options import Json, Labels, Space, Url, live_client, parse_scope
+from forebay.cli.options import Json, Labels, Space, Url, format_scope, live_client, parse_scope
 from forebay.terminal.output import counted, emit, one_line, progress, say, show
 
 _STATUSES = ("added", "changed", "removed", "unchanged", "failed")
@@ -22,6 +22,15 @@ def command(
     exclude: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Leave out files or folders by name or path. Repeatable.")
     ] = None,
+    drop_label: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Take a label of the last sync off the documents. Repeatable.")
+    ] = None,
+    drop_exclude: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Stop applying a pattern of an earlier --exclude. Repeatable.")
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Go on even if the folder looks emptied, or like another of the same name.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and send nothing.")] = False,
     url: Url = None,
     as_json: Json = False,
@@ -36,9 +45,19 @@ def command(
     # With a slash, one folder's documents could pass for another's, and be withdrawn by its sync.
     if not 0 < len(name) <= 200 or "/" in name or not name.isprintable():
         raise BadParameter("give a name of at most 200 printable characters, with no slash", param_hint="--name")
-    listing = list_documents(folder, exclude or ())
-    with live_client(url) as client, progress("documents") as report:
-        results = FolderSync(client, space, labels, dry_run).run(name, listing, report)
+    with live_client(url) as client:
+        sync = FolderSync(client, space, name)
+        options = sync.guard.options(folder, labels, exclude or (), drop_label or (), drop_exclude or ())
+        if options.scope and not labels:
+            say(f"Keeping the labels of the last sync: {format_scope(options.scope)}")
+        if kept := [glob for glob in options.exclude if glob not in (exclude or ())]:
+            say(one_line(f"Still leaving out: {' '.join(kept)}"))
+        listing = list_documents(folder, options.exclude)
+        with progress("documents") as report:
+            results = sync.plan(listing, options, force, report)
+        if not dry_run:
+            with progress("events") as report:
+                sync.send(report)
     for result in results:
         if as_json:
             emit(result)

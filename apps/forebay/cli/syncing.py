@@ -1,6 +1,6 @@
 """Brings a space in step with a folder. It keeps no state of its own: the space says what was sent before."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -8,9 +8,9 @@ from typing import Literal
 
 from forebay.client import Client, InvalidRecord, Refused, SetupError, Unavailable
 from forebay.core.row import time_of
-from forebay.core.scopes import Labels
 from forebay.ingest.document_files import Listing, read_passages
-from forebay.ingest.sync_plan import DocumentPlan, Json, StoredDocument, StoredFile, stored_documents
+from forebay.ingest.sync_guard import FoundFile, SyncGuard, enclosing
+from forebay.ingest.sync_plan import DocumentPlan, Json, StoredDocument, StoredFile, SyncOptions, stored_documents
 from forebay.schemas.codec import check
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.events import Put, Revoke
@@ -19,6 +19,7 @@ from forebay.schemas.listings import MAX_PAGE_SIZE
 from forebay.streams import clock
 
 _BATCH = 500
+Report = Callable[[int, int | None], None]
 
 
 @dataclass
@@ -57,54 +58,81 @@ def _listed_files(client: Client, space: str) -> Iterator[StoredFile]:
             return
 
 
+@dataclass
+class _Change:
+    result: Synced
+    puts: Sequence[Json] = ()
+    revocations: Sequence[Json] = ()
+
+
 class FolderSync:
-    def __init__(self, client: Client, space: str, scope: Labels, is_dry_run: bool) -> None:
-        self._client, self._space, self._scope, self._is_dry_run = client, space, scope, is_dry_run
-        self._puts: list[tuple[Synced, Json]] = []
-        self._revocations: list[tuple[Synced, Json]] = []
+    """Plans the whole sync before it sends anything, so that a sync that is refused changes nothing."""
 
-    def run(self, name: str, listing: Listing, report: Callable[[int, int | None], None]) -> list[Synced]:
-        stored = stored_documents(stored_files(self._client, self._space))
-        results = [Synced(f"{name}/{key}", "failed", error=cause) for key, cause in listing.unreadable.items()]
-        spared = tuple(f"{result.document}/" for result in results)
-        for done, (key, path) in enumerate(listing.documents.items()):
-            results.append(self._update(f"{name}/{key}", path, stored.pop(f"{name}/{key}", StoredDocument())))
-            if len(self._puts) >= _BATCH:
-                self._send()
-            report(done + 1, len(listing.documents))
-        for document, held in sorted(stored.items()):
-            if held.live and document.startswith(f"{name}/") and not f"{document}/".startswith(spared):
-                results.append(result := Synced(document, "removed", withdrawn=len(held.live) - 1))
-                self._revocations += [(result, event) for event in self._plan(document, held).withdraw()]
-        self._send()
-        return sorted(results, key=lambda result: result.document)
+    def __init__(self, client: Client, space: str, name: str) -> None:
+        self._client, self._space, self._name = client, space, name
+        stored = stored_documents(stored_files(client, space))
+        self._erased = {held.erased.meta.get("file"): held.erased.id for held in stored.values() if held.erased}
+        self.guard = SyncGuard(name, stored)
+        self._found: dict[str, FoundFile] = {}
+        self._changes: list[_Change] = []
 
-    def _plan(self, document: str, held: StoredDocument) -> DocumentPlan:
-        return DocumentPlan(self._space, self._scope, document, held, clock.now())
+    def plan(self, listing: Listing, options: SyncOptions, force: bool, report: Report) -> list[Synced]:
+        """Raises SetupError if the folder looks like a mistake. `send` may still change a result to `failed`."""
+        stored = self.guard.stored
 
-    def _update(self, document: str, path: Path, held: StoredDocument) -> Synced:
-        plan = self._plan(document, held)
+        def plan_of(key: str) -> DocumentPlan:
+            held = stored.get(key, StoredDocument())
+            return DocumentPlan(self._space, options, f"{self._name}/{key}", held, clock.now())
+
+        for key, path in listing.documents.items():
+            self._changes.append(self._update(key, path, plan_of(key)))
+            report(len(self._changes), len(listing.documents))
+        failed = {key: Synced(f"{self._name}/{key}", "failed", error=why) for key, why in listing.unreadable.items()}
+        self._changes += map(_Change, failed.values())
+        missing = []
+        for key in sorted(key for key, held in stored.items() if held.live and key not in listing.documents):
+            if unreadable := enclosing(key, failed):
+                self._changes.append(_Change(failed[unreadable], plan_of(key).keep()))
+            else:
+                result = Synced(f"{self._name}/{key}", "removed", withdrawn=len(stored[key].passages))
+                self._changes.append(_Change(result, *plan_of(key).withdraw()))
+                missing += [] if enclosing(key, listing.excluded) else [key]
+        self.guard.check_not_exposed(self._found, options)
+        if not force:
+            self.guard.check_same_folder(self._found, missing, options)
+            self.guard.check_not_emptied(self._found, missing, listing.empty_folders)
+        return [result for _, result in sorted({each.result.document: each.result for each in self._changes}.items())]
+
+    def _update(self, key: str, path: Path, plan: DocumentPlan) -> _Change:
+        document, held = f"{self._name}/{key}", self.guard.stored.get(key, StoredDocument())
         try:
             with path.open("rb") as file:
                 file_hash = file_digest(file, "sha256").hexdigest()
             if plan.is_current(file_hash):
-                return Synced(document, "unchanged")
-            puts, revocations = plan.update(file_hash, read_passages(path))
+                self._found[key], puts = FoundFile(file_hash, [each.text for each in held.passages]), plan.keep()
+                return _Change(Synced(document, "changed" if puts[1:] else "unchanged", len(puts[1:])), puts)
+            if (marker := self._erased.get(file_hash)) and not held.live:
+                raise InvalidRecord(f"it was erased; delete the file, or allow it again with: erase --id {marker!r}")
+            passages = read_passages(path)
         except (InvalidRecord, SetupError, OSError) as error:
-            return Synced(document, "failed", error=getattr(error, "strerror", None) or str(error))
+            # What is stored of it stays, but must not stay visible under labels that the folder no longer has.
+            cause = getattr(error, "strerror", None) or str(error)
+            return _Change(Synced(document, "failed", error=cause), plan.keep())
+        self._found[key] = FoundFile(file_hash, [each.text for each in passages])
+        puts, revocations = plan.update(file_hash, passages)
         result = Synced(document, "unchanged" if held.live else "added", len(puts) - 1, len(revocations))
         if held.live and (result.sent or result.withdrawn):
             result.status = "changed"
-        self._puts += [(result, event) for event in puts]
-        self._revocations += [(result, event) for event in revocations]
-        return result
+        return _Change(result, puts, revocations)
 
-    def _send(self) -> None:
+    def send(self, report: Report) -> None:
         """New passages go before old ones are withdrawn, so that a reader never finds neither."""
-        for queue in (self._puts, self._revocations):
-            for start in range(0, 0 if self._is_dry_run else len(queue), _BATCH):
+        puts = [(change.result, event) for change in self._changes for event in change.puts]
+        revocations = [(change.result, event) for change in self._changes for event in change.revocations]
+        for done, queue in ((0, puts), (len(puts), revocations)):
+            for start in range(0, len(queue), _BATCH):
+                report(done + start, len(puts) + len(revocations))
                 self._apply(queue[start : start + _BATCH])
-            queue.clear()
 
     def _apply(self, batch: list[tuple[Synced, Json]]) -> None:
         receipts = self._client.publish_many(event for _, event in batch)

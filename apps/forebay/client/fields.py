@@ -66,6 +66,7 @@ class PutFields(RecordFields, VectorFields, total=False):
     hold: bool
     consent: bool | None
     native: Native | Data | None
+    part: Data | None
     within: Labels | None
     owner: Labels | None
 

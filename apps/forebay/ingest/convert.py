@@ -6,6 +6,7 @@ from typing import Any
 
 from forebay.ingest.documents import document_drafts
 from forebay.ingest.drafts import ContentOwner, as_new_event
+from forebay.ingest.exported_runs import with_joined_results
 from forebay.ingest.shapes import TRANSCRIPT_FORMATS, checked_format, take_apart
 from forebay.ingest.tools import result_drafts, tool_drafts
 from forebay.ingest.transcripts import MessageList
@@ -50,9 +51,13 @@ def convert(data: Any, origin: ContentOwner, format: str | None, skip: int) -> C
     content = take_apart(data, format)
     provider = known if format and (known := checked_format(format)) in TRANSCRIPT_FORMATS else None
     tools = {draft.fields["id"]: draft for draft in reversed(tool_drafts(content.tools, origin, provider))}
-    messages = MessageList(content.instructions, content.messages, origin, provider)
+    messages = MessageList(content.instructions, with_joined_results(content.messages), origin, provider)
     wanted = [*range(messages.apart), *range(messages.apart + skip, len(messages))]
-    puts = origin.puts([*reversed(tools.values()), *messages.drafts(wanted)])
+    listed = list(reversed(tools.values()))
+    if origin.name and not len(messages):  # Only a name says that this list replaces an earlier one.
+        for draft in listed:
+            draft.fields["part"] = {"tools": sorted(tools)} if draft is listed[-1] else {}
+    puts = origin.puts([*listed, *messages.drafts(wanted)])
     if content.result is not None:
         puts += origin.puts(result_drafts(content.result, origin))
     if content.document is not None:

@@ -2,19 +2,23 @@
 
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from forebay.ingest.documents import split_passages
+from pypdf import PdfReader
+from pypdf.errors import DependencyError, FileNotDecryptedError
+
+from forebay.ingest.documents import Passage, split_passages
 from forebay.ingest.files import MAX_VALUE_BYTES, read_text
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.limits import MIB
 
-# A section's title, and a passage of that section.
-Passage = tuple[str, str]
+_RST_TITLE = re.compile(r"^(?P<over>([=~^*+#'\"`-])\2{2,}\n *)?(\w.*)\n([=~^*+#'\"`-])\4{2,} *$", re.MULTILINE)
+_NEEDS_EXTRA = "it needs the `documents` extra; in Forebay's checkout, run: pip install '.[documents]'"
 
 
 @dataclass
@@ -24,6 +28,9 @@ class Listing:
     documents: dict[str, Path] = field(default_factory=dict)
     # Files and folders that cannot be looked at, with the cause. What the space holds of them must stay.
     unreadable: dict[str, str] = field(default_factory=dict)
+    # The files and folders that a pattern left out, and the folders that hold nothing at all.
+    excluded: set[str] = field(default_factory=set)
+    empty_folders: set[str] = field(default_factory=set)
     other_files: int = 0
 
 
@@ -37,8 +44,10 @@ def list_documents(folder: Path, excluded: Sequence[str] = ()) -> Listing:
         return unicodedata.normalize("NFC", text)
 
     def is_wanted(path: Path) -> bool:
-        is_excluded = any(fnmatchcase(name, glob.rstrip("/")) for glob in excluded for name in (key(path), path.name))
-        return not (path.name.startswith((".", "~$")) or is_excluded)
+        if any(fnmatchcase(name, glob.rstrip("/")) for glob in excluded for name in (key(path), path.name)):
+            listing.excluded.add(key(path))
+            return False
+        return not path.name.startswith((".", "~$"))
 
     def note(error: OSError) -> None:
         if Path(error.filename) == root:
@@ -46,6 +55,8 @@ def list_documents(folder: Path, excluded: Sequence[str] = ()) -> Listing:
         listing.unreadable[key(Path(error.filename))] = error.strerror or "it cannot be read"
 
     for parent, folders, files in os.walk(root, onerror=note):
+        if not folders and not files:
+            listing.empty_folders.add(key(Path(parent)))
         folders[:] = sorted(name for name in folders if is_wanted(Path(parent, name)))
         for path in filter(is_wanted, (Path(parent, name) for name in sorted(files))):
             if path.suffix.lower() not in _READERS:
@@ -65,55 +76,48 @@ def read_passages(path: Path) -> list[Passage]:
     """Read a document as passages. Raises InvalidRecord or SetupError, with the cause, if it cannot be read."""
     try:
         passages = _READERS[path.suffix.lower()](path)
-    except ModuleNotFoundError:
-        raise SetupError(
-            "it needs the `documents` extra; in Forebay's checkout, run: pip install '.[documents]'"
-        ) from None
+    except (ModuleNotFoundError, DependencyError):
+        raise SetupError(_NEEDS_EXTRA) from None
     # White space at either end would make a passage change whenever a section is added after it.
-    return [(title, text.strip("\n").rstrip()) for title, text in passages if text.strip()]
+    return [each._replace(text=each.text.strip("\n").rstrip()) for each in passages if each.text.strip()]
 
 
 def _text_passages(path: Path) -> list[Passage]:
-    return split_passages(_with_newlines(read_text(path)))
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    return split_passages(_with_markdown_headings(text) if path.suffix.lower() == ".rst" else text)
 
 
-def _with_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _with_markdown_headings(text: str) -> str:
+    """In reStructuredText, a title's level follows from the order in which the styles of underline first appear."""
+    levels: dict[tuple[bool, str], int] = {}
+
+    def heading(found: re.Match[str]) -> str:
+        return f"{'#' * min(levels.setdefault((not found['over'], found[4]), len(levels) + 1), 6)} {found[3]}"
+
+    return _RST_TITLE.sub(heading, text)
 
 
 def _html_passages(path: Path) -> list[Passage]:
-    from bs4 import BeautifulSoup, UnicodeDammit
-    from markdownify import MarkdownConverter
+    from forebay.ingest.web_pages import page_as_markdown
 
-    markup = UnicodeDammit(path.read_bytes(), is_html=True, user_encodings=["utf-8"]).unicode_markup
-    try:
-        page = BeautifulSoup(_with_newlines(markup or ""), "html.parser")
-        for element in page.select("title, script, style, template, noscript, nav, svg, [hidden]"):
-            element.extract()
-        for image in page.select("img"):
-            image.replace_with(str(image.get("alt") or ""))
-        converter = MarkdownConverter(heading_style="ATX", escape_underscores=False, escape_asterisks=False)
-        return split_passages(converter.convert_soup(page))
-    except RecursionError:
-        raise InvalidRecord("its elements are nested too deeply") from None
+    return split_passages(page_as_markdown(path.read_bytes()))
 
 
 def _pdf_passages(path: Path) -> list[Passage]:
-    from pypdf import PdfReader
-    from pypdf.errors import FileNotDecryptedError
-
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # Its warnings name no file.
     try:
         pages = [page.extract_text() for page in PdfReader(path).pages]
     except FileNotDecryptedError:
         raise InvalidRecord("the PDF needs a password; save a copy without one") from None
+    except DependencyError:
+        raise
     except Exception as error:  # A damaged PDF fails in many ways.
         raise InvalidRecord(f"the PDF cannot be read ({type(error).__name__})") from None
     if not any(map(str.strip, pages)):
         raise InvalidRecord("the PDF has no text; if it is a scan, run OCR on it first")
     # A font's own table may give half of a surrogate pair.
     pages = [page.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for page in pages]
-    return [(f"page={number}", text) for number, page in enumerate(pages, 1) for _, text in split_passages(page)]
+    return [Passage(each.text, (f"page={n}",)) for n, page in enumerate(pages, 1) for each in split_passages(page)]
 
 
 _READERS: dict[str, Callable[[Path], list[Passage]]] = {

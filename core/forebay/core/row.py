@@ -16,7 +16,7 @@ from forebay.schemas.ledger import Embedding
 Memo = dict[Hashable, Any]
 INLINE = -1
 _DAY = 86_400_000_000
-_NOT_THE_CANDIDATES = {"type", "space", "event_id", "within", "owner", "expected_version"}
+_NOT_THE_CANDIDATES = {"type", "space", "event_id", "within", "owner", "expected_version", "part"}
 AUTHORITIES = ("live", "user", "document", "memory", "agent")
 _AUTHORITY_OF_SOURCE = {"tool": "live", "retrieval": "document", "file": "document", "memory": "memory"}
 # The fields whose JSON values need no conversion, and `time` and `scope`.
@@ -62,6 +62,12 @@ def is_tool(candidate: Candidate) -> bool:
     if candidate.kind is None:
         return candidate.source == "tool" and "task" not in candidate.scope and candidate.group is None
     return candidate.kind == "capability"
+
+
+def searched_text(candidate: Candidate) -> str:
+    """The text by which a candidate is found. A passage is also found by its document, headings and table header."""
+    heading = candidate.provenance.heading if candidate.provenance else None
+    return f"{heading}\n{candidate.text}" if heading else candidate.text
 
 
 def continuation_id(id: str, number: int) -> str:

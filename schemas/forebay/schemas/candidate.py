@@ -33,6 +33,9 @@ class Provenance(Model):
         None, description="A URL, path or id there."
     )
     task: Name | Names | None = Field(None, description="The task that it graduated from.")
+    heading: Annotated[str, StringConstraints(max_length=4096)] | None = Field(
+        None, description="Shown with its label: its document and section, and on a second line its table's header."
+    )
 
 
 class Claim(Model):

@@ -5,12 +5,19 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.fields import AnyCase, Count, Name, Names, NotBool, Scope
+from forebay.schemas.fields import AnyCase, Count, Model, Name, Names, NotBool, Scope
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LEASE_SECONDS, MAX_SHARED_SPACES
 from forebay.schemas.request import Ask, DeadlineMs, Record
 from forebay.schemas.usage import Usage
 
 _OWNER = "Refuse it if it would change a candidate that lacks these labels, or that lists other values for them."
+
+
+class Part(Model):
+    """Marks a put as part of a named document or tool list, which a later import replaces as a whole."""
+
+    is_last: bool = Field(False, description="Revoke the passages whose ids go on counting from this one's.")
+    tools: Names = Field((), description="The whole list. Revoke other tools whose ids end as these do, after a colon.")
 
 
 class Put(Candidate, Record):
@@ -22,6 +29,8 @@ class Put(Candidate, Record):
     expected_version: Count | None = Field(
         None, description="Refuse the put if its id has another version; 0 for a new id. `version` becomes the next."
     )
+
+    part: Part | None = Field(None, description="Set by `import`, so that what a new version lacks is withdrawn.")
 
     @model_validator(mode="after")
     def _follows_the_expected_version(self) -> Self:

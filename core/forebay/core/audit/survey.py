@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import orjson
 
 from forebay.core.tables.fold import Logged, fold, spared_in
+from forebay.core.tables.parts import is_put_back
 from forebay.core.tables.records import Head, read_receipt
-from forebay.core.tables.space import SpaceReader
+from forebay.core.tables.space import Space, SpaceReader
 from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, MemoryStore, WriteBatch
 from forebay.schemas.events import Event, Put
 from forebay.schemas.ledger import Answer, Ended, Entry, Markers, Rejected, Taken
@@ -26,6 +27,8 @@ class Survey:
         self.verdicts: list[tuple[int, Verdict]] = []
         self.outcomes: dict[int, str] = {}
         self.repeats: set[int] = set()
+        # The parts of an import that counted although their event ids were known.
+        self.put_back: set[int] = set()
         self.stopped: set[int] = set()
         # By a put's offset: where it took its id, where it was discarded or revoked, and where it lost the id.
         self.won: set[int] = set()
@@ -50,9 +53,12 @@ class Survey:
         body = entry.body
         # Only events have receipts: the id of any other record may be one that a producer has used too.
         is_event = isinstance(body, Event | Rejected)
+        if is_event and self._status(entry.event_id):
+            space = Space(WriteBatch(self.store, self.spared), self.space, offset, entry.appended)
+            self.put_back.update([offset] if is_put_back(space, entry) else [])
         if isinstance(body, Answer):
             self._note_answer(offset, entry, body)
-        elif (is_event and self._status(entry.event_id)) or (
+        elif (is_event and self._status(entry.event_id) and offset not in self.put_back) or (
             isinstance(body, Ended) and self._status(body.receipt) not in (None, "pending")
         ):
             self.repeats.add(offset)

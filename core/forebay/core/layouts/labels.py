@@ -28,7 +28,10 @@ _NOT_IN_A_NAME = re.compile(r"[^\w.@-]+")
 
 
 def label(item: Placed) -> str:
-    """Return a label such as `[memory 2026-03-01 historical anchor]`. The status `current` is not written."""
+    """Return a label such as `[memory 2026-03-01 historical anchor]`. The status `current` is not written.
+
+    A passage's heading follows the bracket, so a label may have several lines.
+    """
     if item.label:
         return item.label
     candidate = item.candidate
@@ -43,8 +46,17 @@ def label(item: Placed) -> str:
         parts.append("conflict")
     if item.form in ("excerpt", "summary"):
         parts.append(item.form)
-    item.label = f"[{' '.join(parts)}]"
+    item.label = f"[{' '.join(parts)}]{_heading(item)}"
     return item.label
+
+
+def _heading(item: Placed) -> str:
+    """Say where a passage is from. Rows of a table also get its header, unless the text that is shown has it."""
+    if not (provenance := item.candidate.provenance) or not provenance.heading:
+        return ""
+    place, _, header = provenance.heading.partition("\n")
+    needs_header = "|" in item.text and header not in item.text
+    return escape(f" {' '.join(place.split())}".rstrip() + (f"\n{header}" if needs_header else ""))
 
 
 def escape(text: str, only_imitations: bool = False) -> str:
