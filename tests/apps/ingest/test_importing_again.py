@@ -3,7 +3,12 @@
 import pytest
 
 from forebay.client import InvalidRecord, connect
+from forebay.core.audit.survey import Survey
+from forebay.core.audit.sweep import plan_sweep
+from forebay.core.tables.store import ROWS
 from forebay.ingest.convert import to_events
+from forebay.streams.settings import Settings
+from forebay.streams.toolkit import Toolkit
 
 A, B, C = (f"# {title}\n\nRule {title}.\n\n" for title in "ABC")
 
@@ -43,6 +48,26 @@ def test_a_second_delivery_or_the_same_import_undoes_nothing(client):
     client.erase("acme", id=first[1].id)
     client.publish_many(to_events(C + A, "acme", name="rules.md"))
     assert current(client) == []
+
+
+def test_sweeping_the_ledger_changes_nothing_that_is_served():
+    toolkit, versions = Toolkit(Settings(encoder="none")), (A + B + C, A, A + B + C, B + C, A + B, B + C)
+    puts = [put for text in versions for put in to_events(text, "acme", name="rules.md")]
+    records = [(at, toolkit.prepare(put, put.event_id, at, at)) for at, put in enumerate(puts)]
+
+    def served(records):
+        survey = Survey("acme", records)
+        rows = map(survey.tables.row, survey.store.scan("acme", ROWS))
+        return sorted(row.candidate.text for row in rows if not row.revoked)
+
+    for end in range(1, len(records) + 1):
+        for cutoff in range(end + 2):
+            sweep = plan_sweep("acme", records[:end], end, cutoff)
+            later = [(end + 100 + at, entry) for at, entry in records[end:]]
+            kept = [record for record in records[:end] if record[0] not in sweep.tombstones]
+            swept = [*kept, *enumerate([*sweep.before, *sweep.after], end)]
+            assert served(swept) == served(records[:end])
+            assert served(swept + later) == [B, C]
 
 
 def test_only_a_named_tool_list_replaces_an_earlier_one(client):

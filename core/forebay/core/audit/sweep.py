@@ -133,7 +133,9 @@ def _spared(survey: Survey, touched: set[str], upto: int) -> Iterator[Markers]:
     for children in _chunks(offset for offset, put in won if not withdrawn_once.isdisjoint(put.derived_from)):
         yield Markers(spared={how: {at: survey.withdrawn[how].get(at, upto) for at in children} for how in HOWS})
     checked = survey.spared.get("conflict", {})
-    conditional = (at for at, put in won if put.expected_version is not None and put.id in touched)
+    conditional = (
+        at for at, put in won if at in survey.put_back or (put.expected_version is not None and put.id in touched)
+    )
     for offsets in _chunks(at for at in conditional if at not in checked):
         yield Markers(spared={"conflict": dict.fromkeys(offsets, upto)})
 
