@@ -103,10 +103,14 @@ class TableRole(Role):
         redis = self.shared.tables.redis
         with reaching_redis():
             redis.hset(partition.meta, "aged", int(time()))
-            if not redis.hdel(partition.meta, "files_hold_erased"):
+            if not any(redis.hmget(partition.meta, "files_hold_erased", "rewriting_files")):
                 return
+            # An erasure during the rewrite sets the first flag again. The second outlasts a crash of this worker.
+            redis.hset(partition.meta, "rewriting_files", 1)
+            redis.hdel(partition.meta, "files_hold_erased")
             try:
                 rewrite_files(self.shared.tables, self.check_running)
             except Unavailable as refusal:
                 log.error("Redis's files still hold erased content; have them rewritten: %s", refusal)
-                redis.hset(partition.meta, "files_hold_erased", 1)
+            else:
+                redis.hdel(partition.meta, "rewriting_files")

@@ -9,7 +9,7 @@ from forebay.cli.options import Json, Url, live_address
 from forebay.terminal.output import counted, emit, progress, say, show
 
 if TYPE_CHECKING:
-    from forebay.operator.backing_up import Contents
+    from forebay.operator.backup import Contents
 
 
 def command(
@@ -18,7 +18,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Copy every space, with its history and erasure markers, to one file. The workers can keep running."""
-    from forebay.operator.backing_up import back_up
+    from forebay.operator.backup import back_up
     from forebay.operator.servers import kafka_settings
     from forebay.streams.broker import Admin
 
@@ -27,7 +27,7 @@ def command(
     with Admin(kafka_settings(live_address(url))) as admin, progress("ledger records") as report:
         contents = back_up(admin, file, report)
     emit(contents) if as_json else show(f"Wrote {described(contents)} to {file}.")
-    say("The file is not encrypted. Whatever is erased from now on stays in it, and comes back with a restore.")
+    say("The file is not encrypted. Whatever is erased from now on stays in it, so delete it in time.")
 
 
 def described(contents: "Contents") -> str:

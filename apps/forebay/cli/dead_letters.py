@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from forebay.schemas.errors import InvalidRecord
     from forebay.schemas.outputs import DeadLetter
 
-_WITHHELD = "its record is withheld, since the space has had an erasure after it"
+_WITHHELD = "its record is withheld, since it holds something that has been erased"
 
 
 class DeadLetterAction(StrEnum):
@@ -36,8 +36,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """List refused records with their causes, or send them again after a fix. A resent letter stays listed."""
+    from forebay.core.letters import second_try
     from forebay.ingest.files import read_records
-    from forebay.operator.resending import second_try
 
     if action is DeadLetterAction.RESEND and bool(event_ids) + everything + (file is not None) != 1:
         raise BadParameter("give event ids, --all or --file")
@@ -75,7 +75,7 @@ def _chosen(client: "Client", space: str | None, event_ids: list[str]) -> list["
 
 
 def _decoded(letter: "DeadLetter") -> "WireRecord | InvalidRecord":
-    from forebay.operator.resending import second_try
+    from forebay.core.letters import second_try
     from forebay.schemas.codec import decode
     from forebay.schemas.errors import InvalidRecord
 

@@ -38,6 +38,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Destroy candidates and what derives from them, by id, label, document or all. The receipt holds no content."""
+    from forebay.client.stamps import stamped
+    from forebay.schemas.codec import check, to_data
+
     if bool(ids) + bool(scope) + bool(document) + everything != 1:
         raise BadParameter("give exactly one of --id, --scope, --document and --all")
     labels, address = parse_scope(scope), live_address(url)
@@ -49,12 +52,15 @@ def command(
     with live_client(address) as client:
         if document:
             targets = [{"id": id} for id in _ids_of_document(client, space, document)]
-        receipts = client.publish_many({"type": "erase", "space": space, **target} for target in targets)
+        events = [stamped(check({"type": "erase", "space": space, **target})) for target in targets]
+        receipts = client.publish_many(map(to_data, events))
         remains = None if purge else _remains(address)
-        for receipt in receipts:
+        for event, receipt in zip(events, receipts, strict=True):
             outcome = applied(client, space, receipt)
             if as_json:
                 done = {"space": space, "receipt": receipt, "status": outcome.status, "count": outcome.count or 0}
+                # A gateway narrows a scoped token's erasure, so repeating it as it was sent would take too much.
+                done |= {"erasure": to_data(event)} if not client._backend.labels() else {}
                 emit(done | ({"remains": asdict(remains)} if remains else {}))
             else:
                 show(f"Erased {counted(outcome.count or 0, 'candidate')} from {one_line(space)}. Receipt: {receipt}")

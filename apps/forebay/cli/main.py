@@ -42,6 +42,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "grant": "Let a space draw on shared spaces.",
         "erase": "Destroy content.",
         "purge": "Remove erased content from every topic and Redis file now.",
+        "erasures": "Print the journal of erasures, for a later restore.",
         "export": "Write a space as events.",
         "backup": "Copy the whole pipeline to a file.",
         "restore": "Restore a backup into empty servers.",

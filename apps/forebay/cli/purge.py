@@ -10,7 +10,7 @@ _WARNING = """\
 Topics are shared by all spaces. A purge deletes, of every space:
   events on the source topics ({:,}), which cannot then be consumed again;
   requests ({:,}) and bundles ({:,}), which a slow subscriber will miss;
-  of the dead letters ({:,}), those of an unknown space or of one that had an erasure.
+  of the dead letters ({:,}), those that hold something erased.
 Replay loses the bundles of requests that saw erased content, and keeps the rest. Unprocessed events stay."""
 
 
@@ -20,7 +20,7 @@ def command(yes: Yes = False, url: Url = None, as_json: Json = False) -> None:
 
 
 def purge_now(address: str, yes: bool, as_json: bool) -> None:
-    from forebay.operator.purging import held_records, purge
+    from forebay.operator.purge import held_records, purge
     from forebay.operator.servers import reach
     from forebay.streams.topics import SOURCES
 

@@ -17,7 +17,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Consume a source topic again; what was applied changes nothing. Give it the workers' encoder and tokenizer."""
-    from forebay.operator.reconsuming import reconsume
+    from forebay.operator.reconsume import reconsume
     from forebay.operator.servers import reach
     from forebay.schemas.fields import micros, parse_time
 

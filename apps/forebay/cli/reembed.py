@@ -15,7 +15,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Embed stored candidates with the workers' new encoder. Requests go on meanwhile, and a second run resumes."""
-    from forebay.operator.reembedding import reembed
+    from forebay.operator.reembed import reembed
     from forebay.operator.servers import reach
     from forebay.streams.encoder import load_encoder
     from forebay.streams.settings import load_settings

@@ -1,7 +1,8 @@
 """The operator's questions, answered from ledger records, for any back end that can read them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from forebay.client.backend import Selection
@@ -19,7 +20,9 @@ from forebay.streams import clock
 if TYPE_CHECKING:
     from forebay.core.audit.replay import Archive
     from forebay.core.policy import Policy
+    from forebay.core.tables.fold import Logged
     from forebay.core.tokens import Counter
+    from forebay.core.withholding import Screen
 
 T = TypeVar("T")
 
@@ -53,6 +56,23 @@ class Auditor(ABC):
     @abstractmethod
     def _graduate(self, verdict: Verdict) -> Remembered | None:
         """Return the memory that a verdict made, or None if it has since been replaced, revoked or erased."""
+
+    @abstractmethod
+    def _erasure_position(self, space: str) -> int:
+        """Return the offset just past the space's latest erasure, or 0 if it has had none."""
+
+    @cached_property
+    def _screen(self) -> "Screen":
+        from forebay.core.withholding import Screen
+
+        def records(space: str) -> Sequence["Logged"]:
+            return next((archive.records for archive in self._archives(space)), ())
+
+        return Screen(self._erasure_position, records, self._erased_spaces)
+
+    @abstractmethod
+    def _erased_spaces(self) -> list[str]:
+        """List at least the spaces that have had an erasure."""
 
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         verdicts = self.verdicts(space, from_start)

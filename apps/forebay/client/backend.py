@@ -65,7 +65,7 @@ class Backend(Protocol):
         """Subscribe to what becomes memory, leaving out versions that were replaced, revoked or erased since."""
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        """Yield the retained dead letters. Their content is withheld if their space has had an erasure since."""
+        """Yield the retained dead letters. Their content is withheld if an erasure touches it."""
 
     def reviews(self, space: str | None) -> list[Remembered]:
         """Return the items that the write gate holds for review, ordered by space and id."""

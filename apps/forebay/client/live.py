@@ -18,7 +18,6 @@ from forebay.client.kafka_connection import KafkaConnection
 from forebay.client.stamps import new_id
 from forebay.client.subscription import Subscription
 from forebay.client.watching import keep_watch
-from forebay.core.withholding import screened_bundle, screened_letter
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.codes import ErrorCode
@@ -61,6 +60,7 @@ class LiveBackend(Auditor):
         self._lock = threading.Lock()
         self._opening: Future[KafkaConnection] | None = None
         self._open_tables: LiveTables | None = None
+        self._latest_erasure: Callable[[str], LatestErasure] | None = None
         self._kafka = Breaker("Kafka", _KAFKA_PATIENCE_SECONDS, self._probe_kafka)
         self._workers = Breaker("the pipeline", _WORKER_PATIENCE_SECONDS, self._probe_workers)
 
@@ -90,7 +90,7 @@ class LiveBackend(Auditor):
         return _read(Bundle, self._call(request))
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
-        connection, arrived, erasure = self._connection(), threading.Event(), self._erasures()
+        connection, arrived = self._connection(), threading.Event()
         # A watcher that falls behind loses the oldest: each bundle is whole, and its sequence shows the gap.
         values: deque[bytes] = deque(maxlen=_WATCH_BUNDLES_KEPT)
 
@@ -105,7 +105,7 @@ class LiveBackend(Auditor):
                 return []
             # An erasure that changes the bundle brings a new one, so only a bundle with a successor is in doubt.
             bundle = _read(Bundle, values[0])
-            bundle = screened_bundle(bundle, erasure) if len(values) > 1 else bundle
+            bundle = self._screen.bundle(bundle) if len(values) > 1 else bundle
             values.popleft()
             return [bundle]
 
@@ -113,17 +113,14 @@ class LiveBackend(Auditor):
         return keep_watch(self, watch.model_copy(update={"reply_partition": connection.partition}), bundles)
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
-        erasure = self._erasures()
-        bundles = self._subscribe("bundles", Bundle, space, from_start)
-        return bundles.select(lambda bundle: screened_bundle(bundle, erasure))
+        return self._subscribe("bundles", Bundle, space, from_start).select(self._screen.bundle)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._subscribe("graduation", Verdict, space, from_start)
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        erasure, records = self._erasures(), read_topic(self._connection().admin, "dead-letter")
-        letters = (_read(DeadLetter, record.value) for record in records if _is_of(record, space))
-        return (screened_letter(letter, erasure(letter.space)) if letter.space else letter for letter in letters)
+        records = read_topic(self._connection().admin, "dead-letter")
+        return (self._screen.letter(_read(DeadLetter, record.value)) for record in records if _is_of(record, space))
 
     def reviews(self, space: str | None) -> list[Remembered]:
         return self._tables.reviews(space)
@@ -134,7 +131,7 @@ class LiveBackend(Auditor):
     def close(self) -> None:
         with self._lock:
             opening, self._opening = self._opening, None
-            tables, self._open_tables = self._open_tables, None
+            tables, self._open_tables, self._latest_erasure = self._open_tables, None, None
         self._kafka.reset()
         self._workers.reset()
         if tables:
@@ -147,6 +144,14 @@ class LiveBackend(Auditor):
 
     def _space_names(self) -> list[str]:
         return self._tables.space_names()
+
+    def _erasure_position(self, space: str) -> int:
+        if self._latest_erasure is None:
+            self._latest_erasure = self._erasures()
+        return self._latest_erasure(space).position
+
+    def _erased_spaces(self) -> list[str]:
+        return self._tables.erased_spaces()
 
     def _counter(self, name: str | None) -> "Counter":
         return self._tables.counters.get(name)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic, sleep
 
 from forebay.core.audit.replay import Archive
-from forebay.core.audit.sweep import without_erased
+from forebay.core.audit.sweep import has_erasure, without_erased
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.space import SpaceReader
@@ -43,6 +43,15 @@ class LiveTables:
             RedisStore(partition).prefetch({})  # An emptied Redis must not look like an empty list.
             names += partition.since(partition.positions, 0)[1]
         return [name for name in names if name != NO_SPACE]
+
+    def erased_spaces(self) -> list[str]:
+        if "redis_url" not in self._ledger.settings.model_fields_set:
+            return [archive.space for archive in self.archives(None) if has_erasure(archive.records)]
+        names: list[str] = []
+        for partition in map(self._tables.partition, self._numbers(None)):
+            RedisStore(partition).prefetch({})
+            names += partition.since(partition.erasures, 0)[1]
+        return names
 
     def reviews(self, space: str | None) -> list[Remembered]:
         held = []

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -30,12 +30,12 @@ from forebay.core.tables.watches import read_watch
 from forebay.core.tokens import Counter
 from forebay.core.waiting import verdict_on_receipts
 from forebay.core.watching import Watcher
-from forebay.core.withholding import screened_bundle, screened_letter
+from forebay.core.withholding import without_ids
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Watch
 from forebay.schemas.ledger import NO_SPACE, Entry, Rejected
-from forebay.schemas.outputs import DeadLetter, LatestErasure, Outcome, Verdict
+from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
@@ -101,13 +101,13 @@ class LocalBackend(Auditor):
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         # A subscription reads ahead, so each bundle is checked again when it is given out.
         bundles = self._bundles.subscribe(space, from_start, self._tick)
-        return bundles.select(lambda bundle: screened_bundle(bundle, self._erasure))
+        return bundles.select(self._screen.bundle)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._verdicts.subscribe(space, from_start, self._tick)
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        return iter(self._letters.kept(space))
+        return map(self._screen.letter, self._letters.kept(space))
 
     def reviews(self, space: str | None) -> list[Remembered]:
         with self._turn:
@@ -140,9 +140,12 @@ class LocalBackend(Auditor):
         with self._turn:
             return graduate_of(self.ledger.store, verdict)
 
-    def _erasure(self, space: str) -> LatestErasure:
+    def _erased_spaces(self) -> list[str]:
+        return self._space_names()
+
+    def _erasure_position(self, space: str) -> int:
         with self._turn:
-            return SpaceReader(self.ledger.store, space).latest_erasure().report
+            return SpaceReader(self.ledger.store, space).latest_erasure().position
 
     def _prepare(self, event: Event) -> Entry:
         now, event_id = clock.now(), event.event_id or ""
@@ -156,7 +159,10 @@ class LocalBackend(Auditor):
         while self.ledger.store.scan(NO_SPACE, DUE) and (write_batches := self.ledger.graduate(self._judge)):
             for write_batch in write_batches:
                 self._announce(write_batch)
-        self.ledger.sweep_if_due()
+        if self.ledger.sweep_if_due():
+            # Readers never see erased content. This frees what little of it `_announce` could not tell by its id.
+            self._bundles.rewrite(self._screen.bundle)
+            self._letters.rewrite(self._screen.letter)
 
     def _announce(self, write_batch: WriteBatch) -> None:
         # A withdrawn grant counts too: no later erasure would find the answers that it allowed.
@@ -165,9 +171,9 @@ class LocalBackend(Auditor):
         for space in write_batch.erased_spaces.union(regranted, drawing):
             for answered in [key for key in self._first_answers if key[0] == space]:
                 del self._first_answers[answered]
-            self._bundles.rewrite(space, partial(screened_bundle, erasure_of=cache(self._erasure)))
         for space in write_batch.erased_spaces:
-            self._letters.rewrite(space, partial(screened_letter, erasure=self._erasure(space)))
+            erased = {id for how, id, _ in write_batch.taken if how == "erased"}
+            self._bundles.rewrite(partial(without_ids, space, erased))
         for _, verdict in write_batch.verdicts:
             self._verdicts.add(verdict.space, verdict)
         for refusal in write_batch.refusals:

@@ -1,7 +1,8 @@
 """A ledger and its tables in this process's memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
+from functools import partial
 
 from forebay.client.local_history import (
     ENDED_TASKS_KEPT,
@@ -11,6 +12,7 @@ from forebay.client.local_history import (
     bare_ended_tasks,
 )
 from forebay.core.answers import entry_of
+from forebay.core.audit.settled import SettledErasures
 from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
@@ -36,6 +38,7 @@ class LocalLedger:
         self._indexes: dict[str, SpaceIndex] = {}
         # For each shared space, the spaces whose indexes hold its rows.
         self._drawing: dict[str, set[str]] = {}
+        self._settled: dict[str, SettledErasures] = {}
         self._next = 0
         self._settler = Settler()
         self._history = HistoryMeter(settings.local_history_bytes)
@@ -45,8 +48,8 @@ class LocalLedger:
     def spaces(self) -> list[str]:
         return list(self.log)
 
-    def records(self, space: str) -> list[Logged]:
-        return [(offset, decode_entry(raw)) for offset, raw in self.log.get(space, {}).items()]
+    def records(self, space: str, skipped: Container[int] = ()) -> list[Logged]:
+        return [(at, decode_entry(raw)) for at, raw in self.log.get(space, {}).items() if at not in skipped]
 
     def index(self, space: str) -> SpaceIndex:
         if (index := self._indexes.get(space)) is None:
@@ -81,21 +84,27 @@ class LocalLedger:
         entries = self._settler.settle(judge, self.store, self._now())
         return [self.append(entries)] if entries else []
 
-    def sweep_if_due(self) -> None:
+    def sweep_if_due(self) -> bool:
+        """Returns whether it swept every space for old records."""
         now, settings = self._now(), self._settings
         window_start = now - int(settings.replay_window_seconds * 1e6)
         if self._history.is_over_limit:
             self._age(max(self._history.cut(), window_start), keeps_receipts=True)
-        elif now - self._aged >= settings.sweep_seconds * 1e6:
+            return True
+        if now - self._aged >= settings.sweep_seconds * 1e6:
             self._aged = now
             self._age(window_start, keeps_receipts=False)
-        elif now - self._scrubbed >= settings.erasure_sweep_seconds * 1e6:
+            return True
+        if now - self._scrubbed >= settings.erasure_sweep_seconds * 1e6:
             self._scrubbed = now
             for space in list(self.store.scan(NO_SPACE, UNSWEPT)):
                 self.carry_out(space, self.plan_sweep(space, None))
+        return False
 
     def plan_sweep(self, space: str, cutoff: int | None) -> Sweep:
-        return plan_sweep(space, self.records(space), self._now(), cutoff)
+        read = partial(self.records, space)
+        records = self._settled.setdefault(space, SettledErasures()).needed(read) if cutoff is None else read()
+        return plan_sweep(space, records, self._now(), cutoff)
 
     def carry_out(self, space: str, sweep: Sweep) -> None:
         self.append([*sweep.before, *sweep.after])
@@ -105,6 +114,7 @@ class LocalLedger:
     def _age(self, cutoff: int, keeps_receipts: bool) -> None:
         """Remove what was over before the cutoff. Receipts that a client may still wait for can be kept longer."""
         now, ended = self._now(), list[EndedTask]()
+        self._settled.clear()  # Some of their records are about to go.
         for space in self.spaces:
             records = self.records(space)
             sweep = plan_sweep(space, records, now, cutoff)

@@ -28,9 +28,9 @@ class Outputs(Generic[T]):
             self._count += 1
             self._arrival.notify_all()
 
-    def rewrite(self, space: str, change: Callable[[T], T]) -> None:
+    def rewrite(self, change: Callable[[T], T]) -> None:
         with self._arrival:
-            self._kept = deque(((of, change(old) if of == space else old) for of, old in self._kept), maxlen=_KEPT)
+            self._kept = deque(((of, change(old)) for of, old in self._kept), maxlen=_KEPT)
 
     def kept(self, space: str | None, first: int = 0) -> list[T]:
         with self._arrival:

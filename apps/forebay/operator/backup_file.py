@@ -18,6 +18,7 @@ from forebay.schemas.limits import MIB
 
 BACKUP_FORMAT = 1
 _LONGEST_LINE = 128 * MIB
+_HEADER_START = 100
 
 
 class Header(Model):
@@ -89,6 +90,14 @@ def read_header(path: Path) -> Header:
     return header
 
 
+def is_backup(path: Path) -> bool:
+    """Whether the file starts like a backup, of any release."""
+    try:
+        return path.is_file() and b'"forebay-backup"' in next(_lines(path, _HEADER_START), b"")
+    except SetupError:
+        return False
+
+
 def read_saved(path: Path) -> Iterator[Saved]:
     """Raises SetupError where the file is damaged or incomplete, so read it through once before acting on it."""
     next_offsets, lines = [0] * len(read_header(path).announced), _lines(path)
@@ -111,10 +120,10 @@ def read_saved(path: Path) -> Iterator[Saved]:
     raise SetupError(f"{path} is cut short")
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def _lines(path: Path, longest: int = _LONGEST_LINE) -> Iterator[bytes]:
     try:
         with gzip.open(path) as file:
-            yield from iter(lambda: file.readline(_LONGEST_LINE), b"")
+            yield from iter(lambda: file.readline(longest), b"")
     except EOFError:
         raise SetupError(f"{path} is cut short") from None
     except (gzip.BadGzipFile, zlib.error):

@@ -98,4 +98,4 @@ class DeadLetter(Model):
     text: str | None = Field(None, description="The record's bytes, if they are UTF-8.")
     base64: str | None = Field(None, description="The record's bytes, otherwise.")
     truncated: bool = Field(False, description="Only the first 5 MiB are kept of a record past the size limit.")
-    withheld: bool | None = Field(None, description="Forebay's readers leave the bytes out after a later erasure.")
+    withheld: bool | None = Field(None, description="Forebay's readers leave out bytes that an erasure took.")

@@ -4,11 +4,11 @@ Redis holds a hash for each space, from record key to offset, and the offset up 
 It holds no content, and a tombstone removes its record's entry.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 
 from forebay.schemas.errors import Unavailable
 from forebay.streams.broker import Record, read_offsets
-from forebay.streams.ledger import TAG_SIZE, Ledger
+from forebay.streams.ledger import TAG_SIZE, Beat, Ledger
 from forebay.streams.redis_stores import not_ready
 from forebay.streams.redis_tables import Command, Partition, PartitionState, chunked
 
@@ -40,7 +40,13 @@ def index_commands(partition: Partition, records: Iterable[Record], upto: int) -
     yield "HSET", partition.key(_PROGRESS, _TABLE), (_UPTO, upto)
 
 
-def indexed_records(ledger: Ledger, partition: Partition, tags: Collection[bytes]) -> list[Record] | None:
+def indexed_records(
+    ledger: Ledger,
+    partition: Partition,
+    tags: Collection[bytes],
+    skipped: Container[int] = (),
+    beat: Beat = lambda: None,
+) -> list[Record] | None:
     """The surviving records of the spaces with these hashes, or None while Redis cannot say where they are."""
     try:
         offsets, upto = _offsets(ledger, partition, tags)
@@ -48,7 +54,10 @@ def indexed_records(ledger: Ledger, partition: Partition, tags: Collection[bytes
         return None
     # The end is read last: a sweep appends its markers before the tombstones whose effect the index may show.
     end = ledger.span(partition.number)[1]
-    found = [*read_offsets(ledger.settings, ("ledger", partition.number), offsets)]
+    found = []
+    for record in read_offsets(ledger.settings, ("ledger", partition.number), [n for n in offsets if n not in skipped]):
+        beat()
+        found.append(record)
     found += (r for r in ledger.raw(partition.number, upto, end) if (r.key or b"")[:TAG_SIZE] in tags)
     tombstoned = {record.key for record in found if record.value is None}
     return [record for record in found if record.key not in tombstoned]

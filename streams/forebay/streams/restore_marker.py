@@ -1,4 +1,4 @@
-"""An empty topic that exists only during a restore. It keeps workers from serving half a ledger."""
+"""A topic that exists only during a restore. It keeps workers from serving half a ledger, and holds the journal."""
 
 from forebay.streams.broker import Admin, reaching
 from forebay.streams.topics import named

@@ -1,19 +1,23 @@
 """Carries out sweeps on a ledger partition, and has Redis rewrite the files that still hold erased content."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from time import monotonic, sleep
 from typing import Any
 
+from cachetools import LRUCache
 from redis.exceptions import ResponseError
 
+from forebay.core.audit.settled import SettledErasures
 from forebay.core.audit.sweep import plan_sweep
+from forebay.core.tables.fold import Logged
 from forebay.core.tables.grants import drawing_on
 from forebay.core.tables.store import UNSWEPT
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
-from forebay.streams.ledger import Beat, Ledger, SpaceLog
+from forebay.streams.ledger import Beat, Ledger, SpaceLog, tag_of
+from forebay.streams.ledger_index import indexed_records, indexed_upto
 from forebay.streams.redis_checks import primaries, read_config, read_info
 from forebay.streams.redis_stores import RedisStore, not_ready
 from forebay.streams.redis_tables import Partition, Tables, reaching_redis
@@ -23,6 +27,9 @@ _CATCH_UP_SECONDS = 60
 _TOMBSTONES_A_SEND = 2000
 _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 _NEEDED_INFO = ("aof_enabled", "aof_last_bgrewrite_status", "rdb_last_bgsave_status", *_BUSY)
+_SETTLED_BYTES = 128 * 1024 * 1024
+# By ledger and space. A process sweeps on one thread.
+_settled = LRUCache[tuple[str, str], SettledErasures](_SETTLED_BYTES, lambda kept: min(kept.size, _SETTLED_BYTES))
 
 
 def unswept_spaces(partition: Partition) -> list[str]:
@@ -41,7 +48,7 @@ def sweep_partition(
     cutoff = now - int(ledger.settings.replay_window_seconds * 1e6) if ageing else None
     count = 0
     _forget_answers_that_drew_on(set(unswept_spaces(partition)), ledger, partition.tables)
-    for log in ledger.spaces(number, end, beat, only):
+    for log in ledger.spaces(number, end, beat) if only is None else _unsettled(ledger, partition, only, end, beat):
         if log.space == NO_SPACE:
             before, offsets, after = [], _repeated_policies(log), []
         else:
@@ -55,6 +62,27 @@ def sweep_partition(
     if ageing:
         send([ledger.roll(number)])
     return count
+
+
+def _unsettled(ledger: Ledger, partition: Partition, spaces: list[str], end: int, beat: Beat) -> Iterator[SpaceLog]:
+    """Each space's records, without those of the erasures that earlier sweeps have dealt with."""
+    if indexed_upto(partition)[1] < end:  # An earlier release's records are still being indexed.
+        yield from ledger.spaces(partition.number, end, beat, spaces)
+        return
+    for space in spaces:
+        keys: dict[int, bytes] = {}
+
+        def read(skipped: Container[int], space: str = space, keys: dict[int, bytes] = keys) -> list[Logged]:
+            if (found := indexed_records(ledger, partition, [tag_of(space)], skipped, beat)) is None:
+                raise not_ready()
+            keys.update((record.offset, record.key) for record in found)
+            return next((log.records for log in ledger.logs(found) if log.space == space), [])
+
+        settled = _settled.pop((ledger.id, space), None) or SettledErasures()
+        records = list(settled.needed(read))
+        _settled[ledger.id, space] = settled
+        await_tables(partition, max(keys, default=-1) + 1, beat)  # The reading went on past `end`.
+        yield SpaceLog(space, records, keys)
 
 
 def _forget_answers_that_drew_on(erased: set[str], ledger: Ledger, tables: Tables) -> None:

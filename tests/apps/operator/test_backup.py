@@ -11,7 +11,7 @@ import pytest
 
 from faults.rig import Rig, Servers
 from forebay.client import connect
-from forebay.operator import restoring
+from forebay.operator import restore
 from forebay.operator.backup_file import Header, LedgerRecord, writing_backup
 from forebay.stack import KafkaServer, RedisServer
 from forebay.streams.broker import Admin, read_topic
@@ -59,7 +59,7 @@ def test_a_pipeline_is_restored_after_its_servers_are_lost(settings, tmp_path, m
         sent_by = datetime.now(UTC)
         backed_up = forebay("backup", file, "--url", rig.address, "--json")
     shutil.rmtree(lost)
-    assert (backed_up.json[0]["waiting_events"], backed_up.json[0]["dead_letters"]) == (1, 1)
+    assert (backed_up.json[0]["waiting_events"], backed_up.json[0]["dead_letters"]) == (1, 2)
     assert "erased from now on stays in it" in backed_up.err
     assert [words for words in ERASED if words in gzip.decompress(file.read_bytes())] == []
     assert file.stat().st_mode & 0o077 == 0
@@ -67,7 +67,7 @@ def test_a_pipeline_is_restored_after_its_servers_are_lost(settings, tmp_path, m
     # The new servers have another prefix and another partition count. The first try is interrupted.
     address = address_of(settings)
     with monkeypatch.context() as patch:
-        patch.setattr(restoring, "_skip_announced_verdicts", lambda *_: sys.exit(130))
+        patch.setattr(restore, "_skip_announced_verdicts", lambda *_: sys.exit(130))
         assert forebay("restore", file, "--url", address).status == 130
     assert "has not finished" in forebay("backup", tmp_path / "half.gz", "--url", address).err
     with ExitStack() as stack:
@@ -76,14 +76,14 @@ def test_a_pipeline_is_restored_after_its_servers_are_lost(settings, tmp_path, m
         eventually(lambda: "restore" in worker.log.read_text(), "the worker to wait")
         worker.kill()
         restored = forebay("restore", file, "--url", address, "--json")
-        assert (restored.json, "is back" in restored.err) == (backed_up.json, True)
+        assert restored.json == [backed_up.json[0] | {"erasures": [], "unread": []}]
         assert "holds data" in forebay("restore", file, "--url", address).err
         worker.start()
         client = stack.enter_context(connect(address))
         assert seen_by_an_operator(client) == before
         assert [replayed.result for replayed in before["replay"]] == ["identical"]
         assert_whole(client)
-        assert {letter.space for letter in client.dead_letters()} == {"quay"}
+        assert {letter.space for letter in client.dead_letters()} == {SPACE, "quay"}
         [late] = eventually(lambda: client.candidates("late").items, "the waiting event")
         assert late.candidate.time <= sent_by
         assert list(read_topic(stack.enter_context(Admin(settings)), "graduation")) == []
@@ -95,7 +95,7 @@ def test_a_restore_does_not_overwrite_tables_that_outlived_kafka(settings, tmp_p
     address = address_of(settings)
     assert forebay("restore", file, "--url", address).status == 0
     with Admin(settings) as admin:
-        restoring._delete(admin, "ledger", lambda: "ledger" in admin.describe())
+        restore._delete(admin, "ledger", lambda: "ledger" in admin.describe())
     assert "may be newer" in forebay("restore", file, "--url", address).err
     assert forebay("restore", file, "--url", address, "--force").status == 0
 

@@ -6,8 +6,9 @@ import pytest
 
 from forebay.core.audit.export import export
 from forebay.core.audit.survey import Survey
+from forebay.core.audit.sweep import plan_sweep
 from forebay.core.tables.stand_ins import with_stand_ins
-from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, REVIEWS, ROWS, UNSWEPT
+from forebay.core.tables.store import DUE, EARLIER, ENDED, FENCES, HEADS, REVIEWS, ROWS, UNSWEPT
 from forebay.schemas.codec import to_data
 from forebay.schemas.events import Put
 from forebay.schemas.ledger import NO_SPACE, Answer, encode_entry
@@ -51,6 +52,39 @@ def test_what_survives_folds_to_the_same_tables(seed):
     for world in live_through(seed):
         assert meaning(folded(world.records)) == meaning(world.store)
     assert len(world.log) < len(world.everything)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_sweep_that_skips_settled_erasures_removes_the_same_content(seed):
+    def content(plan):
+        return {at for at in plan.tombstones if isinstance(world.log[at].body, Put | Answer)}, bool(plan.after)
+
+    for world in live_through(seed, asks=True):
+        world.send(**random_event(Random(world.seconds), world.seconds))
+        assert content(world.ledger.plan_sweep(SPACE, None)) == content(
+            plan_sweep(SPACE, world.records, world.now, None)
+        )
+
+
+def test_a_sweep_reads_no_more_after_many_erasures(monkeypatch):
+    world, read = World(), []
+    monkeypatch.setattr(Survey, "_step", lambda *given, step=Survey._step: (read.append(given[1]), step(*given)))
+    world.put("rules", "basalt", scope={"app": "shop"})
+    counts = []
+    for number in range(40):
+        scope = {"app": "shop", "user": f"u{number}"}
+        world.put(f"note{number}", "heron", scope=scope)
+        world.answer("heron", scope=scope)
+        world.send("erase", scope=scope)
+        read.clear()
+        world.sweep()
+        counts.append(len(read))
+    assert len(set(counts[3:])) == 1 and b"heron" not in everything_kept(world)
+    assert max(map(len, world.store.scan(SPACE, FENCES).values())) < 100
+    # An old erasure is still found when a record that it holds against comes late.
+    world.put("late", "heron", scope={"app": "shop", "user": "u7"}, time=when(0))
+    world.sweep()
+    assert b"heron" not in everything_kept(world) and not world.store.get(NO_SPACE, UNSWEPT, SPACE)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])

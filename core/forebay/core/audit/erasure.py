@@ -95,6 +95,8 @@ class ErasedRecords:
 
 
 def _emptied(entry: Entry, answer: Answer) -> Entry:
-    blank: dict[str, object] = {"query": "", "candidates": (), "meta": {}, "vector": None, "encoder": None}
+    # The ids of inline candidates stay, so that a past bundle which showed one can be told from the others.
+    bare = tuple(Candidate(id=each.id, source=each.source, text="") for each in answer.request.candidates)
+    blank: dict[str, object] = {"query": "", "candidates": bare, "meta": {}, "vector": None, "encoder": None}
     emptied = answer.model_copy(update={"request": answer.request.model_copy(update=blank), "erased": True})
     return entry.model_copy(update={"body": emptied.model_copy(update={"watch": None}), "embeddings": {}})

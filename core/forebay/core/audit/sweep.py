@@ -44,7 +44,7 @@ def plan_sweep(space: str, records: Sequence[Logged], now: int, cutoff: int | No
     whole = with_stand_ins(records)
     sweep = _plan(space, whole, now, cutoff)
     going, copies = set(sweep.tombstones), {}
-    if any(isinstance(entry.body, Erase) for _, entry in whole):
+    if has_erasure(records):
         copies = {at: copy for at, entry in records if at not in going and (copy := stand_in_for(at, entry))}
     # A record that has a stand-in goes with the records that carry it.
     carriers: dict[int, list[int]] = {}
@@ -92,11 +92,16 @@ def _plan(space: str, records: Sequence[Logged], now: int, cutoff: int | None) -
     )
 
 
+def has_erasure(records: Sequence[Logged]) -> bool:
+    """An erasure that its sender's labels allowed leaves only markers, once the candidate that had them is gone."""
+    bodies = (entry.body for _, entry in with_stand_ins(records))
+    return any(isinstance(body, Erase) or (isinstance(body, Markers) and body.erased) for body in bodies)
+
+
 def without_erased(space: str, records: Sequence[Logged]) -> Sequence[Logged]:
     """The records as they will stand after the next sweep, so that no tool shows erased content meanwhile."""
-    whole = with_stand_ins(records)
-    if not any(isinstance(entry.body, Erase) for _, entry in whole):
-        return whole
+    if not has_erasure(records):
+        return with_stand_ins(records)
     sweep = plan_sweep(space, records, records[-1][1].appended, None)
     gone = set(sweep.tombstones)
     kept = [record for record in records if record[0] not in gone]

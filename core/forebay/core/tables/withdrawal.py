@@ -193,7 +193,9 @@ def _destroy(space: Space, id: str, head: Head) -> bool:
 def _raise_fence(space: Space, wanted: Labels, time: int) -> None:
     """Record an erased scope under each value of one of its labels, so that a put need only check its own labels."""
     scope = canonical(wanted)
-    for key in [compound(scope[0][0], value) for value in scope[0][1]] if scope else [EVERYTHING]:
+    choices = [[compound(label, value) for value in names] for label, names in scope] or [[EVERYTHING]]
+    # Under a label that many erased scopes share, every put with that label would have to read them all.
+    for key in min(choices, key=lambda keys: sum(len(space.store.get(space.name, FENCES, k) or b"") for k in keys)):
         fences = {canonical(labels): until for labels, until in _fences(space, key)}
         fences[scope] = max(time, fences.get(scope, time))
         space.set(FENCES, key, orjson.dumps([(dict(labels), until) for labels, until in sorted(fences.items())]))

@@ -6,6 +6,7 @@ from time import monotonic, sleep
 
 from kafka.admin import ConfigResource
 
+from forebay.operator.journal import erased_letters
 from forebay.operator.servers import Servers
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
@@ -74,13 +75,12 @@ def _processed(admin: Admin, ends: dict[Place, int]) -> dict[Place, int]:
 
 
 def _keep_unrelated_letters(servers: Servers, starts: dict[Place, int], ends: dict[Place, int]) -> int:
-    """Append again the dead letters of spaces that never had an erasure: somebody may still want to resend them."""
-    erased = {space.encode() for part in servers.partitions for space in part.since(part.erasures, 0)[1]}
+    """Append again the dead letters that no erasure touches: somebody may still want to resend them."""
+    is_erased = erased_letters(servers.ledger)
     kept = 0
     for place in [place for place in ends if place[0] == "dead-letter"]:
         for record in read_range(servers.admin.settings, place, starts[place], ends[place]):
-            # A letter whose space could not be read might be anybody's.
-            if not erased or (record.key and record.key not in erased):
+            if record.value and not is_erased(record.value):
                 servers.sender.send([Outgoing("dead-letter", record.key, record.value, place[1])])
                 kept += 1
     return kept

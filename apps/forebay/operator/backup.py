@@ -9,13 +9,13 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from forebay.client.backend import Progress
-from forebay.core.audit.sweep import plan_sweep
+from forebay.core.audit.sweep import has_erasure, plan_sweep
 from forebay.operator.backup_file import Header, LedgerRecord, WaitingRecord, writing_backup
+from forebay.operator.journal import erased_letters
 from forebay.schemas.codec import encode
 from forebay.schemas.errors import InvalidRecord, SetupError
-from forebay.schemas.events import Erase
 from forebay.schemas.fields import from_micros
-from forebay.schemas.ledger import NO_SPACE, Entry, Markers
+from forebay.schemas.ledger import Entry
 from forebay.streams import clock
 from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, Record, read_range, read_topic
 from forebay.streams.ledger import Ledger
@@ -52,14 +52,13 @@ def back_up(admin: Admin, path: Path, report: Progress) -> Contents:
         raise SetupError("records were deleted from the ledger, so a copy of it could not be restored whole")
     header = Header(time=time, announced=tuple(announced.get(("ledger", n), 0) for n in range(ledger.partitions)))
     topics: Counter[str] = Counter()
-    erased_spaces: set[bytes] = set()
     with writing_backup(path, header) as write:
         for number, (_, end) in enumerate(spans):
-            for record in _ledger_records(ledger, number, end, erased_spaces):
+            for record in _ledger_records(ledger, number, end):
                 write(record)
                 topics["ledger"] += 1
                 report(topics["ledger"], None)
-        for waiting in chain(_waiting_events(admin, inboxes), _dead_letters(admin, erased_spaces)):
+        for waiting in chain(_waiting_events(admin, inboxes), _dead_letters(ledger)):
             write(waiting)
             topics[waiting.topic] += 1
     return Contents.of(header, topics)
@@ -78,14 +77,12 @@ def _unprocessed(admin: Admin) -> dict[Place, tuple[int, int]]:
         sleep(0.2)
 
 
-def _ledger_records(ledger: Ledger, number: int, end: int, erased_spaces: set[bytes]) -> Iterator[LedgerRecord]:
+def _ledger_records(ledger: Ledger, number: int, end: int) -> Iterator[LedgerRecord]:
     """The partition as the next sweep will leave it, so that the copy holds nothing that has been erased."""
     omitted: set[int] = set()
     markers: list[Entry] = []
     for log in ledger.spaces(number, end, lambda: None):
-        bodies = (entry.body for _, entry in log.records if log.space != NO_SPACE)
-        if any(isinstance(body, Erase) or (isinstance(body, Markers) and body.erased) for body in bodies):
-            erased_spaces.add(log.space.encode())
+        if has_erasure(log.records):
             sweep = plan_sweep(log.space, log.records, clock.now(), None)
             omitted.update(sweep.tombstones)
             markers += [*sweep.before, *sweep.after]
@@ -116,8 +113,8 @@ def _time_of(record: Record) -> datetime:
     return from_micros(timestamp_of(record))
 
 
-def _dead_letters(admin: Admin, erased_spaces: set[bytes]) -> Iterator[WaitingRecord]:
-    """Yield the dead letters, except those of an erased or unknown space, which may quote erased content."""
-    for record in read_topic(admin, "dead-letter"):
-        if record.value and (not erased_spaces or (record.key and record.key not in erased_spaces)):
+def _dead_letters(ledger: Ledger) -> Iterator[WaitingRecord]:
+    is_erased = erased_letters(ledger)
+    for record in read_topic(ledger.admin, "dead-letter"):
+        if record.value and not is_erased(record.value):
             yield WaitingRecord(topic="dead-letter", key=record.key, value=record.value)

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from time import monotonic
 
 from forebay.client.backend import Progress
+from forebay.core.audit.journal import in_order
 from forebay.core.tables.store import WriteBatch
+from forebay.operator import journal
 from forebay.operator.servers import Servers
 from forebay.schemas.errors import SetupError
+from forebay.schemas.events import Erase
 from forebay.streams.redis_tables import Partition, PartitionMoved, reaching_redis
 from forebay.streams.table_writer import TableWriter
 
@@ -19,6 +22,8 @@ class Rebuilt:
     partition: int
     cursor: int
     seconds: float
+    # How many erasures only Redis still knew, because Kafka had lost their records.
+    erasures: int = 0
 
 
 def rebuild(servers: Servers, force: bool, report: Progress) -> Iterator[Rebuilt]:
@@ -28,8 +33,17 @@ def rebuild(servers: Servers, force: bool, report: Progress) -> Iterator[Rebuilt
         _check_meta(servers, partition, force)
     for partition in servers.partitions:
         started = monotonic()
+        at_risk = _erasures_at_risk(servers, partition)
         cursor = _rebuild(servers, partition, report, sum(ends[: partition.number]), sum(ends))
-        yield Rebuilt(partition.number, cursor, round(monotonic() - started, 3))
+        repeated = journal.repeat(servers, at_risk)
+        yield Rebuilt(partition.number, cursor, round(monotonic() - started, 3), len(repeated))
+
+
+def _erasures_at_risk(servers: Servers, partition: Partition) -> list[Erase]:
+    """If Kafka has lost the ledger's end, the records that an erasure took may have outlived the erasure."""
+    state = partition.read()[0]
+    is_ahead = state.ledger == servers.ledger.id and state.cursor > servers.ledger.span(partition.number)[1]
+    return in_order(journal.in_tables(partition)) if is_ahead else []
 
 
 def _rebuild(servers: Servers, partition: Partition, report: Progress, done: int, total: int) -> int:
