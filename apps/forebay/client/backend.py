@@ -1,33 +1,18 @@
 """What the client needs of a back end: this process, the live pipeline, or a gateway."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event, Watch
-from forebay.schemas.listings import CandidatePage, CandidateSearch, RequestPage, RequestSearch, Search, SpacePage
-from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
-from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
+from forebay.schemas.outputs import Outcome, Verdict
+from forebay.schemas.queries import Query
+from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams.settings import Settings
 
-if TYPE_CHECKING:
-    from forebay.core.policy import Policy
-
-Progress = Callable[[int, int | None], None]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which past requests are meant."""
-
-    space: str | None = None
-    request: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
+Result = TypeVar("Result")
 
 
 class Backend(Protocol):
@@ -64,38 +49,8 @@ class Backend(Protocol):
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         """Subscribe to what becomes memory, leaving out versions that were replaced, revoked or erased since."""
 
-    def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        """Yield the retained dead letters. Their content is withheld if an erasure touches it."""
-
-    def reviews(self, space: str | None) -> list[Remembered]:
-        """Return the items that the write gate holds for review, ordered by space and id."""
-
-    def spaces(self, search: Search) -> SpacePage:
-        """Return one page of the spaces that have held a candidate."""
-
-    def candidates(self, search: CandidateSearch) -> CandidatePage:
-        """Return one page of the stored candidates that match the search."""
-
-    def requests(self, search: RequestSearch) -> RequestPage:
-        """Return one page of the past requests that match the search, newest first."""
-
-    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
-        """Explain a past bundle, or one candidate's part in it. Raises Refused if the ledger has no such request.
-
-        `answer` is an answer's id or its bundle's hash. Without it, the request's latest answer is explained.
-        """
-
-    def history(self, space: str | None, candidate: str) -> History:
-        """Return what has happened to one candidate. Raises Refused if the ledger has no such candidate."""
-
-    def funnels(self, space: str | None) -> list[Funnel]:
-        """Return, for each space, how many candidates reached each stage from storage to use."""
-
-    def replay(self, selection: Selection, policy: "Policy | None") -> Iterator[Replayed]:
-        """Admit past requests again and compare the bundles. With a `policy`, also show what it would change."""
-
-    def export(self, space: str, with_erasures: bool) -> Iterator[Event]:
-        """Yield events that recreate the space when they are published. `with_erasures` includes its erasures."""
+    def read(self, query: Query[Result]) -> Result:
+        """Answer an operator's query. Raises Refused if the one thing that it names is not stored."""
 
     def status(self) -> PipelineStatus:
         """Report the current state of the pipeline."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Self, TypeVar, Unpack
 
-from forebay.client.backend import Backend, Selection
+from forebay.client.backend import Backend, Result
 from forebay.client.fields import (
     AdmitFields,
     Data,
@@ -24,7 +24,6 @@ from forebay.client.fields import (
 )
 from forebay.client.published import PublishedCache
 from forebay.client.receipts import ORDERED, Receipts
-from forebay.client.searches import checked_search
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
@@ -32,19 +31,22 @@ from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused, Unavailable, error_for
 from forebay.schemas.events import EndTask, Event, GrantAccess, Watch
-from forebay.schemas.fields import parse_time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LINKS
-from forebay.schemas.listings import (
-    PAGE_SIZE,
-    CandidatePage,
-    CandidateSearch,
-    RequestPage,
-    RequestSearch,
-    Search,
-    SpacePage,
-    StoredCandidate,
-)
+from forebay.schemas.listings import PAGE_SIZE, CandidatePage, RequestPage, SpacePage, StoredCandidate
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
+from forebay.schemas.queries import (
+    CandidateSearch,
+    DeadLetters,
+    Export,
+    Funnels,
+    HistoryOf,
+    ReplayOrder,
+    RequestSearch,
+    Reviews,
+    SpaceQuery,
+    SpaceSearch,
+    Why,
+)
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Confirm, Record, Request
 from forebay.schemas.step import Step
@@ -214,15 +216,15 @@ class Client:
 
     def dead_letters(self, space: str | None = None) -> Iterator[DeadLetter]:
         """Yield the records that were refused, each with its cause."""
-        return self._settled(space).dead_letters(space)
+        return self._read(DeadLetters.of(space=space))
 
     def reviews(self, space: str | None = None) -> list[Remembered]:
         """List the items that the write gate holds for review."""
-        return self._settled(space).reviews(space)
+        return self._read(Reviews.of(space=space))
 
     def spaces(self, *, search: str = "", cursor: str | None = None, limit: int = PAGE_SIZE) -> SpacePage:
         """A page of the spaces that have held a candidate. Pass a page's `next` as `cursor` for the one after it."""
-        return self._backend.spaces(checked_search(Search, search=search, cursor=cursor, limit=limit))
+        return self._backend.read(SpaceSearch.of(search=search, cursor=cursor, limit=limit))
 
     def candidates(
         self,
@@ -237,12 +239,11 @@ class Client:
     ) -> CandidatePage:
         """A page of the stored candidates that carry the labels of `scope` and hold every word of `search`."""
         filters = {"scope": scope, "search": search, "source": source, "state": state}
-        wanted = checked_search(CandidateSearch, space=space, cursor=cursor, limit=limit, **filters)
-        return self._settled(space).candidates(wanted)
+        return self._read(CandidateSearch.of(space=space, cursor=cursor, limit=limit, **filters))
 
     def candidate(self, space: str | None, id: str) -> StoredCandidate:
         """The version of a candidate that is stored now, with its state."""
-        found = self._settled(space).candidates(checked_search(CandidateSearch, space=space, id=id or ""))
+        found = self._read(CandidateSearch.of(space=space, id=id or ""))
         if not found.items:
             raise Refused(ErrorCode.NOT_FOUND, f"no candidate {id!r} is stored")
         if len({stored.space for stored in found.items}) > 1:
@@ -265,8 +266,7 @@ class Client:
     ) -> RequestPage:
         """A page of past requests, newest first. `search` looks in the query and the request's id."""
         filters = {"scope": scope, "task": task, "request": request, "since": since, "until": until, "search": search}
-        wanted = checked_search(RequestSearch, space=space, cursor=cursor, limit=limit, **filters)
-        return self._settled(space).requests(wanted)
+        return self._read(RequestSearch.of(space=space, cursor=cursor, limit=limit, **filters))
 
     def why(
         self, space: str | None, request: str, candidate: str | None = None, answer: str | None = None
@@ -276,15 +276,15 @@ class Client:
         A watch or a reused id has several answers. By default the latest is meant; `answer` picks another, by the
         `answer` that `requests` gives or by the bundle's `hash`.
         """
-        return self._settled(space).why(space, request, candidate, answer)
+        return self._read(Why.of(space=space, request=request, candidate=candidate, answer=answer))
 
     def history(self, space: str | None, candidate: str) -> History:
         """Return what has happened to one candidate, as the ledger records it."""
-        return self._settled(space).history(space, candidate)
+        return self._read(HistoryOf.of(space=space, candidate=candidate))
 
     def funnel(self, space: str | None = None) -> list[Funnel]:
         """Return, for each space, how many candidates reached each stage from storage to use."""
-        return self._settled(space).funnels(space)
+        return self._read(Funnels.of(space=space))
 
     def replay(
         self,
@@ -297,12 +297,12 @@ class Client:
         """Verify past bundles; with a `policy` file, also show what it would have changed."""
         from forebay.streams.toolkit import load_policy
 
-        selection = Selection(space, request, _time(since, "since"), _time(until, "until"))
-        return self._settled(space).replay(selection, load_policy(Path(policy)) if policy else None)
+        values = load_policy(Path(policy)).model_dump(mode="json") if policy else None
+        return self._read(ReplayOrder.of(space=space, request=request, since=since, until=until, policy=values))
 
     def export(self, space: str, with_erasures: bool = False) -> Iterator[dict[str, Any]]:
         """Yield the space as events, from which `publish_many` can recreate it."""
-        return map(to_data, self._settled(space).export(space, with_erasures))
+        return map(to_data, self._read(Export.of(space=space, with_erasures=with_erasures)))
 
     def status(self) -> PipelineStatus:
         """Report the current state of the pipeline."""
@@ -359,11 +359,11 @@ class Client:
         if any(outcome.status == "pending" for outcome in outcomes.values()):
             raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "this must follow earlier events, which are not applied yet")
 
-    def _settled(self, space: str | None) -> Backend:
-        """Return the back end once this client's writes to the space have been applied."""
-        if space is not None:
-            self._await(space, self._receipts.pending(space))
-        return self._backend
+    def _read(self, query: SpaceQuery[Result]) -> Result:
+        """Answer a query once this client's writes to its space have been applied."""
+        if query.space is not None:
+            self._await(query.space, self._receipts.pending(query.space))
+        return self._backend.read(query)
 
 
 def _check_is_reply(bundle: Bundle, request: Request) -> None:
@@ -386,10 +386,3 @@ def _checked(record: Record | Data, kind: type[R], name: str) -> R:
 
 def _joined(given: Sequence[str], own: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*given, *reversed(own)]))[:MAX_LINKS]
-
-
-def _time(value: datetime | str | None, name: str) -> datetime | None:
-    try:
-        return None if value is None else parse_time(value)
-    except ValueError as error:
-        raise InvalidRecord(f"`{name}`: {error}") from None

@@ -2,38 +2,26 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
 import orjson
 from pydantic import BaseModel, Field, TypeAdapter
 
-from forebay.client.backend import Selection
-from forebay.client.http_calls import Calls, Query, error_in, lines_of
+from forebay.client.http_calls import Calls, Parameters, error_in, lines_of
 from forebay.client.http_events import EventReader
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.events import Event, Watch
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_LINKS, MIB
-from forebay.schemas.listings import (
-    MAX_PAGE_SIZE,
-    CandidatePage,
-    CandidateSearch,
-    RequestPage,
-    RequestSearch,
-    Search,
-    SpacePage,
-)
-from forebay.schemas.outputs import Confirmation, DeadLetter, Outcome, Verdict
-from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
+from forebay.schemas.listings import MAX_PAGE_SIZE
+from forebay.schemas.outputs import Confirmation, Outcome, Verdict
+from forebay.schemas.queries import Export, Query
+from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams.forking import after_fork
 from forebay.streams.settings import Settings, load_settings
-
-if TYPE_CHECKING:
-    from forebay.core.policy import Policy
 
 T = TypeVar("T")
 _BATCH_BYTES = 8 * MIB
@@ -99,37 +87,22 @@ class HttpBackend:
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         return self._events(Remembered, "v1/graduates", {"space": space, "from_start": from_start})
 
-    def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        return self._lines(DeadLetter, "v1/dead-letters", {"space": space})
+    def read(self, query: Query[T]) -> T:
+        fields, kind = query.model_dump(mode="json", exclude_defaults=True), query.result_type()
+        if "limit" in fields:  # A gateway in front of this one asks for every match at once.
+            fields["limit"] = min(fields["limit"], MAX_PAGE_SIZE)
+        parameters = {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
+        sent = (None, _json(fields)) if query.method == "POST" else (parameters, None)
+        if get_origin(kind) is not Iterator:
+            return cast(T, self._parse(kind, self._calls.read(f"v1/{query.path}", _AUDIT_SECONDS, *sent)))
+        response = self._calls.open(f"v1/{query.path}", _AUDIT_SECONDS, *sent)
 
-    def reviews(self, space: str | None) -> list[Remembered]:
-        return self._get(list[Remembered], "v1/reviews", {"space": space})
+        def outputs() -> Iterator[Any]:
+            line_type = _ANY_EVENT if isinstance(query, Export) else get_args(kind)[0]
+            with self._calls.reading(response):
+                yield from (self._parse(line_type, line) for line in lines_of(response))
 
-    def spaces(self, search: Search) -> SpacePage:
-        return self._get(SpacePage, "v1/spaces", _query(search))
-
-    def candidates(self, search: CandidateSearch) -> CandidatePage:
-        return self._get(CandidatePage, "v1/candidates", _query(search))
-
-    def requests(self, search: RequestSearch) -> RequestPage:
-        return self._get(RequestPage, "v1/requests", _query(search))
-
-    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
-        query = {"space": space, "request": request, "candidate": candidate, "answer": answer}
-        return self._get(Explanation, "v1/explain", query)
-
-    def history(self, space: str | None, candidate: str) -> History:
-        return self._get(History, "v1/history", {"space": space, "candidate": candidate})
-
-    def funnels(self, space: str | None) -> list[Funnel]:
-        return self._get(list[Funnel], "v1/funnel", {"space": space})
-
-    def replay(self, selection: Selection, policy: "Policy | None") -> Iterator[Replayed]:
-        order = {**asdict(selection), "policy": policy and policy.model_dump(mode="json")}
-        return self._lines(Replayed, "v1/replay", body=_json(order))
-
-    def export(self, space: str, with_erasures: bool) -> Iterator[Event]:
-        return self._lines(_ANY_EVENT, "v1/export", {"space": space, "with_erasures": with_erasures})
+        return cast(T, outputs())
 
     def status(self) -> PipelineStatus:
         return self._parse(PipelineStatus, self._calls.read("v1/status", _SECONDS))
@@ -143,20 +116,8 @@ class HttpBackend:
         """Forget the parent's streams after a fork. Stopping one would close the parent's socket too."""
         self._readers = set()
 
-    def _get(self, kind: type[T], path: str, query: Query) -> T:
-        return self._parse(kind, self._calls.read(path, _AUDIT_SECONDS, query))
-
-    def _lines(self, kind: type[T], path: str, query: Query | None = None, body: bytes | None = None) -> Iterator[T]:
-        response = self._calls.open(path, _AUDIT_SECONDS, query, body)
-
-        def outputs() -> Iterator[T]:
-            with self._calls.reading(response):
-                yield from (self._parse(kind, line) for line in lines_of(response))
-
-        return outputs()
-
     def _events(
-        self, kind: type[T], path: str, query: Query | None = None, body: bytes | None = None
+        self, kind: type[T], path: str, query: Parameters | None = None, body: bytes | None = None
     ) -> Subscription[T]:
         response = self._calls.open(path, _SECONDS, query, body)
         reader = EventReader(self._calls, response, lambda raw: self._parse(kind, raw))
@@ -175,11 +136,6 @@ class HttpBackend:
             return cast(T, _adapter(kind).validate_json(raw, extra="ignore"))  # A newer gateway may add fields.
         except ValueError:
             raise self._calls.stranger("a body that this release cannot read") from None
-
-
-def _query(search: Search) -> Query:
-    fields = search.model_dump(mode="json", exclude_defaults=True) | {"limit": min(search.limit, MAX_PAGE_SIZE)}
-    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
 
 
 def _json(data: object) -> bytes:

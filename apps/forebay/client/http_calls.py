@@ -19,7 +19,7 @@ from forebay.streams.forking import abandon, after_fork, check_not_forked
 from forebay.streams.topics import CORRELATION
 from forebay.streams.tracing import current_headers
 
-Query = Mapping[str, str | bool | None]
+Parameters = Mapping[str, str | bool | None]
 _CONNECT_SECONDS = 5
 # Just under the wait for a connection, so that one failed attempt is enough to make calls fail fast.
 _PATIENCE_SECONDS = 4
@@ -45,12 +45,14 @@ class Calls:
         self._start()
         after_fork(self._leave_connections)
 
-    def read(self, path: str, timeout: float, query: Query | None = None, body: bytes | None = None) -> bytes:
+    def read(self, path: str, timeout: float, query: Parameters | None = None, body: bytes | None = None) -> bytes:
         response = self.open(path, timeout, query, body)
         with self.reading(response):
             return response.read()
 
-    def open(self, path: str, timeout: float, query: Query | None = None, body: bytes | None = None) -> httpx.Response:
+    def open(
+        self, path: str, timeout: float, query: Parameters | None = None, body: bytes | None = None
+    ) -> httpx.Response:
         """Make a call and return its response with the body unread. Retries are safe, since records carry their ids."""
         if self._http.is_closed:
             raise Unavailable(ErrorCode.UNAVAILABLE, "this client is closed")

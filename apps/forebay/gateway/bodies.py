@@ -1,36 +1,27 @@
 """Reads a call's body and turns it into validated records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 import anyio
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from forebay.client.stamps import new_id
-from forebay.core.policy import Policy
 from forebay.gateway.answers import HttpRefusal
 from forebay.gateway.state import CallContext
 from forebay.schemas.codec import WireRecord, check, decode, describe, load_json
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Event
-from forebay.schemas.fields import Model, Name, Time
+from forebay.schemas.fields import Model
 from forebay.schemas.limits import MAX_LINKS
+from forebay.schemas.queries import Query
 from forebay.schemas.request import Ask, Confirm, Record, Request
 
 R = TypeVar("R", bound=Record)
 M = TypeVar("M", bound=Model)
-
-
-class ReplayOrder(Model):
-    """Which past requests to ask again."""
-
-    space: Name | None = None
-    request: Name | None = None
-    since: Time | None = None
-    until: Time | None = None
-    policy: Policy | None = Field(None, description="Also show what this policy would have changed.")
+Q = TypeVar("Q", bound=Query[Any])
 
 
 async def read_body(call: CallContext) -> bytes:
@@ -87,8 +78,15 @@ def events_in(body: bytes) -> list[Event]:
     return events
 
 
-def replay_order_in(body: bytes) -> ReplayOrder:
-    return model_in(body.strip() or b"{}", ReplayOrder)
+def query_in(parameters: Mapping[str, str], kind: type[Q]) -> Q:
+    """An unknown parameter is refused, since a misspelt filter would list everything."""
+    fields: dict[str, Any] = dict(parameters)
+    if "scope" in fields:
+        try:
+            fields["scope"] = load_json(fields["scope"].encode())
+        except InvalidRecord:
+            raise InvalidRecord('`scope`: write it as a JSON object, such as {"user":"ana"}') from None
+    return kind.of(**fields)
 
 
 def model_in(body: bytes, kind: type[M]) -> M:

@@ -1,17 +1,22 @@
 """Checks a caller's records against its token, and rewrites them so that they stay within the token's scope."""
 
+from datetime import datetime
 from typing import Any, TypeVar
 
+from forebay.core.row import AUTHORITIES, authority_of
 from forebay.core.scopes import TASK, Labels
-from forebay.gateway import caps
 from forebay.gateway.token_scope import Scope, TokenScope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import EndTask, Erase, Event, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.fields import micros
 from forebay.schemas.request import Request
 
 A = TypeVar("A", Request, Watch)
 Changes = dict[str, Any]
+# The highest (version, time) wins, so these leave an operator room to outrank whatever a lesser token wrote.
+MAX_VERSION = 2**32
+CLOCK_SKEW_SECONDS = 60
 
 
 def check_space(grant: Grant, space: str) -> None:
@@ -33,10 +38,10 @@ def confined_event(grant: Grant, token_scope: TokenScope, event: Event, now: int
             raise forbidden("`type`: only an operator's token without a scope may grant shared spaces")
         if not all(map(grant.reaches, event.shared)):
             raise forbidden("`shared`: this token is not for all of those spaces")
-    caps.check_time(grant, event.time, now)
+    _check_time(grant, event.time, now)
     changes: Changes = {}
     if isinstance(event, Put):
-        caps.check_version(grant, event.version)
+        _check_version(grant, event.version)
         if event.retain and token_scope.tied.keys() == {TASK}:
             raise forbidden("`retain`: this token's only label is `task`, so the whole space would see the graduate")
         changes = _candidate(grant, token_scope, event, is_inline=False)
@@ -67,8 +72,8 @@ def confined_ask(grant: Grant, token_scope: TokenScope, ask: A) -> A:
 
 def _candidate(grant: Grant, token_scope: TokenScope, candidate: Candidate, is_inline: bool) -> Changes:
     candidate = candidate.model_copy(update={"scope": token_scope.confined(candidate.scope)})
-    caps.check_pin(grant, candidate, is_inline)
-    changes: Changes = {"scope": candidate.scope, "authority": caps.capped_authority(grant, candidate, is_inline)}
+    _check_pin(grant, candidate, is_inline)
+    changes: Changes = {"scope": candidate.scope, "authority": _capped_authority(grant, candidate, is_inline)}
     if (origin := candidate.provenance) and origin.task:
         task = token_scope.confined({TASK: origin.task}, "provenance.task")[TASK]
         changes["provenance"] = origin.model_copy(update={"task": task})
@@ -106,3 +111,40 @@ def _targets(token_scope: TokenScope, event: Event) -> Changes:
 def _owner(token_scope: TokenScope, given: Labels | None) -> Scope:
     """The token's labels, which a caller may narrow. The fold checks them in the step that applies the event."""
     return token_scope.confined(given or {}, "owner")
+
+
+def _capped_authority(grant: Grant, candidate: Candidate, is_inline: bool) -> str | None:
+    """Return the authority to store. A declared one over the token's cap is refused, and an implied one lowered."""
+    cap: str = grant.authority
+    # Authority settles conflicts between claims, so a claim never gets the higher cap meant for transcripts.
+    if _is_passing(candidate, is_inline) and candidate.claim is None:
+        cap = min(cap, grant.task_authority, key=AUTHORITIES.index)
+    if AUTHORITIES.index(authority_of(candidate)) >= AUTHORITIES.index(cap):
+        return candidate.authority
+    if candidate.authority is not None:
+        raise forbidden(f"`authority`: the highest that this token may declare for this candidate is `{cap}`")
+    return cap
+
+
+def _check_pin(grant: Grant, candidate: Candidate, is_inline: bool) -> None:
+    if not candidate.pin or grant.pins == "any":
+        return
+    if grant.pins == "none":
+        raise forbidden("`pin`: this token may not pin a candidate")
+    # Graduation takes a pin off, so one with a task never outlasts it.
+    if not (is_inline or TASK in candidate.scope):
+        raise forbidden("`pin`: this token may pin only what has a `task` label")
+
+
+def _check_version(grant: Grant, version: int) -> None:
+    if version > MAX_VERSION and not grant.is_unbounded:
+        raise forbidden(f"`version`: this token may give at most {MAX_VERSION:,}")
+
+
+def _check_time(grant: Grant, time: datetime | None, now: int) -> None:
+    if time and micros(time) > now + CLOCK_SKEW_SECONDS * 1_000_000 and not grant.is_unbounded:
+        raise forbidden(f"`time`: over {CLOCK_SKEW_SECONDS} s ahead of the gateway's clock; use `valid_from` for that")
+
+
+def _is_passing(candidate: Candidate, is_inline: bool) -> bool:
+    return is_inline or (TASK in candidate.scope and not candidate.retain)

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from forebay.gateway.answers import JSON, Access, Failure, Health, Published
-from forebay.gateway.bodies import ReplayOrder
 from forebay.gateway.heartbeat import Heartbeat
 from forebay.gateway.step_calls import RecallCall, Recalled, StepCall
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage
 from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
+from forebay.schemas.queries import ReplayOrder
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
 from forebay.schemas.request import Confirm, Request
 from forebay.schemas.step import Step
@@ -68,7 +68,11 @@ def documented(
     if takes:
         extra["requestBody"] = {"required": True, "content": {JSON: {"schema": takes}}}
     if query:
-        extra["parameters"] = [_parameter(*field) for field in query.model_json_schema()["properties"].items()]
+        schema = query.model_json_schema()
+        required = schema.get("required", ())
+        extra["parameters"] = [
+            _parameter(name, field, name in required) for name, field in schema["properties"].items()
+        ]
     return {"openapi_extra": extra}
 
 
@@ -102,11 +106,11 @@ def _keep_optional_fields_optional(schemas: dict[str, Schema]) -> None:
                 field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
 
 
-def _parameter(name: str, field: Schema) -> Schema:
+def _parameter(name: str, field: Schema, is_required: bool) -> Schema:
     """An object, such as a scope, is sent as JSON text."""
     if field.get("type") == "object":
         field = {"type": "string", "description": f"A JSON object. {field['description']}"}
-    return {"name": name, "in": "query", "description": field["description"], "schema": field}
+    return {"name": name, "in": "query", "required": is_required, "description": field["description"], "schema": field}
 
 
 def _content(description: str, schema: Schema, media: str = JSON) -> Schema:

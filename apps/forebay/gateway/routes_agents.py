@@ -7,9 +7,10 @@ from fastapi import APIRouter, Query
 from starlette.responses import Response
 
 from forebay.gateway.answers import Published, answer, status_of
-from forebay.gateway.bodies import events_in, read_body, record_in
+from forebay.gateway.bodies import events_in, model_in, read_body, record_in
 from forebay.gateway.openapi import ANY_EVENT, array, documented, ref
 from forebay.gateway.state import Calling
+from forebay.gateway.step_calls import RecallCall, Recalled, StepCall
 from forebay.gateway.streaming import EVENTS, EventStream
 from forebay.gateway.tenant import Tenant
 from forebay.schemas.bundle import Bundle
@@ -18,6 +19,7 @@ from forebay.schemas.events import Erase, Event, Watch
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS
 from forebay.schemas.outputs import Confirmation, Outcome
 from forebay.schemas.request import Confirm, Request
+from forebay.schemas.step import Step
 
 router = APIRouter(prefix="/v1", tags=["agents"])
 Wait = Annotated[
@@ -74,6 +76,20 @@ async def watch(call: Calling) -> Response:
     """A `bundle` event at once, and another whenever its content would differ, for as long as the call is open."""
     body = await read_body(call)
     return EventStream(call, "bundle", lambda: call.tenant.watch(record_in(body, Watch)))
+
+
+@router.post("/step", **documented(ref(Step), ref(StepCall)))
+async def step(call: Calling) -> Response:
+    """Publish what is new in a provider's request, and give back a request that is ready to send."""
+    body, client = await read_body(call), call.gateway.stepping_client(call.tenant)
+    return await call.run(lambda: answer(client.step(**dict(model_in(body, StepCall)))))
+
+
+@router.post("/recall", **documented(ref(Recalled), ref(RecallCall)))
+async def recall(call: Calling) -> Response:
+    """Answer the model's call of `forebay_recall`."""
+    body, client = await read_body(call), call.gateway.stepping_client(call.tenant)
+    return await call.run(lambda: answer(Recalled(text=client.recall(**model_in(body, RecallCall).model_dump()))))
 
 
 def _published(tenant: Tenant, events: list[Event], wait: bool) -> Response:

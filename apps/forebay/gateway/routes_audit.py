@@ -1,25 +1,25 @@
 """The routes that follow the pipeline and explain what it did. Names go in the query, where any character may stand."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args, get_origin
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, params
 from starlette.responses import Response
 
-from forebay.client.backend import Selection
-from forebay.gateway.answers import answer
-from forebay.gateway.bodies import ReplayOrder, read_body, replay_order_in
+from forebay.gateway.answers import JSON, answer
+from forebay.gateway.bodies import model_in, query_in, read_body
 from forebay.gateway.openapi import ANY_EVENT, array, documented, ref
 from forebay.gateway.state import Calling
 from forebay.gateway.streaming import EVENTS, LINES, EventStream, json_lines
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode, encode_output
-from forebay.schemas.outputs import DeadLetter, Verdict
-from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
+from forebay.schemas.outputs import Verdict
+from forebay.schemas.queries import QUERIES, Export, Query
+from forebay.schemas.reports import Remembered
 
 router = APIRouter(prefix="/v1", tags=["audit"])
-Name = Annotated[str, Query(min_length=1)]
-Space = Annotated[str | None, Query(min_length=1, description="By default, every space of the token.")]
-FromStart = Annotated[bool, Query(description="Begin with the oldest that is kept, instead of now.")]
+Space = Annotated[str | None, params.Query(min_length=1, description="By default, every space of the token.")]
+FromStart = Annotated[bool, params.Query(description="Begin with the oldest that is kept, instead of now.")]
 
 
 @router.get("/bundles", **documented(ref(Bundle), media=EVENTS))
@@ -40,55 +40,34 @@ async def graduates(call: Calling, space: Space = None, from_start: FromStart = 
     return EventStream(call, "graduate", lambda: call.tenant.graduates(space, from_start))
 
 
-@router.get("/explain", **documented(ref(Explanation)))
-async def explain(
-    call: Calling,
-    request: Name,
-    space: Space = None,
-    candidate: Annotated[str | None, Query(min_length=1, description="By default, all that the bundle lists.")] = None,
-    answer_id: Annotated[
-        str | None,
-        Query(alias="answer", min_length=1, description="An answer's id or a bundle's hash. By default, the latest."),
-    ] = None,
-) -> Response:
-    """Why candidates entered a past bundle, or did not."""
-    return await call.run(lambda: answer(call.tenant.why(space, request, candidate, answer_id)))
+def _add_route(kind: type[Query[Any]]) -> None:
+    """Serve a query. One that gives an iterator is answered as JSON Lines."""
+    result = kind.result_type()
+    gives = ANY_EVENT if kind is Export else ref(*get_args(result) or [result])
+    is_stream, has_body = get_origin(result) is Iterator, kind.method == "POST"
+
+    async def route(call: Calling) -> Response:
+        body = await read_body(call) if has_body else b""
+
+        def read() -> Any:
+            query = model_in(body.strip() or b"{}", kind) if has_body else query_in(call.request.query_params, kind)
+            return call.tenant.read(query)
+
+        if is_stream:
+            return await json_lines(call, read, encode if kind is Export else encode_output)
+        return await call.run(lambda: answer(read()))
+
+    described = documented(
+        array(gives) if get_origin(result) is list else gives,
+        ref(kind) if has_body else None,
+        media=LINES if is_stream else JSON,
+        query=None if has_body else kind,
+    )
+    name = kind.path.replace("-", "_")
+    router.add_api_route(
+        f"/{kind.path}", route, methods=[kind.method], name=name, description=kind.__doc__, **described
+    )
 
 
-@router.get("/history", **documented(ref(History)))
-async def history(call: Calling, candidate: Name, space: Space = None) -> Response:
-    """A candidate's versions, its verdicts and the bundles that carried it."""
-    return await call.run(lambda: answer(call.tenant.history(space, candidate)))
-
-
-@router.get("/funnel", **documented(array(ref(Funnel))))
-async def funnel(call: Calling, space: Space = None) -> Response:
-    """For each space: what was remembered, shortlisted, admitted, used, helpful and stale."""
-    return await call.run(lambda: answer(call.tenant.funnels(space)))
-
-
-@router.get("/reviews", **documented(array(ref(Remembered))))
-async def reviews(call: Calling, space: Space = None) -> Response:
-    """What the write gate holds. Publish a `review` event to decide."""
-    return await call.run(lambda: answer(call.tenant.reviews(space)))
-
-
-@router.post("/replay", **documented(ref(Replayed), ref(ReplayOrder), media=LINES))
-async def replay(call: Calling) -> Response:
-    """Verify past bundles, or try another policy on them."""
-    body = await read_body(call)
-    order = await call.run(lambda: replay_order_in(body))
-    selection = Selection(order.space, order.request, order.since, order.until)
-    return await json_lines(call, lambda: call.tenant.replay(selection, order.policy), encode_output)
-
-
-@router.get("/export", **documented(ANY_EVENT, media=LINES))
-async def export(call: Calling, space: Name, with_erasures: bool = False) -> Response:
-    """A space as events that /v1/events takes back."""
-    return await json_lines(call, lambda: call.tenant.export(space, with_erasures), encode)
-
-
-@router.get("/dead-letters", **documented(ref(DeadLetter), media=LINES))
-async def dead_letters(call: Calling, space: Space = None) -> Response:
-    """Refused records, each with its cause."""
-    return await json_lines(call, lambda: call.tenant.dead_letters(space), encode_output)
+for each in QUERIES:
+    _add_route(each)

@@ -1,35 +1,29 @@
 """Applies one token's permissions to the back end. Routes reach the pipeline only through this."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
-from typing import TypeVar
+from collections.abc import Sequence
 
-from forebay.client.backend import Backend, Selection
+from forebay.client.backend import Backend, Result
 from forebay.client.blocking import Client
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
-from forebay.core.audit.absence import unseen
-from forebay.core.audit.past_requests import describe_answer
-from forebay.core.policy import Policy
 from forebay.core.row import digest
 from forebay.core.scopes import is_owned
 from forebay.gateway import outbound
 from forebay.gateway.inbound import check_space, confined_ask, confined_event
-from forebay.gateway.listings import Listings
+from forebay.gateway.queries import TokenReader
 from forebay.gateway.token_scope import TokenScope, forbidden
 from forebay.gateway.tokens import Grant
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import ForebayError, InvalidRecord, Refused
+from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Review, Watch
-from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
-from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
+from forebay.schemas.outputs import Outcome, Verdict
+from forebay.schemas.queries import Query, Reviews
+from forebay.schemas.reports import Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
 from forebay.streams.settings import Settings
 
-Report = TypeVar("Report", Remembered, Funnel, Replayed, DeadLetter)
 # Not the caller's to set: the gateway renews it, and a short one would flood the ledger with renewals.
 _LEASE_SECONDS = 120
 
@@ -38,7 +32,7 @@ class Tenant:
     def __init__(self, backend: Backend, grant: Grant) -> None:
         self.grant, self.token_scope = grant, TokenScope(grant)
         self._backend = backend
-        self.listings = Listings(backend, grant, self.token_scope)
+        self._reader = TokenReader(backend, grant, self.token_scope)
 
     def settings(self) -> Settings:
         return self._backend.settings()
@@ -87,124 +81,35 @@ class Tenant:
             is_own = self.grant.reaches(bundle.space) and self.token_scope.is_own(bundle.request)
             return outbound.shown_bundle(self.token_scope, bundle) if is_own else None
 
-        return self._backend.bundles(self._narrowed(space), from_start).select(pick)
+        return self._backend.bundles(self._reader.narrowed(space), from_start).select(pick)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         def pick(verdict: Verdict) -> Verdict | None:
             is_own = self.grant.reaches(verdict.space) and self.token_scope.is_own(verdict.task)
             return outbound.shown_verdict(self.token_scope, verdict) if is_own else None
 
-        return self._backend.verdicts(self._narrowed(space), from_start).select(pick)
+        return self._backend.verdicts(self._reader.narrowed(space), from_start).select(pick)
 
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         def pick(item: Remembered) -> Remembered | None:
             return outbound.own_remembered(self.token_scope, item) if self.grant.reaches(item.verdict.space) else None
 
-        return self._backend.graduates(self._narrowed(space), from_start).select(pick)
+        return self._backend.graduates(self._reader.narrowed(space), from_start).select(pick)
 
-    def why(self, space: str | None, request: str, candidate: str | None, answer: str | None = None) -> Explanation:
-        space = self._one(space)
-        if not self.token_scope.tied:
-            return self._backend.why(space, request, candidate, answer)
-        if (past := self.listings.find_answer(space, request, answer)) is None:
-            raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no {describe_answer(request, answer)}")
-        try:
-            found = self._backend.why(space, past.request, candidate, past.answer)
-        except Refused as refusal:
-            # The back end's message says why the candidate was hidden, and so that it exists.
-            if refusal.code is ErrorCode.NOT_FOUND and candidate is not None and not past.erased:
-                raise Refused(refusal.code, unseen(candidate)) from None
-            raise Refused(refusal.code, refusal.message.replace(self.token_scope.prefix, "")) from None
-        return outbound.shown_explanation(self.token_scope, found)
-
-    def history(self, space: str | None, candidate: str) -> History:
-        space = self._one(space)
-        if not self.token_scope.tied:
-            return self._backend.history(space, candidate)
-
-        def is_own(id: str) -> bool:
-            return (other := self._history(space, id)) is not None and outbound.is_own_now(self.token_scope, other)
-
-        whole = self._history(space, candidate)
-        if (own := whole and outbound.own_history(self.token_scope, whole, is_own)) is None:
-            raise Refused(ErrorCode.NOT_FOUND, "no candidate with that id has this token's labels")
-        return own
-
-    def reviews(self, space: str | None) -> list[Remembered]:
-        self._need_operator()
-        held = self._across(space, self._backend.reviews)
-        return [own for item in held if (own := outbound.own_remembered(self.token_scope, item))]
-
-    def funnels(self, space: str | None) -> list[Funnel]:
-        self._need_no_scope()
-        return list(self._across(space, self._backend.funnels))
-
-    def replay(self, selection: Selection, policy: Policy | None) -> Iterator[Replayed]:
-        self._need_operator()
-        self._need_no_scope()
-        return self._across(selection.space, lambda each: self._backend.replay(replace(selection, space=each), policy))
-
-    def export(self, space: str, with_erasures: bool) -> Iterator[Event]:
-        self._need_operator()
-        self._need_no_scope()
-        check_space(self.grant, space)
-        return self._backend.export(space, with_erasures)
-
-    def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        self._need_operator()
-        self._need_no_scope()
-        return self._across(space, self._backend.dead_letters)
+    def read(self, query: Query[Result]) -> Result:
+        return self._reader.read(query)
 
     def need_overview(self) -> None:
         """Refuse a token that does not cover everything, because lag and metrics count everybody's traffic."""
-        self._need_no_scope()
+        self._reader.need_no_scope()
         if not self.grant.has_every_space:
             raise forbidden("this takes a token for every space")
 
     def _own_review(self, review: Review) -> Review:
         """Tie a review to the verdict that was checked here, so that it fails if the item changes meanwhile."""
-        for held in self._backend.reviews(review.space):
+        for held in self._backend.read(Reviews(space=review.space)):
             verdict, scope = held.verdict, held.candidate.scope
             is_meant = verdict.id == review.id and review.verdict in (None, verdict.verdict_id)
             if is_meant and self.token_scope.may_read(scope) and is_owned(scope, self.token_scope.tied):
                 return review.model_copy(update={"verdict": verdict.verdict_id})
         raise Refused(ErrorCode.NOT_FOUND, "`id`: no such item awaits this token's review")
-
-    def _history(self, space: str | None, candidate: str) -> History | None:
-        try:
-            return self._backend.history(space, candidate)
-        except ForebayError as error:
-            if error.code is ErrorCode.NOT_FOUND:
-                return None
-            raise
-
-    def _narrowed(self, space: str | None) -> str | None:
-        if space is not None:
-            check_space(self.grant, space)
-        elif not self.grant.has_patterns and len(self.grant.spaces) == 1:
-            return self.grant.spaces[0]
-        return space
-
-    def _one(self, space: str | None) -> str | None:
-        """Require a restricted token to name a space, since a search of all would reveal where else a name is used."""
-        if (space := self._narrowed(space)) is None and (self.token_scope.tied or not self.grant.has_every_space):
-            raise InvalidRecord("`space`: this token must name one")
-        return space
-
-    def _across(self, space: str | None, read: Callable[[str | None], Iterable[Report]]) -> Iterator[Report]:
-        space = self._narrowed(space)
-        if space is None and not self.grant.has_patterns:
-            return chain.from_iterable(map(read, sorted(set(self.grant.spaces))))
-        return (report for report in read(space) if self.grant.reaches(_space_of(report)))
-
-    def _need_operator(self) -> None:
-        if self.grant.role != "operator":
-            raise forbidden("this takes an operator's token")
-
-    def _need_no_scope(self) -> None:
-        if self.token_scope.tied:
-            raise forbidden("this covers whole spaces, so it takes a token without a scope")
-
-
-def _space_of(report: Report) -> str | None:
-    return report.verdict.space if isinstance(report, Remembered) else report.space

@@ -8,10 +8,10 @@ from itertools import chain
 from pathlib import Path
 from time import monotonic, sleep
 
-from forebay.client.backend import Progress
 from forebay.core.audit.sweep import has_erasure, plan_sweep
 from forebay.operator.backup_file import Header, LedgerRecord, WaitingRecord, writing_backup
 from forebay.operator.journal import erased_letters
+from forebay.operator.servers import Progress
 from forebay.schemas.codec import encode
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.fields import from_micros

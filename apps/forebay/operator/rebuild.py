@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 
-from forebay.client.backend import Progress
 from forebay.core.audit.journal import in_order
 from forebay.core.tables.store import WriteBatch
 from forebay.operator import journal
-from forebay.operator.servers import Servers
+from forebay.operator.servers import Progress, Servers
 from forebay.schemas.errors import SetupError
 from forebay.schemas.events import Erase
 from forebay.streams.redis_tables import Partition, PartitionMoved, reaching_redis

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from forebay.client.backend import Progress
 from forebay.core.tables.store import RECEIPTS
-from forebay.operator.servers import Servers
+from forebay.operator.servers import Progress, Servers
 from forebay.schemas.codec import WireRecord
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.streams.broker import EARLIEST, LATEST, Record, read_range

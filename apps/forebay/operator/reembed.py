@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from forebay.client.backend import Progress
 from forebay.core.audit.reembedding import rows_to_embed
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row
 from forebay.core.tables.vectors import vectors_entry
-from forebay.operator.servers import Servers
+from forebay.operator.servers import Progress, Servers
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.ledger import NO_SPACE, Entry

@@ -1,6 +1,6 @@
 """The connections that an operator's command holds while it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -9,6 +9,9 @@ from forebay.streams.broker import Admin, KafkaSender
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Partition, Tables
 from forebay.streams.settings import Settings, load_settings
+
+# Is told how much is done, and of how much if that is known.
+Progress = Callable[[int, int | None], None]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
-"""Searches for stored candidates and past requests, and the pages of results that they return."""
+"""The pages that list spaces, stored candidates and past requests."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from forebay.schemas.bundle import Problem, Section
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.continuity import Continuity
-from forebay.schemas.fields import AnyCase, Format, Model, Name, NotBool, Scope, Source, Time
+from forebay.schemas.fields import Format, Model, Scope, Time
 from forebay.schemas.usage import Usage
 
 PAGE_SIZE = 50
@@ -15,36 +15,6 @@ MAX_PAGE_SIZE = 1000
 CandidateState = Literal[
     "current", "superseded", "historical", "not_yet_valid", "disputed", "expired", "revoked", "held", "discarded"
 ]
-
-
-class Search(Model):
-    """What every listing takes."""
-
-    search: str = Field("", max_length=1000, description="Words that must all occur, in any order and letter case.")
-    cursor: str | None = Field(None, description="The `next` of the page before.")
-    limit: Annotated[int, Field(ge=1, le=MAX_PAGE_SIZE), NotBool] = Field(PAGE_SIZE, description="The page size.")
-
-
-class ScopedSearch(Search):
-    space: Name | None = Field(None, description="By default, every space that the caller may read.")
-    scope: Scope = Field(default_factory=dict, description="Only what carries all of these labels.")
-
-
-class CandidateSearch(ScopedSearch):
-    """`search` looks in the id, the text and the shorter forms."""
-
-    id: Name | None = Field(None, description="Only the candidate with this id, in whatever state.")
-    source: Source | None = Field(None, description="Only this source.")
-    state: Annotated[CandidateState, AnyCase] | None = Field(None, description="By default, all but `discarded`.")
-
-
-class RequestSearch(ScopedSearch):
-    """`search` looks in the query and the request's id."""
-
-    task: Name | None = Field(None, description="Only requests of this task.")
-    request: Name | None = Field(None, description="Only requests with this id.")
-    since: Time | None = Field(None, description="Only requests answered at or after this time.")
-    until: Time | None = Field(None, description="Only requests answered at or before this time.")
 
 
 class StoredCandidate(Model):

@@ -19,7 +19,7 @@ from support.core import DAY, World, ids, toolkit, when
 def world():
     world = World()
     world.put("small", "heron", score=1)
-    world.put("large", "heron " * 80, score=1)
+    world.put("large", "heron " * 80, score=0.9)
     world.put("gone", "heron, once", "file", score=1, expires_at=when(0))
     world.put("hidden", "heron", scope={"user": "bo"})
     world.answer("heron", 40, id="r")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from forebay.core.audit.paging import matches
+from forebay.core.audit.listings import matches
 from forebay.core.row import Row, candidate_data, decode_row, time_of
 from forebay.core.scopes import carries, is_owned
 from forebay.core.tables.fold import Logged, fold, spared_in
@@ -12,7 +12,8 @@ from forebay.core.tables.store import HEADS, ROWS, MemoryStore
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Put
 from forebay.schemas.fields import micros
-from forebay.schemas.listings import CandidateSearch, CandidateState, StoredCandidate
+from forebay.schemas.listings import CandidateState, StoredCandidate
+from forebay.schemas.queries import CandidateSearch
 
 
 class Inventory:
