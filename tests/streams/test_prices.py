@@ -23,3 +23,10 @@ def test_a_write_for_an_hour_costs_twice_the_input():
 @pytest.mark.parametrize("name", ["m", "", "None", "x" * 100_000], ids=len)
 def test_an_unknown_model_has_no_terms(name):
     assert (model_terms(name), cost(name, {"input_tokens": 1})) == (None, None)
+
+
+@pytest.mark.parametrize("name", ["claude-opus-98-1", "anthropic/claude-opus-98.1-20300101", "gpt-98"])
+def test_a_model_that_is_newer_than_the_list_has_its_familys_terms_but_no_price(name):
+    assert model_terms(name).window >= 200_000
+    assert model_terms(name).read <= 0.1 or name.startswith("gpt")
+    assert cost(name, {"input_tokens": 1}) is None

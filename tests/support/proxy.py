@@ -14,6 +14,7 @@ from forebay.gateway.tokens import Grant, Keyring
 from forebay.proxy.app import ProxyServer
 from forebay.proxy.options import Options
 from forebay.proxy.service import ProxyService
+from forebay.proxy.upstream import Upstream
 from forebay.streams.counters import Counters
 from support.gateway import ROOMY
 from support.upstream import PATHS
@@ -38,14 +39,12 @@ class Proxied:
 
 
 @contextmanager
-def proxying(upstream, grants=None, backend=None, budget=100_000, **options):
+def proxying(upstream, grants=None, backend=None, budget=None, limits=ROOMY, **options):
     keyring = grants and Keyring([(name, Grant(name=name, **fields)) for name, fields in grants.items()])
     with listen("127.0.0.1", 0, False) as listener, closing(backend or open_backend(encoder="none")) as backend:
-        gateway = Gateway(backend, keyring, ROOMY)
-        service = ProxyService(
-            gateway, Options(upstream, budget, **{"timeout": 120, **options}), Counters("o200k_base", ())
-        )
-        server, url = ProxyServer(service), url_of(listener)
+        gateway, options = Gateway(backend, keyring, limits), Options(budget, **{"timeout": 120, **options})
+        service = ProxyService(gateway, options, Counters("o200k_base", ()), [Upstream(upstream)])
+        server, url = ProxyServer(service, listener), url_of(listener)
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         try:
             with httpx.Client(base_url=url, trust_env=False, timeout=120, verify=False) as http:

@@ -75,7 +75,7 @@ class Guard:
     def _let_in(self, scope: Scope, seats: ExitStack, is_relayed: bool) -> None:
         headers, path, gateway = Headers(scope=scope), scope["path"], self._gateway
         is_open = _is_open(path)
-        if gateway.keyring is None:
+        if gateway.is_local:
             _check_is_local(headers, is_open)
         if is_open:
             return
@@ -87,7 +87,7 @@ class Guard:
         seats.enter_context((gateway.streams if is_stream else gateway.calls).seat())
 
     def _grant(self, headers: Headers, is_relayed: bool) -> Grant:
-        if self._gateway.keyring is None:
+        if self._gateway.keyring is None or (is_relayed and self._gateway.is_local):
             return ANYBODY
         if is_relayed:  # `Authorization` holds the caller's key for the upstream.
             token, form = headers.get(_RELAY_TOKEN, ""), f"{_RELAY_TOKEN}: TOKEN"

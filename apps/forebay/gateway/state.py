@@ -46,8 +46,12 @@ class SharedRead(Generic[T]):
 
 
 class Gateway:
-    def __init__(self, backend: Backend, keyring: Keyring | TokenFile | None, limits: Limits) -> None:
-        self.keyring, self.limits = keyring, limits
+    """One that `is_local` answers only this machine, and needs no token for a call that it relays."""
+
+    def __init__(
+        self, backend: Backend, keyring: Keyring | TokenFile | None, limits: Limits, is_local: bool = False
+    ) -> None:
+        self.keyring, self.limits, self.is_local = keyring, limits, is_local or keyring is None
         self.calls, self.streams = (
             ConcurrencyLimit(limits.calls, "calls in progress"),
             ConcurrencyLimit(limits.streams, "open streams"),

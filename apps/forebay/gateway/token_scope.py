@@ -12,8 +12,9 @@ from forebay.schemas.errors import InvalidRecord, Refused
 from forebay.schemas.limits import MAX_NAME_CHARS
 
 Scope = dict[str, str | tuple[str, ...]]
-# The proxy keeps apart, by this label, the callers who use different keys. So every token may add it.
-CALLER = "caller"
+# The proxy keeps apart, by this label, the callers who use different keys, and by the next the people and
+# sessions behind one key. So every token may add them.
+CALLER, SESSION = "caller", "proxy_session"
 
 
 def forbidden(message: str) -> Refused:
@@ -29,7 +30,8 @@ class TokenScope:
     def __init__(self, grant: Grant) -> None:
         self.tied = grant.scope
         self._open = set(grant.open_labels)
-        self._private = {*grant.private_labels, CALLER} - self._open - self.tied.keys() if self.tied else set()
+        private = {*grant.private_labels, CALLER, SESSION}
+        self._private = private - self._open - self.tied.keys() if self.tied else set()
         self.shares_tasks = TASK in self._open or TASK in self.tied
         identity = orjson.dumps([canonical(self.tied), sorted(self._open)])
         self.prefix = f"~{digest(identity)[:12]}/" if self.tied else ""

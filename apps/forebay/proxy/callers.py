@@ -1,7 +1,8 @@
 """Who sent a request, and what its `X-Forebay-` headers ask for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
 from urllib.parse import unquote_to_bytes
 
@@ -9,11 +10,13 @@ import orjson
 from pydantic import ValidationError
 from starlette.requests import Request
 
-from forebay.core.scopes import TASK, values
+from forebay.core.formats import Json, member
+from forebay.core.scopes import TASK, canonical, values
 from forebay.gateway.inbound import check_space
 from forebay.gateway.tenant import Tenant
-from forebay.gateway.token_scope import CALLER, forbidden
+from forebay.gateway.token_scope import CALLER, SESSION, forbidden
 from forebay.proxy.options import Options
+from forebay.schemas import exact_json
 from forebay.schemas.codec import describe
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.fields import Model, Name, Scope
@@ -23,6 +26,8 @@ _PREFIX = "x-forebay-"
 _CREDENTIAL = re.compile(
     r"(authorization|api[-_]?key|subscription-key|(auth|access)[-_]token)$|^key$|^openai-(org|proj)"
 )
+# Such as `session_id`, `X-Claude-Code-Session-Id`, `X-Session-Affinity` and `X-OpenWebUI-User-Id`.
+_NAMES_A_SESSION = re.compile(r"(^|[-_])(session|conversation|thread|chat|user)([-_]?(id|affinity|email))?$")
 
 
 class _Headers(Model):
@@ -39,20 +44,36 @@ class Caller:
     space: str
     scope: dict[str, str | tuple[str, ...]]
     task: str | None
-    budget: int
+    budget: int | None
     ends_task: bool
+    # What the request says of the person or session behind the key.
+    names: tuple[object, ...]
+
+    def named_in(self, body: Json) -> "Caller":
+        named = body.get("user"), body.get("safety_identifier"), member(body, "metadata").get("user_id")
+        return replace(self, names=(*self.names, *named))
+
+    @cached_property
+    def key(self) -> bytes:
+        """A key that is equal for all the requests with these credentials, space and scope."""
+        return orjson.dumps([self.tenant.token_scope.prefix, self.space, canonical(self.scope)])
+
+    @cached_property
+    def session(self) -> str:
+        """A one-way digest that is equal for all the requests which may belong to one conversation."""
+        return sha256(self.key + exact_json.dumps(self.names)).hexdigest()[:24]
 
     @property
-    def key(self) -> bytes:
-        """A key that is equal for all the requests which may belong to one conversation."""
-        return orjson.dumps([self.tenant.token_scope.prefix, self.space, self.scope], option=orjson.OPT_SORT_KEYS)
+    def labels(self) -> dict[str, str | tuple[str, ...]]:
+        """The labels of its turns. A request sees whatever has only some of its labels, so `scope` is not enough."""
+        return {**self.scope, SESSION: self.session}
 
 
 def caller_of(request: Request, tenant: Tenant, options: Options) -> Caller:
     """Read who is calling. A bad header is refused and never forwarded, so that a misspelt scope is noticed."""
     given, grant = _read_headers(request), tenant.grant
-    if given.scope.keys() & {TASK, CALLER}:
-        raise InvalidRecord(f"`X-Forebay-Scope`: the proxy sets the labels `{TASK}` and `{CALLER}` itself")
+    if given.scope.keys() & {TASK, CALLER, SESSION}:
+        raise InvalidRecord(f"`X-Forebay-Scope`: the proxy sets the labels `{TASK}`, `{CALLER}` and `{SESSION}` itself")
     if grant.role == "reader":
         raise forbidden("a reader's token may not publish, so it cannot use the proxy")
     has_one_space = len(grant.spaces) == 1 and not grant.has_patterns
@@ -61,7 +82,9 @@ def caller_of(request: Request, tenant: Tenant, options: Options) -> Caller:
     scope = dict(given.scope) if options.share_context else {**given.scope, CALLER: _fingerprint(request, grant.name)}
     check_space(grant, space)
     tenant.token_scope.confined({**scope, TASK: task or "any"}, "X-Forebay-Scope")
-    return Caller(tenant, space, scope, task, options.budget if given.budget is None else given.budget, given.end_task)
+    budget = options.budget if given.budget is None else given.budget
+    sessions = sorted(pair for pair in request.headers.items() if _NAMES_A_SESSION.search(pair[0]))
+    return Caller(tenant, space, scope, task, budget, given.end_task, tuple(sessions))
 
 
 def _read_headers(request: Request) -> _Headers:

@@ -1,195 +1,277 @@
 """One model call of a client's: what goes to the upstream for it, at first and after each recall."""
 
 import asyncio
+from dataclasses import dataclass, replace
+from functools import partial
+from time import monotonic
 
-import orjson
-
-from forebay.core.formats import RESPONSES, Call, Format, Json, StreamTranslator, added, calls_of, member
-from forebay.gateway.answers import failure_of
+from forebay.core.formats import RESPONSES, Call, Format, Json, StreamTranslator, added, calls_of, member, overflow_in
+from forebay.gateway.answers import HttpRefusal, failure_of
+from forebay.proxy.budgets import Counting, lower_budget, model_of, reply_limit, room_in_window
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
-from forebay.proxy.hidden_recalls import HiddenRecall
-from forebay.proxy.overflow import lower_budget
-from forebay.proxy.service import ProxyService
+from forebay.proxy.hidden_recalls import WITHDRAWN, HiddenRecall, Round, Sources
+from forebay.proxy.service import Owed, ProxyService
 from forebay.proxy.steps import log
-from forebay.proxy.transcripts import RequestTranscript, mark_of
+from forebay.proxy.transcripts import Transcript, decompressed, mark_of
+from forebay.proxy.usage import UpstreamCall, cost_without, tokens_in, usage_of
+from forebay.schemas import exact_json
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import load_json
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import InvalidRecord, error_for
+from forebay.schemas.events import Feedback
 from forebay.schemas.step import Step
+from forebay.schemas.usage import Usage
 
 _RECALLS_AT_ONCE = 4
+_MOST_OVERFLOWS = 6
 _RECALL_FAILED = "Recall is not available now. Go on without it."
 _NO_MORE_RECALLS = "You have used up the recalls for this turn. Answer with what you have."
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A client's request. With `only_counts`, it asks for the size of the prompt, and no model is called."""
+
+    format: Format
+    raw: bytes
+    encodings: list[str]
+    betas: str
+    only_counts: bool
 
 
 class ProxiedCall:
     """One client's call. `sending` is the body for the next upstream call, and `notes` become response headers."""
 
-    def __init__(
-        self, service: ProxyService, caller: Caller, format: Format, raw: bytes, notes: dict[str, str]
-    ) -> None:
-        self._service, self._caller, self.format, self._notes = service, caller, format, notes
-        self.sending = self._raw = raw
+    def __init__(self, service: ProxyService, caller: Caller, incoming: Incoming, notes: dict[str, str]) -> None:
+        self._service, self._caller, self._incoming, self._notes = service, caller, incoming, notes
+        self.format, self.sending = incoming.format, incoming.raw
         self.hides_recall = False
-        # The usage of the upstream calls that only recalled.
+        # What the upstream calls that only recalled add to the usage that the client is told.
         self.spent: Json = {}
+        # The client's body, and the one in `sending`.
         self._body: Json = {}
-        self._known: tuple[Conversation, RequestTranscript] | None = None
+        self._sent: Json = {}
+        self._size, self._began = 0, monotonic()
+        self._conversation: Conversation | None = None
+        self._counting = Counting()
+        self._appends = self._has_left = False
+        # The budgets that were tried after context-length errors.
+        self._lowered: list[int] = []
         self._step: Step | None = None
         self._shadow: asyncio.Task[Step | None] | None = None
         # The transcript as the model knows it, the recalls of this call, and what a stream has shown of them.
         self._messages: list[Json] | None = None
-        self._earlier: list[Json] = []
+        self._rounds: list[Round] = []
+        self._sources: set[Sources] = set()
         self._streamed: list[Json] = []
-        self._exchange: list[Json] = []
-        self._rounds, self._has_shrunk = 0, False
+        self._calls: list[UpstreamCall] = []
+
+    @property
+    def is_changed(self) -> bool:
+        return self.sending is not self._incoming.raw
 
     async def prepare(self) -> None:
         outcome = "failed"
         try:
             outcome = await self._prepare()
+        except HttpRefusal:
+            raise
         except Exception as error:
             self._fail(error)
+            if self._conversation:
+                await self._fall_back(self._body, self._budget())
         finally:
-            self._service.metrics.requests.labels(self.format.name, outcome).inc()
+            if not self._incoming.only_counts:
+                self._service.metrics.requests.labels(self.format.name, outcome).inc()
 
     async def shrink(self, error: bytes) -> bool:
-        """After a context-length error, admit once more with less. Tells whether there is something new to send."""
-        if self._has_shrunk or not (self._step and self._known):
+        """After a context-length error, admit again with less. Tells whether there is something new to send."""
+        overflow = overflow_in(error, reply_limit(self._body))
+        if overflow is None or len(self._lowered) >= _MOST_OVERFLOWS or self._shadow or not self._conversation:
             return False
-        if (budget := lower_budget(error, self._step.bundle.tokens)) is None:
-            return False
-        self._has_shrunk, refused = True, self.sending
+        refused, steps = self.sending, self._service.steps
+        if self._step:
+            tokens = self._step.bundle.tokens
+        else:
+            tokens = await asyncio.to_thread(lambda: tokens_in(self._sent, self.format, steps.counter()))
+        budget = lower_budget(overflow, tokens, max(self._counting.ratio, 1))
+        self._lowered.append(budget)
         try:
-            await self._admit(budget)
+            await (self._admit(budget) if self._step else self._fall_back(self._sent, budget))
         except Exception as failure:
             self._report(failure)
+        if self.sending == refused:
             return False
-        self._known[0].ceilings[self._model] = budget
         self._service.metrics.overflows.inc()
         self._warn(f"the upstream refused the request as too long, so the budget was lowered to {budget}")
-        return self.sending != refused
+        return True
 
     async def take_reply(self, response: Json, stream: StreamTranslator | None) -> bool:
         """Answer the recalls in a whole reply. Tells whether the model must be called again before the client hears."""
-        if self._known is None:
+        if (conversation := self._conversation) is None or self._incoming.only_counts:
             return False
-        format, (conversation, transcript) = self.format, self._known
+        format = self.format
         reply = format.reply_in(response)
         shown = format.reply_in(format.without_recall(response)) if self.hides_recall else reply
         calls = calls_of(reply)
         can_answer = self.hides_recall and not format.is_cut_short(response)
         recalls = [call for call in calls if can_answer and call.name == RECALL_TOOL]
         if recalls and len(recalls) == len(calls):
-            if self._rounds <= self._service.options.recalls:
-                results = await self._recall_all(recalls)
+            if len(self._rounds) <= self._service.options.recalls:
+                self._rounds.append(Round(reply, await self._recall_all(recalls)))
                 self._streamed += shown if stream else []
-                self._exchange = [*reply, *format.with_results(reply, results, [])]
                 return True
             recalls = []
             self._warn("the model kept calling forebay_recall, so its reply ends early")
-        results = await self._recall_all(recalls)
-        conversation.note_reply(transcript, mark := mark_of([*self._streamed, *shown]))
-        if results or self._earlier:
-            real = reply if results else shown if self._streamed else None
-            conversation.recalls.add(HiddenRecall(transcript.digests, mark, self._earlier, real, results))
+        results, sources = await self._recall_all(recalls), frozenset(self._sources)
+        mark = mark_of([*self._streamed, *shown])
+        if results or self._rounds:
+            last = Round(reply if results else shown if self._streamed else [], results)
+            recall = HiddenRecall(len(conversation.transcript.turns), mark, (*self._rounds, last), sources)
+            conversation.recalls = conversation.recalls.plus(recall)
         if format.name == RESPONSES and (results or (stream and stream.id != response.get("id"))):
-            id, owed = str(response.get("id")), format.with_results(reply, results, [])
-            self._service.last_responses[self._caller.key, str(stream.id) if stream else id] = id, owed
+            owed = Owed(str(response.get("id")), results, conversation.name, sources)
+            self._service.owed[self._caller.key, str(stream.id) if stream else owed.id] = owed
+        self._leave(mark)
         if self._caller.ends_task and self._shadow is None:
             await self._end_task(conversation)
         return False
 
     async def go_on(self, response: Json) -> None:
         """Prepare the call that gives the model what it recalled. By now the response has its usage."""
-        assert self._step
-        step, key, exchange = self._step, self.format.key, self._exchange
-        self._service.steps.record(self._caller, step, self.format, response, None)
-        self.spent = added(self.spent, member(response, "usage"))
-        self._rounds += 1
-        self._earlier += exchange
-        self._messages = [*(self._messages or self.format.messages_in(self._body)), *exchange]
-        last, self._step = orjson.loads(self.sending), None
+        format, exchange = self.format, self._rounds[-1].messages(self.format)
+        self._note_call(response)
+        self.spent = added(self.spent, _without_input(member(response, "usage")))
+        self._messages = [*(self._messages or format.messages_in(self._body)), *exchange]
         try:
             await self._admit(self._budget())
         except Exception as error:
             self._fail(error)
-            self._step, self.sending = step, self._encoded({**last, key: [*self.format.messages_in(last), *exchange]})
+            await self._fall_back(
+                {**self._sent, format.key: [*format.messages_in(self._sent), *exchange]}, self._budget()
+            )
 
     def finish(self, response: Json) -> None:
         """Record the usage in the last response. Call it however the call ends."""
-        if self._known is None:
-            return
-        conversation = self._known[0]
-        conversation.calls_in_progress -= 1
-        if self._shadow is not None:
-            task = asyncio.create_task(self._finish_shadow(self._shadow, conversation, response))
-            self._service.shadow_steps.add(task)
-            task.add_done_callback(self._service.shadow_steps.discard)
-        elif self._step and response:
-            self._service.steps.record(self._caller, self._step, self.format, response, None)
-
-    @property
-    def _model(self) -> str:
-        return str(self._body.get("model"))
+        service, conversation = self._service, self._conversation
+        self._leave(None)
+        if self._incoming.only_counts:
+            if conversation and not self._appends:
+                service.conversations.forget(conversation)
+                service.steps.discard(conversation)
+        elif self._shadow is not None:
+            task = asyncio.create_task(self._finish_shadow(self._shadow, response))
+            service.shadow_steps.add(task)
+            task.add_done_callback(service.shadow_steps.discard)
+        else:
+            if response:
+                self._note_call(response)
+            if self._calls:
+                service.steps.later(self._record, self._size)
 
     async def _prepare(self) -> str:
-        service, format = self._service, self.format
-        if not isinstance(body := load_json(self._raw), dict):
+        service, format, raw = self._service, self.format, self._incoming.raw
+        if encodings := self._incoming.encodings:
+            raw = await asyncio.to_thread(decompressed, raw, encodings, service.gateway.limits.body_bytes)
+        if not isinstance(body := load_json(raw), dict):
             raise InvalidRecord("the body must be a JSON object")
-        self._body = body
-        if format.is_kept_by_provider(body):
-            if last := service.last_responses.get((self._caller.key, str(body.get("previous_response_id")))):
-                items = [*last[1], *(format.messages_in(body) or ())]
-                self.sending = orjson.dumps({**body, "previous_response_id": last[0], format.key: items})
+        self._body = self._sent = body
+        self._size, self._caller = len(raw), self._caller.named_in(body)
+        transcript = None if format.is_kept_by_provider(body) else Transcript(body, format, len(raw))
+        if transcript is None:
+            await self._send_what_is_owed()
             self._warn("the provider keeps this conversation's history, so no budget was applied")
             return "kept_by_provider"
-        transcript = RequestTranscript(body, format)
-        conversation = service.conversations.recognise(self._caller, transcript)
-        conversation.calls_in_progress += 1
-        self._known, self._notes["task"] = (conversation, transcript), conversation.name
-        for forgotten in service.conversations.evict():
-            if not forgotten.is_named_by_caller:  # Nobody else knows its name, so nobody could end it.
-                service.steps.erase(forgotten)
+        # An agent also counts a lone message, to learn the size of a file.
+        if self._incoming.only_counts and (service.options.shadow or len(transcript.turns) < 2):
+            return "unchanged"
+        conversation = await self._enter(transcript)
         if service.options.shadow:
             self._shadow = asyncio.create_task(self._shadow_step(conversation))
             return "shadow"
+        if gone := await service.steps.changed(self._caller, conversation.name, conversation.recalls.sources):
+            conversation.recalls = conversation.recalls.without(gone, transcript)
         if (turns := conversation.recalls.restore(transcript)) is not None:
-            self._messages = [*transcript.instructions, *turns]
+            self._messages = [*transcript.leading, *turns]
         await self._admit(self._budget())
-        return "unchanged" if self.sending is self._raw else "changed"
+        return "changed" if self.is_changed else "unchanged"
+
+    async def _enter(self, transcript: Transcript) -> Conversation:
+        conversations = self._service.conversations
+        conversation, self._appends = await conversations.enter(self._caller, transcript, self._incoming.only_counts)
+        self._conversation, self._notes["task"] = conversation, conversation.name
+        self._counting = conversation.counting = self._service.ratios.counting(
+            conversation.counting, model_of(self._body)
+        )
+        for forgotten in conversations.evict():
+            if not forgotten.is_named_by_caller:  # Nobody else knows its name, so nobody could end it.
+                self._service.steps.discard(forgotten)
+        return conversation
+
+    def _leave(self, reply_mark: str | None) -> None:
+        if self._conversation and not self._has_left:
+            self._has_left = True
+            self._service.conversations.leave(self._conversation, reply_mark)
+
+    async def _send_what_is_owed(self) -> None:
+        format, body = self.format, self._body
+        if not (owed := self._service.owed.get((self._caller.key, str(body.get("previous_response_id"))))):
+            return
+
+        def send(results: dict[str, str]) -> None:
+            items = [*(format.result(id, text) for id, text in results.items()), *(format.messages_in(body) or ())]
+            self._send({**body, "previous_response_id": owed.id, format.key: items})
+
+        send(dict.fromkeys(owed.results, WITHDRAWN))  # The provider needs an answer even if the check fails.
+        if not await self._service.steps.changed(self._caller, owed.task, owed.sources):
+            send(owed.results)
 
     def _budget(self) -> int:
-        ceilings = self._known[0].ceilings if self._known else {}
-        return min(self._caller.budget, ceilings.get(self._model, self._caller.budget))
+        limit = self._caller.budget
+        return self._counting.budget(room_in_window(self._body, self._incoming.betas) if limit is None else limit)
 
     async def _admit(self, budget: int) -> None:
-        assert self._known
+        assert self._conversation
         body = self._body if self._messages is None else {**self._body, self.format.key: self._messages}
         offers_recall = self._service.options.recalls > 0 and self.format.can_hide_recall(self._body)
-        step = self._step = await self._service.steps.step(self._known[0], body, budget, offers_recall)
-        is_as_it_came = self._messages is None and not step.is_changed
-        self.hides_recall = offers_recall and not is_as_it_came
-        self.sending = self._raw if is_as_it_came else self._encoded(step.request)
-        self._notes |= {"task": self._known[0].name, "request": step.bundle.request, "tokens": str(step.bundle.tokens)}
+        step = self._step = await self._service.steps.step(self._conversation, body, budget, offers_recall)
+        self._send(self._body if self._messages is None and not step.is_changed else step.request)
+        self.hides_recall = offers_recall and self.is_changed
+        self._notes["task"] = self._conversation.name
+        self._notes |= {"request": step.bundle.request, "tokens": str(step.bundle.tokens)}
 
-    def _encoded(self, request: Json) -> bytes:
-        must_answer = self._rounds > self._service.options.recalls and request.get("tools")
-        return orjson.dumps({**request, "tool_choice": self.format.no_tool} if must_answer else request)
+    async def _fall_back(self, body: Json, budget: int) -> None:
+        """Send this body, for which Forebay could take no step, cut to the budget if it is over it."""
+        self._step = None
+        try:
+            # No token is shorter than a byte.
+            is_small = body is self._body and self._size <= budget
+            fitted = body if is_small else await self._service.steps.fit(self._caller, body, self.format, budget)
+        except Exception as error:
+            fitted = body
+            self._warn(f"{self._notes.get('warning')}; it may not fit ({failure_of(error).error.code})")
+        self._send(fitted)
+
+    def _send(self, body: Json) -> None:
+        must_answer = len(self._rounds) > self._service.options.recalls and body.get("tools")
+        self._sent = {**body, "tool_choice": self.format.no_tool} if must_answer else body
+        self.sending = self._incoming.raw if self._sent is self._body else exact_json.dumps(self._sent)
 
     async def _recall_all(self, calls: list[Call]) -> dict[str, str]:
-        allowed = calls[:_RECALLS_AT_ONCE] if self._rounds < self._service.options.recalls else []
+        allowed = calls[:_RECALLS_AT_ONCE] if len(self._rounds) < self._service.options.recalls else []
         return {call.id: await self._recall(call.arguments) if call in allowed else _NO_MORE_RECALLS for call in calls}
 
     async def _recall(self, arguments: str) -> str:
-        assert self._step
+        if not (self._step and self._conversation):
+            return _RECALL_FAILED
         try:
-            text = await self._service.steps.recall(self._caller, self._step, arguments)
+            text, sources = await self._service.steps.recall(self._conversation, self._step, arguments)
         except Exception as error:
             self._fail(error)
             return _RECALL_FAILED
+        self._sources |= {sources} if sources else set()
         self._service.metrics.recalls.inc()
         return text
 
@@ -199,6 +281,42 @@ class ProxiedCall:
         except Exception as error:
             self._report(error)
 
+    def _note_call(self, response: Json) -> None:
+        call = UpstreamCall(self._sent, response, breaks_prefix=True)
+        if self._step:
+            bundle = self._step.bundle
+            breaks = bool(bundle.continuity and bundle.continuity.cause)
+            call = replace(call, request=bundle.request, tokens=bundle.tokens, breaks_prefix=breaks)
+            self._service.ratios.learn(self._counting, bundle.tokens, response, self.format)
+        if self._lowered:  # It is kept only now that it has proved to be the remedy.
+            self._counting.ceiling = self._lowered[-1]
+        self._calls.append(call)
+
+    def _record(self) -> None:
+        """Store each call's figures beside its bundle. The last call also bears the cost without Forebay."""
+        format, model, metrics = self.format, model_of(self._body), self._service.metrics
+        billed = [(call, usage) for call in self._calls if (usage := usage_of(call.response, format, model))]
+        metrics.tokens.labels("admitted").inc(sum(call.tokens for call in self._calls))
+        if not billed:
+            return
+        (first, opening), (last, closing) = billed[0], billed[-1]
+        without = {"input_tokens": closing.input_tokens or 0}
+        if self._conversation:
+            baseline, counter = self._conversation.baseline, self._service.steps.counter()
+            ratio = baseline.ratio(first, opening)
+            extra = [round(ratio * baseline.extra_tokens(self._body, c.sent, format, counter)) for c in (first, last)]
+            without = baseline.tokens_without(opening, extra[0], self._began, self._appends, first.breaks_prefix)
+            baseline.note(last, closing, extra[1], self._began)
+        metrics.tokens.labels("input_without").inc(without["input_tokens"])
+        for call, usage in billed:
+            cost = cost_without(usage, without) if call is last else usage.cost and 0.0
+            self._store(call.request, usage.model_copy(update={"cost_without": cost}))
+
+    def _store(self, request: str | None, usage: Usage) -> None:
+        self._service.metrics.count(usage)
+        if request:
+            self._caller.tenant.publish([Feedback(space=self._caller.space, request=request, usage=usage)])
+
     async def _shadow_step(self, conversation: Conversation) -> Step | None:
         try:
             return await self._service.steps.step(conversation, self._body, self._budget(), offer_recall=False)
@@ -206,13 +324,21 @@ class ProxiedCall:
             self._report(error)
             return None
 
-    async def _finish_shadow(
-        self, taking: asyncio.Task[Step | None], conversation: Conversation, response: Json
-    ) -> None:
+    async def _finish_shadow(self, taking: asyncio.Task[Step | None], response: Json) -> None:
         if step := await taking:
-            self._service.steps.record(self._caller, step, self.format, response, self._body)
-        if self._caller.ends_task and response:
-            await self._end_task(conversation)
+            self._service.steps.later(partial(self._record_shadow, step, response), self._size)
+        if self._conversation and self._caller.ends_task and response:
+            await self._end_task(self._conversation)
+
+    def _record_shadow(self, step: Step, response: Json) -> None:
+        admitted, metrics = step.bundle.tokens, self._service.metrics
+        original = tokens_in(self._body, self.format, self._service.steps.counter()) if step.is_changed else admitted
+        facts = {"original": original, "admitted": admitted, "saved": original - admitted}
+        log.info("shadow step", extra={"request": step.bundle.request, **facts})
+        usage = usage_of(response, self.format, model_of(self._body)) or Usage()
+        metrics.tokens.labels("admitted").inc(admitted)
+        metrics.tokens.labels("input_without").inc(usage.input_tokens or 0)
+        self._store(step.bundle.request, usage.model_copy(update={"original_tokens": original}))
 
     def _fail(self, error: Exception) -> None:
         problem = self._report(error)
@@ -228,3 +354,10 @@ class ProxiedCall:
     def _warn(self, text: str) -> None:
         self._notes["warning"] = text[:500]
         log.warning(text, extra={"task": self._notes.get("task")})
+
+
+def _without_input(usage: Json) -> Json:
+    """The figures that add up over several calls. The input does not: an agent takes it for the size of its context."""
+    kept = {key: value for key, value in usage.items() if key.startswith(("output_", "completion_", "cost"))}
+    output = usage.get("output_tokens") or usage.get("completion_tokens")
+    return {**kept, "total_tokens": output} if "total_tokens" in usage and output else kept

@@ -1,14 +1,23 @@
-"""How one proxy behaves."""
+"""How one proxy behaves, and the check that finds a bad option at the start."""
 
 from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from forebay.client.backend import Backend
+from forebay.client.local import LocalBackend
+from forebay.gateway.guard import is_loopback
+from forebay.schemas.codec import check
+from forebay.schemas.errors import SetupError
+from forebay.schemas.request import Request
+from forebay.streams import clock
+from forebay.streams.prices import model_terms
 
 
 @dataclass(frozen=True)
 class Options:
     """Each field is a flag of `forebay proxy`, which describes it."""
 
-    upstream: str
-    budget: int
+    budget: int | None = None
     space: str = "default"
     policy: str | None = None
     timeout: float = 10
@@ -17,3 +26,17 @@ class Options:
     recalls: int = 3
     conversations: int = 500
     share_context: bool = False
+
+
+def check_before_serving(options: Options, upstreams: list[str], backend: Backend, own_url: str) -> None:
+    """Later, a bad option would only make every request fail."""
+    for upstream in map(urlsplit, upstreams):
+        if is_loopback(upstream.hostname or "") and upstream.port == urlsplit(own_url).port:
+            raise SetupError("--upstream is the proxy's own address")
+    fields = {"space": options.space, "budget": options.budget or 0, "policy": options.policy}
+    request = check({"type": "request", "id": "start", "query": "start", **fields})
+    # These load the price list, the tokenizer and the encoder, for which no request should wait.
+    model_terms("")
+    if isinstance(backend, LocalBackend) and isinstance(request, Request):
+        backend.toolkit.counters.check()
+        backend.toolkit.resolve_request(request, clock.now())

@@ -1,20 +1,73 @@
 """Carries one model call to the upstream, and the reply back to the client."""
 
+import asyncio
+import re
+from collections.abc import AsyncIterable, AsyncIterator
+from time import monotonic
+from urllib.parse import quote
+
 import aiohttp
 import orjson
 from starlette.requests import Request
+from starlette.types import Send
 
 from forebay.core.formats import Json, StreamTranslator, added, member
 from forebay.gateway.answers import failure_of
-from forebay.proxy import sse
-from forebay.proxy.answering import ProxyAnswer
 from forebay.proxy.model_call import ProxiedCall
-from forebay.proxy.upstream import Upstream, broken, relayed_headers
+from forebay.proxy.upstream import RawHeaders, Upstream, broken, relayed_headers
+from forebay.schemas import exact_json
 from forebay.schemas.errors import ForebayError
 
+_PRINTABLE = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
+_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _TOO_LONG = (400, 413)
 # What reading a reply raises if the upstream does not keep to its format.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class ProxyAnswer:
+    """Sends the HTTP response to the proxy's client."""
+
+    def __init__(self, send: Send, quiet_seconds: float) -> None:
+        self._send, self._quiet_seconds = send, quiet_seconds
+        self._last_write = 0.0
+        self._keeping_alive: asyncio.Task[None] | None = None
+        self.has_begun = False
+        # By the rest of their name, the `X-Forebay-` headers that will be added.
+        self.notes: dict[str, str] = {}
+
+    async def begin(self, status: int, headers: RawHeaders) -> None:
+        own = [(f"x-forebay-{name}".encode(), quote(text, _PRINTABLE).encode()) for name, text in self.notes.items()]
+        self.has_begun = True
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
+
+    async def begin_events(self, headers: RawHeaders) -> None:
+        """Begin a stream to which only whole events are written. Call `stop` however it ends."""
+        await self.begin(200, headers)
+        self._last_write, self._keeping_alive = monotonic(), asyncio.create_task(self._keep_alive())
+
+    def stop(self) -> None:
+        if self._keeping_alive:
+            self._keeping_alive.cancel()
+
+    async def _keep_alive(self) -> None:
+        """A client or a load balancer gives up on a silent stream, and a hidden recall makes it silent."""
+        while True:
+            await asyncio.sleep(self._last_write + self._quiet_seconds - monotonic())
+            if monotonic() - self._last_write >= self._quiet_seconds:
+                await self.write(b": keep-alive\n\n")
+
+    async def write(self, chunk: bytes) -> None:
+        self._last_write = monotonic()
+        await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+
+    async def end(self, chunk: bytes = b"") -> None:
+        self.stop()
+        await self._send({"type": "http.response.body", "body": chunk})
+
+    async def whole(self, status: int, headers: RawHeaders, body: bytes) -> None:
+        await self.begin(status, [*headers, (b"content-length", b"%d" % len(body))])
+        await self.end(body)
 
 
 class Relay:
@@ -33,11 +86,13 @@ class Relay:
                 raise
             await self._end_with_error(self._call.format.error(error.code, error.message))
         finally:
+            self._answer.stop()
             self._call.finish(self._response)
 
     async def _call_once(self) -> bool:
         """Call the upstream and relay its reply. Returns whether it must be called again."""
-        async with self._upstream.call(self._request, self._call.sending, decode=True) as response:
+        call = self._call
+        async with self._upstream.call(self._request, call.sending, decode=True, is_new=call.is_changed) as response:
             if response.status == 200 and response.content_type == "text/event-stream":
                 return await self._relay_stream(response)
             try:
@@ -64,18 +119,18 @@ class Relay:
         shown = call.format.without_recall(body) if call.hides_recall else body
         if call.spent:
             shown = {**shown, "usage": added(call.spent, member(body, "usage"))}
-        return raw if shown is body else orjson.dumps(shown)
+        return raw if shown is body else exact_json.dumps(shown)
 
     async def _relay_stream(self, response: aiohttp.ClientResponse) -> bool:
         """If the upstream's connection breaks, this raises, and so the client's connection breaks too."""
         call, answer = self._call, self._answer
         if self._stream is None:
             self._stream = call.format.stream(call.hides_recall)
-            await answer.begin(200, relayed_headers(response, is_decoded=True))
+            await answer.begin_events(relayed_headers(response, is_decoded=True))
         stream, has_ended, goes_on = self._stream, False, False
         stream.hides_recall = call.hides_recall
         stream.begin(call.spent)
-        async for raw, event in sse.events_in(response.content.iter_any()):
+        async for raw, event in events_in(response.content.iter_any()):
             if event and _is_error(event) and not stream.has_content and await call.shrink(raw):
                 return True
             shown = self._take(stream, event)
@@ -89,8 +144,9 @@ class Relay:
             if shown is None:
                 await answer.write(raw)
             for each in map(stream.numbered, shown or ()):
-                await answer.write(raw if each is event else sse.encoded(each, call.format.names_events))
+                await answer.write(raw if each is event else _encoded(each, call.format.names_events))
         if goes_on:
+            self._response = {}  # `go_on` records its usage.
             await call.go_on(stream.response)
         else:
             await answer.end()
@@ -111,20 +167,44 @@ class Relay:
             failure_of(error)
             return False
         if goes_on and stream is None:
-            await self._call.go_on(self._response)
+            response, self._response = self._response, {}
+            await self._call.go_on(response)
         return goes_on
 
     async def _end_with_error(self, error: Json) -> None:
         format = self._call.format
-        await self._answer.end(sse.encoded(format.error_event(error), format.names_events))
+        await self._answer.end(_encoded(format.error_event(error), format.names_events))
 
 
 def _object(raw: bytes) -> Json:
     try:
-        return body if isinstance(body := orjson.loads(raw), dict) else {}
+        return body if isinstance(body := exact_json.loads(raw), dict) else {}
     except orjson.JSONDecodeError:
         return {}
 
 
 def _is_error(event: Json) -> bool:
     return event.get("type") in ("error", "response.failed") or bool(event.get("error"))
+
+
+async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[tuple[bytes, Json | None]]:
+    """Each event's bytes, and its data if that is a JSON object."""
+    buffer = bytearray()
+    async for chunk in chunks:
+        searched, start = max(len(buffer) - 3, 0), 0
+        buffer += chunk
+        for end in [found.end() for found in _EVENT_END.finditer(buffer, searched)]:
+            raw, start = bytes(buffer[start:end]), end
+            yield raw, _data(raw)
+        del buffer[:start]
+    if buffer:
+        yield bytes(buffer), _data(bytes(buffer))
+
+
+def _encoded(data: Json, is_named: bool) -> bytes:
+    name = b"event: %b\n" % str(data.get("type")).encode() if is_named else b""
+    return b"%bdata: %b\n\n" % (name, exact_json.dumps(data))
+
+
+def _data(raw: bytes) -> Json | None:
+    return _object(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))) or None

@@ -2,57 +2,66 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event as Flag
 from typing import TypeVar
 
+from forebay.client.blocking import Client
+from forebay.client.local import LocalBackend
+from forebay.core.continuity.sources import sources_in
 from forebay.core.formats import Format, Json
-from forebay.core.scopes import TASK
+from forebay.core.row import digest
+from forebay.core.scopes import TASK, without_task
 from forebay.core.tokens import Counter
 from forebay.gateway.answers import failure_of
 from forebay.gateway.state import Gateway
+from forebay.ingest.drafts import ContentOwner
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
-from forebay.proxy.metrics import ProxyMetrics
+from forebay.proxy.hidden_recalls import Sources
 from forebay.proxy.options import Options
-from forebay.proxy.usage import original_tokens, usage_of
+from forebay.proxy.usage import ProxyMetrics, tokens_in
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, Unavailable
-from forebay.schemas.events import EndTask, Erase, Event, Feedback
+from forebay.schemas.events import EndTask
+from forebay.schemas.limits import MAX_BUDGET, MIB
 from forebay.schemas.step import Step
-from forebay.schemas.usage import Usage
 
 T = TypeVar("T")
 log = logging.getLogger("forebay.proxy")
 _THREADS = 64
 # If the pipeline is down, work that nobody waits for must not pile up.
-_MOST_QUEUED = 1000
+_MOST_QUEUED_BYTES, _BYTES_A_JOB = 256 * MIB, 16_000
 
 
 class Steps:
     def __init__(
         self, gateway: Gateway, options: Options, metrics: ProxyMetrics, counter: Callable[[], Counter]
     ) -> None:
-        self._gateway, self._options, self._metrics, self._counter = gateway, options, metrics, counter
+        self._gateway, self._options, self._metrics, self.counter = gateway, options, metrics, counter
+        self._deadline_ms = max(int(options.timeout * 1000), 1)
         self._pool = ThreadPoolExecutor(_THREADS, "forebay-step")
+        # These must not wait behind steps that a broken pipeline holds up.
+        self._fallbacks = ThreadPoolExecutor(2, "forebay-fallback")
         self._background = ThreadPoolExecutor(1, "forebay-usage")
-        self._queued: set[Future[None]] = set()
+        self._queued: dict[Future[None], int] = {}
 
     async def step(self, conversation: Conversation, body: Json, budget: int, offer_recall: bool) -> Step:
-        caller, options = conversation.caller, self._options
+        caller, format = conversation.caller, conversation.transcript.format
         client = self._gateway.stepping_client(caller.tenant)
 
-        def take() -> Step:
+        def take(abandoned: Flag) -> Step:
             return client.step(
                 caller.space,
                 conversation.name,
                 body,
                 budget,
-                format=conversation.format,
-                scope=caller.scope,
+                format=format.name,
+                scope=caller.labels,
                 offer_recall=offer_recall,
-                policy=options.policy,
-                deadline_ms=max(int(options.timeout * 1000), 1),
+                policy=self._options.policy,
+                deadline_ms=self._deadline_ms,
             )
 
         with self._metrics.seconds.time():
@@ -64,64 +73,100 @@ class Steps:
             conversation.rename()  # Its task has ended, and its agent goes on.
             return await self._within_timeout(take)
 
-    async def recall(self, caller: Caller, step: Step, arguments: str) -> str:
+    async def fit(self, caller: Caller, body: Json, format: Format, budget: int) -> Json:
+        """After a step has failed, make the body fit by one that needs no server, and stores and recalls nothing."""
+
+        def take(abandoned: Flag) -> Json:
+            if tokens_in(body, format, self.counter()) <= budget:
+                return body
+            settings = caller.tenant.settings().model_copy(update={"encoder": "none"})
+            with Client(LocalBackend(settings)) as scratch:
+                return scratch.step(caller.space, "fallback", body, budget, format=format.name).request
+
+        return await _on_thread(self._fallbacks, take)
+
+    async def recall(self, conversation: Conversation, step: Step, arguments: str) -> tuple[str, Sources | None]:
+        """The answer to a recall, and what it quotes of the store beyond the conversation's own turns and tools."""
+        caller = conversation.caller
         client = self._gateway.stepping_client(caller.tenant)
-        return await self._within_timeout(lambda: client.recall(caller.space, arguments, **step.recall))
+
+        def answer(_: Flag) -> tuple[str, Sources | None]:
+            text = client.recall(caller.space, arguments, **step.recall)
+            own = ContentOwner(caller.space, conversation.name, without_task(step.recall["scope"])).key
+            if not (ids := tuple(id for id in sources_in(text) if own not in id)):
+                return text, None
+            return text, Sources(ids, self._digest_now(caller, conversation.name, ids))
+
+        return await self._within_timeout(answer)
+
+    async def changed(self, caller: Caller, task: str, quoted: Collection[Sources]) -> list[Sources]:
+        """Those that the caller may no longer see, or that no longer read as they did."""
+
+        def check(_: Flag) -> list[Sources]:
+            return [
+                each for each in quoted if not each.digest or each.digest != self._digest_now(caller, task, each.ids)
+            ]
+
+        return await self._within_timeout(check) if quoted else []
 
     async def end(self, conversations: list[Conversation]) -> None:
         caller = conversations[0].caller
         # The scope keeps one caller from ending another's task of the same name.
-        ends = [EndTask(space=caller.space, task=each.name, scope=caller.scope) for each in conversations]
-        await self._within_timeout(lambda: caller.tenant.publish(ends))
+        scope = caller.scope if self._options.share_context else caller.labels
+        ends = [EndTask(space=caller.space, task=each.name, scope=scope) for each in conversations]
+        await self._within_timeout(lambda _: caller.tenant.publish(ends))
 
-    def erase(self, conversation: Conversation) -> None:
+    def discard(self, conversation: Conversation) -> None:
+        """Drop its turns from the store. This is no erasure, and the write gate sees none of them."""
         caller = conversation.caller
-        erasure: list[Event] = [Erase(space=caller.space, scope={**caller.scope, TASK: conversation.name})]
-        self._later(lambda: caller.tenant.publish(erasure))
+        end = EndTask(space=caller.space, task=conversation.name, scope=caller.labels, discard=True)
+        self.later(lambda: caller.tenant.publish([end]))
 
-    def record(self, caller: Caller, step: Step, format: Format, response: Json, shadowed: Json | None) -> None:
-        """Store the provider's figures beside the step's bundle. `shadowed` is the request that went in its place."""
+    def later(self, work: Callable[[], object], size: int = 0) -> None:
+        """Do work that no caller waits for, in order. `size` is the memory that it holds on to until then."""
 
-        def work() -> None:
-            usage = usage_of(response, format, str(step.request.get("model") or ""))
-            if shadowed is not None:
-                original = original_tokens(shadowed, format, self._counter()) if step.is_changed else step.bundle.tokens
-                usage = (usage or Usage()).model_copy(update={"original_tokens": original})
-                facts = {"original": original, "admitted": step.bundle.tokens, "saved": original - step.bundle.tokens}
-                log.info("shadow step", extra={"request": step.bundle.request, **facts})
-            self._count(step, usage or Usage())
-            if usage is not None:
-                caller.tenant.publish([Feedback(space=caller.space, request=step.bundle.request, usage=usage)])
-
-        self._later(work)
-
-    def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        self._background.shutdown()
-
-    def _count(self, step: Step, usage: Usage) -> None:
-        figures = usage.model_dump(exclude={"model", "cost"}, exclude_none=True) | {"admitted": step.bundle.tokens}
-        for name, tokens in figures.items():
-            self._metrics.tokens.labels(name.removesuffix("_tokens")).inc(tokens)
-        self._metrics.dollars.inc(usage.cost or 0)
-
-    async def _within_timeout(self, work: Callable[[], T]) -> T:
-        """Run work on a thread until the timeout. Work that has begun still finishes, for the next step."""
-        try:
-            async with asyncio.timeout(self._options.timeout):
-                return await asyncio.wrap_future(self._pool.submit(work))
-        except TimeoutError:
-            raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, f"no answer within {self._options.timeout:g} s") from None
-
-    def _later(self, work: Callable[[], object]) -> None:
         def logged() -> None:
             try:
                 work()
             except Exception as error:
-                log.warning("usage or an erasure was not recorded", extra={"code": failure_of(error).error.code})
+                log.warning("usage or a task's end was not recorded", extra={"code": failure_of(error).error.code})
 
-        if len(self._queued) >= _MOST_QUEUED:
-            log.warning("usage or an erasure was not recorded", extra={"code": ErrorCode.OVERLOADED})
+        if sum([*self._queued.values()]) > _MOST_QUEUED_BYTES:
+            log.warning("usage or a task's end was not recorded", extra={"code": ErrorCode.OVERLOADED})
             return
-        self._queued.add(future := self._background.submit(logged))
-        future.add_done_callback(self._queued.discard)
+        self._queued[future := self._background.submit(logged)] = size + _BYTES_A_JOB
+        future.add_done_callback(self._queued.pop)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._fallbacks.shutdown(wait=False, cancel_futures=True)
+        self._background.shutdown()
+
+    def _digest_now(self, caller: Caller, task: str, ids: tuple[str, ...]) -> str | None:
+        """Ask for them as pins, so that admission itself decides. None if one of them may not enter."""
+        client, scope = self._gateway.stepping_client(caller.tenant), {**caller.scope, TASK: task}
+        try:
+            bundle = client.admit(
+                caller.space, "", MAX_BUDGET, pin=ids, scope=scope, continuity="off", deadline_ms=self._deadline_ms
+            )
+        except Refused as refusal:
+            if refusal.code is not ErrorCode.PIN_UNAVAILABLE:
+                raise
+            return None
+        return digest(bundle.text.encode())
+
+    async def _within_timeout(self, work: Callable[[Flag], T]) -> T:
+        try:
+            async with asyncio.timeout(self._options.timeout):
+                return await _on_thread(self._pool, work)
+        except TimeoutError:
+            raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, f"no answer within {self._options.timeout:g} s") from None
+
+
+async def _on_thread(pool: ThreadPoolExecutor, work: Callable[[Flag], T]) -> T:
+    """A thread cannot be cancelled, so the work gets a flag that is set once nobody waits for it."""
+    abandoned = Flag()
+    try:
+        return await asyncio.wrap_future(pool.submit(work, abandoned))
+    finally:
+        abandoned.set()

@@ -1,4 +1,4 @@
-"""The one server that the proxy talks to. A caller's key is sent there, and nowhere else."""
+"""A provider's server. A caller's key is sent there, and nowhere else."""
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
@@ -22,13 +22,16 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade expect host".split()
 )
-_OF_THE_BYTES = (b"content-length", b"content-encoding")
+_OF_THE_BYTES = [b"content-length", b"content-encoding", b"content-digest", b"content-md5"]
 _NOT_ADDED = ("User-Agent", "Content-Type", "Accept", "Accept-Encoding")
-_VERSION = re.compile(r"/v\d[\w.]*(/|$)")
+_VERSION = re.compile(r"v\d[\w.]*")
 
 
 class Upstream:
-    def __init__(self, address: str) -> None:
+    """With a `mount`, it gets the paths below that prefix, which stands for its whole address."""
+
+    def __init__(self, address: str, mount: str = "") -> None:
+        self.mount = mount
         try:
             parts = urlsplit(address.strip())
             is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -39,10 +42,14 @@ class Upstream:
             raise SetupError("--upstream must be an http or https URL, such as https://api.openai.com/v1")
         if parts.username or parts.password or parts.query or parts.fragment:
             raise SetupError("--upstream takes no key, query or fragment; each caller sends its own key")
-        self._has_version = bool(_VERSION.search(parts.path))
+        is_version = [bool(_VERSION.fullmatch(segment)) for segment in parts.path.rstrip("/").split("/")]
+        self._has_version, self._ends_in_version = any(is_version), is_version[-1]
         # Through a tunnel, a company's proxy cannot read the key. Over plain HTTP it could.
         is_tunnelled = parts.scheme == "https" and not proxy_bypass(parts.netloc)
         self._tunnel = getproxies().get("https") if is_tunnelled else None
+
+    def serves(self, request: Request) -> bool:
+        return not self.mount or bool(request.scope["raw_path"].startswith(f"{self.mount}/".encode()))
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -57,10 +64,14 @@ class Upstream:
 
     @asynccontextmanager
     async def call(
-        self, request: Request, body: bytes | AsyncIterable[bytes] | None, decode: bool = False
+        self, request: Request, body: bytes | AsyncIterable[bytes] | None, decode: bool = False, is_new: bool = False
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """With `decode`, the answer's body comes uncompressed. Leaving early closes the connection."""
-        headers = _forwarded(request.headers.raw, drop=[b"content-length"] if isinstance(body, bytes) else [])
+        """With `decode`, the answer's body comes uncompressed. Leaving early closes the connection.
+
+        `is_new` says that the body is not the client's own, and so is not compressed.
+        """
+        stale = _OF_THE_BYTES if is_new else [b"content-length"] if isinstance(body, bytes) else []
+        headers = _forwarded(request.headers.raw, drop=stale)
         if decode:  # The caller may accept encodings that this process cannot read.
             headers = [*(pair for pair in headers if pair[0] != b"accept-encoding"), (b"accept-encoding", b"identity")]
         try:
@@ -89,7 +100,11 @@ class Upstream:
         path, query = request.scope["raw_path"].decode(), request.scope["query_string"].decode()
         if not path.startswith("/") or ".." in re.split(r"[/\\]", unquote(path)):
             raise HttpRefusal(400, ErrorCode.INVALID_RECORD, "the path must begin with `/`, and hold no `..`")
-        if self._has_version and path.startswith("/v1/"):
+        # OpenAI's clients have the version in their base URL. Anthropic's add it, whatever that URL holds.
+        adds_version = "anthropic-version" in request.headers or path.startswith("/v1/messages")
+        if self.mount:
+            path = path.removeprefix(self.mount)
+        elif path.startswith("/v1/") and (self._ends_in_version if adds_version else self._has_version):
             path = path.removeprefix("/v1")
         return URL(f"{self.base}{path}?{query}" if query else f"{self.base}{path}", encoded=True)
 

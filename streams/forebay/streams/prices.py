@@ -1,17 +1,20 @@
 """Models' list prices and context windows, as they ship with `genai-prices`. It is never asked to fetch newer ones."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
 import genai_prices
+from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import PriceCalculation
 
 from forebay.schemas.limits import MAX_NAME_CHARS
 
 # The list tells a model's maker from its name. These resellers spell names in ways of their own.
 _PROVIDERS = (None, "openrouter", "aws")
+_VERSION = re.compile(r"(?<!\d)\d\d?([.-]\d\d?)?(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class ModelTerms:
 
 
 def model_terms(model: str) -> ModelTerms | None:
-    """None if the model is not listed."""
+    """A model that is newer than the list gets the terms of the one before it. None if its family is unknown too."""
     return _terms(model[:MAX_NAME_CHARS])
 
 
@@ -38,7 +41,7 @@ def cost(model: str, tokens: Mapping[str, int]) -> float | None:
 @lru_cache(256)
 def _terms(model: str) -> ModelTerms | None:
     if (plain := _priced(model, {"input_tokens": 1})) is None:
-        return None
+        return _terms(earlier) if (earlier := _predecessor(model)) else None
 
     def share(**cache: int) -> float:
         priced = _priced(model, {"input_tokens": 1, **cache})
@@ -46,6 +49,20 @@ def _terms(model: str) -> ModelTerms | None:
 
     hour = share(cache_write_tokens=1, cache_write_1h_tokens=1)
     return ModelTerms(plain.model.context_window, share(cached_tokens=1), share(cache_write_tokens=1), hour)
+
+
+def _predecessor(model: str) -> str | None:
+    """The latest listed name that has the same family as this one, and a lower version."""
+    family, version = _family_and_version(model.rpartition("/")[2])
+    names = (each.id for provider in get_snapshot().providers for each in provider.models if each.context_window)
+    relatives = [(own, name) for name in names for kin, own in [_family_and_version(name)] if kin == family]
+    return max((pair for pair in relatives if () < pair[0] < version), default=((), None))[1]
+
+
+def _family_and_version(name: str) -> tuple[str, tuple[int, ...]]:
+    if not (found := _VERSION.search(name)):
+        return name, ()
+    return name[: found.start()], tuple(map(int, re.findall(r"\d+", found[0])))
 
 
 def _priced(model: str, tokens: Mapping[str, int]) -> PriceCalculation | None:

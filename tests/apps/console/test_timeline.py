@@ -41,7 +41,7 @@ def test_each_step_has_its_tokens_and_each_break_its_cause(page, served, agent, 
 
 def test_the_providers_cached_tokens_and_cost_stand_beside_forebays_count(page, served, agent, space):
     usages = [
-        {"input_tokens": 400, "cached_tokens": 0, "cost": 0.01},
+        {"input_tokens": 400, "cached_tokens": 0, "cost": 0.01, "cost_without": 0.008},
         {"input_tokens": 600, "cached_tokens": 350},
         None,
     ]
@@ -52,5 +52,6 @@ def test_the_providers_cached_tokens_and_cost_stand_beside_forebays_count(page, 
     visit(page, served, "tasks", space=space, task="t1")
     expect(page.get_by_role("group", name="Provider's cache")).to_contain_text("35%")
     expect(page.get_by_role("group", name="Cost")).to_contain_text("$0.0100stated or at list price, for 1 of 3 steps")
+    expect(page.get_by_role("group", name="Without Forebay")).to_contain_text("$0.0080estimated: a loss of $0.0020")
     expect(page.get_by_role("row", name="Step 2").locator(".number")).to_contain_text(["600", "350"])
     expect(page.get_by_role("group", name="Would save")).to_have_count(0)

@@ -45,6 +45,12 @@ def test_the_next_user_is_offered_only_their_own(page, guarded):
     expect(page.get_by_role("alert")).to_contain_text("may not open Reviews")
 
 
+def test_a_link_with_a_token_signs_in_and_loses_the_token(page, guarded):
+    visit(page, guarded, "candidates", space="secret-project", token="root")
+    expect(page.get_by_text("A plan.")).to_be_visible()
+    assert page.url.endswith("#candidates?space=secret-project")
+
+
 def test_a_rotated_token_is_signed_out(page, guarded):
     visit(page, guarded, "candidates")
     sign_in(page, "root")

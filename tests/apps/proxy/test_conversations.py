@@ -7,6 +7,9 @@ from uuid import uuid4
 
 import pytest
 
+from forebay.core.formats import canonical
+from forebay.proxy.conversations import Conversations
+from forebay.proxy.transcripts import Transcript
 from support.provider_rules import FORMATS
 from support.proxy import Agent, proxying
 
@@ -117,7 +120,7 @@ def test_a_task_ends_when_it_is_told_to_and_its_agent_can_go_on(proxy, upstream,
     assert upstream.seen[-1].messages == chat.messages[:-1]
 
 
-def test_past_the_limit_the_oldest_conversation_is_erased_and_never_graduated(upstream):
+def test_past_the_limit_the_oldest_conversation_is_discarded_and_never_graduated(upstream):
     with proxying(upstream.url, conversations=2) as proxy:
         named, first, *_ = chats = [Chat(proxy, task="mine"), Chat(proxy), Chat(proxy), Chat(proxy)]
         tasks = [chat.say(f"Topic {number}.") for number, chat in enumerate(chats)]
@@ -128,7 +131,40 @@ def test_past_the_limit_the_oldest_conversation_is_erased_and_never_graduated(up
     stored = {each.candidate.scope["task"] for each in proxy.client.candidates("default").items}
     assert len(stored) == 2
     assert stored.isdisjoint(tasks[1:])
-    assert proxy.client.verdicts("default", from_start=True).get(0) is None
+    with proxy.client.verdicts("default", from_start=True) as verdicts:
+        assert {verdict.decision for verdict in iter(lambda: verdicts.get(0), None)} <= {"discarded"}
+    assert all(not past.erased for past in proxy.client.requests("default").items)
+
+
+def test_conversations_are_bounded_by_their_bytes_too(upstream):
+    with proxying(upstream.url) as proxy:
+        proxy.service.conversations = Conversations(500, most_bytes=50_000)
+        for number in range(6):
+            Chat(proxy).say(f"Topic {number}. " * 1500)
+        assert proxy.metric("conversations") == 2
+
+
+def test_only_new_turns_are_hashed_and_other_conversations_are_not_compared(proxy, space, monkeypatch):
+    chats = [Chat(proxy, space=space) for _ in range(5)]
+    for number, chat in enumerate([*chats, *[chats[0]] * 10]):
+        task = chat.say(f"Step {number}.")
+    read, compared, shared_with = [], [], Transcript.turns_shared_with
+    monkeypatch.setattr("forebay.proxy.transcripts.canonical", lambda turn: read.append(turn) or canonical(turn))
+    monkeypatch.setattr(Transcript, "turns_shared_with", lambda *both: compared.append(1) or shared_with(*both))
+    assert chats[0].say("One more.") == task
+    assert (len(read), len(compared)) == (3, 1)
+
+
+def test_a_moving_cache_mark_and_a_billing_stamp_are_no_edits(proxy, space):
+    def task_of(stamp, *texts):
+        *earlier, last = texts
+        marked = user([{"type": "text", "text": last, "cache_control": {"type": "ephemeral"}}])
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(earlier)]
+        system = f"x-anthropic-billing-header: cc_version=2.1.0; cch={stamp};\nYou write code."
+        body = {"model": "m", "max_tokens": 9, "system": system, "messages": [*messages, marked]}
+        return proxy.post(body, "anthropic", space=space).headers["x-forebay-task"]
+
+    assert task_of("a1", "One.") == task_of("b2", "One.", "Not the model's reply.", "Two.")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 
 from forebay.client.connecting import open_backend
-from forebay.proxy.overflow import lower_budget
+from forebay.core.formats import overflow_in
+from forebay.proxy.budgets import lower_budget
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 from support.commands import forebay, started
@@ -27,7 +28,7 @@ def long_chat(rounds=6):
 
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("fault", ["unavailable", "internal", "deadline_exceeded"])
-def test_when_forebay_fails_the_original_goes_through_unless_strict(upstream, fault, strict):
+def test_when_forebay_fails_an_original_that_fits_goes_through_unless_strict(upstream, fault, strict):
     backend, released = open_backend(encoder="none"), threading.Event()
 
     def ask(request):
@@ -37,7 +38,7 @@ def test_when_forebay_fails_the_original_goes_through_unless_strict(upstream, fa
 
     backend.ask = ask
     timeout = 0.05 if fault == "deadline_exceeded" else 60
-    with proxying(upstream.url, backend=backend, budget=1000, strict=strict, timeout=timeout) as proxy:
+    with proxying(upstream.url, backend=backend, budget=4000, strict=strict, timeout=timeout) as proxy:
         response = proxy.post(long_chat(2))
         released.set()
         assert proxy.metric("failures_total", code=fault) == 1
@@ -68,18 +69,31 @@ def test_shadow_changes_nothing_and_reports_the_saving(upstream):
     assert past.usage.original_tokens == pytest.approx(whole, rel=0.02)
 
 
-@pytest.mark.parametrize("limit", [12_000, 10])
-def test_after_a_context_length_error_less_is_admitted_once(proxy, upstream, space, limit):
+@pytest.mark.parametrize(
+    "wording", ["prompt is too long: {} tokens > 6000 maximum", "Input is too long for the model."]
+)
+def test_after_a_context_length_error_less_is_admitted_until_it_fits(proxy, upstream, space, wording):
     async def refuse_if_long(request, seen):
-        error = {"message": f"prompt is too long: {len(seen.raw)} tokens > {max(limit, 9000)} maximum"}
-        return web.json_response({"error": error}, status=400) if len(seen.raw) > limit else None
+        error = {"message": wording.format(len(seen.raw))}
+        return web.json_response({"error": error}, status=400) if len(seen.raw) > 6000 else None
 
     upstream.handler = refuse_if_long
-    response = proxy.post(long_chat(), space=space)
-    assert (response.status_code, len(upstream.seen)) == (200 if limit > 10 else 400, 2)
-    if limit > 10:
-        proxy.post(long_chat(7), space=space).raise_for_status()
-        assert len(upstream.seen) == 3
+    proxy.post(long_chat(12), space=space).raise_for_status()
+    upstream.seen.clear()
+    proxy.post(long_chat(12), space=space).raise_for_status()
+    assert len(upstream.seen) == 1
+
+
+def test_a_lower_budget_that_did_not_help_is_not_kept(proxy, upstream, space):
+    async def refuse(request, seen):
+        return web.json_response({"error": {"code": "context_length_exceeded"}}, status=400)
+
+    upstream.handler = refuse
+    assert proxy.post(long_chat(), space=space).status_code == 400
+    assert len(upstream.seen) <= 7
+    upstream.handler = None
+    proxy.post(long_chat(), space=space)
+    assert b"secret0r30x" in upstream.seen[-1].raw
 
 
 def test_a_context_length_error_inside_a_stream_is_retried_too(proxy, upstream, space):
@@ -103,12 +117,12 @@ def test_a_context_length_error_inside_a_stream_is_retried_too(proxy, upstream, 
         ("This model's maximum context length is 8000 tokens. However, your messages resulted in 16000 tokens.", 425),
         ("input length and `max_tokens` exceed context limit: 100000 + 150000 > 200000", 425),
         ('{"type":"exceed_context_size_error","n_prompt_tokens":4096,"n_ctx":2048}', 425),
-        ("Your input exceeds the context window of this model.", 700),
-        ("Invalid value for `max_tokens`.", None),
+        ("Your input exceeds the context window of this model.", 600),
+        ("This model's maximum context length is 400 tokens. Your prompt contains at least 401 input tokens.", 340),
     ],
 )
 def test_the_lower_budget_follows_the_providers_figures(error, budget):
-    assert lower_budget(error.encode(), 1000) == budget
+    assert lower_budget(overflow_in(error.encode()), 1000, ratio=1) == budget
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -6,14 +6,16 @@ import json
 import logging
 import threading
 
+import cramjam
 import httpx
 import pytest
 from aiohttp import web
 
-from forebay.proxy.sse import events_in
+from forebay.gateway.limits import Limits
+from forebay.proxy.relay import events_in
 from support.commands import refusing_address
 from support.provider_rules import FORMATS
-from support.proxy import proxying
+from support.proxy import log_part, proxying
 from support.servers import eventually
 from support.upstream import PATHS, running_upstream
 
@@ -57,7 +59,7 @@ def test_history_that_the_provider_keeps_is_left_alone(proxy, upstream, space, k
     assert "provider keeps" in response.headers["x-forebay-warning"]
 
 
-@pytest.mark.parametrize("path", ["/v1/files/a%2Fb?x=%20y", "/v1/messages/count_tokens", "/v1/threads/t/messages"])
+@pytest.mark.parametrize("path", ["/v1/files/a%2Fb?x=%20y", "/v1/messages/batches", "/v1/threads/t/messages"])
 def test_other_routes_pass_through(proxy, upstream, path):
     packed = gzip.compress(b"the answer")
     answers(upstream, lambda: web.Response(body=packed, status=201, headers={"content-encoding": "gzip"}))
@@ -75,6 +77,70 @@ def test_the_upstreams_own_version_stands_for_v1(upstream):
             assert "x-forebay-task" in proxy.http.post(path, json=HELLO).headers
         assert proxy.http.get("/v1/%2e%2e/admin").status_code == 400
     assert [seen.path for seen in upstream.seen] == ["/v1beta/openai/chat/completions"] * 2
+
+
+@pytest.mark.parametrize(
+    ("base", "path", "called"),
+    [
+        ("/v1/account/gateway/anthropic", "/v1/messages", "/v1/account/gateway/anthropic/v1/messages"),
+        ("/v1/account/gateway/openai", "/v1/chat/completions", "/v1/account/gateway/openai/chat/completions"),
+        ("/api/v1/", "/v1/messages", "/api/v1/messages"),
+    ],
+)
+def test_a_version_in_the_base_url_is_taken_as_each_sdk_takes_it(upstream, base, path, called):
+    answers(upstream, lambda: web.json_response({}))
+    with proxying(upstream.url + base) as proxy:
+        proxy.http.post(path, json=HELLO)
+    assert upstream.seen[0].path == called
+
+
+def test_a_websocket_upgrade_gets_the_status_on_which_clients_fall_back(proxy, upstream):
+    response = proxy.http.get("/v1/responses", headers={"connection": "Upgrade", "upgrade": "WebSocket"})
+    assert (response.status_code, upstream.seen) == (426, [])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "codec"), [("zstd", "zstd"), ("GZIP", "gzip"), ("br", "brotli"), ("deflate", "zlib")]
+)
+def test_a_compressed_body_is_fitted_like_a_plain_one(upstream, encoding, codec):
+    def post(raw):
+        packed = bytes(getattr(cramjam, codec).compress(raw, level=1))
+        return proxy.http.post(PATHS["openai-chat"], content=packed, headers={"content-encoding": encoding})
+
+    async def refuse(request, seen):
+        return web.Response(status=400) if request.query else None
+
+    turns = [{"role": ("user", "assistant")[number % 2], "content": log_part(number)} for number in range(9)]
+    upstream.handler = refuse
+    with proxying(upstream.url, budget=2000, limits=Limits(body_bytes=100_000)) as proxy:
+        assert post(json.dumps({**HELLO, "messages": turns}).encode()).status_code == 200
+        assert len(upstream.seen[0].raw) < 10_000
+        assert "content-encoding" not in upstream.seen[0].headers
+        assert post(b" " * 5_000_000).status_code == 413
+        broken = proxy.http.post(f"{PATHS['openai-chat']}?x", content=b"{}", headers={"content-encoding": "other"})
+        assert "Content-Encoding" in broken.headers["x-forebay-warning"]
+        assert (upstream.seen[-1].raw, upstream.seen[-1].headers["content-encoding"]) == (b"{}", "other")
+
+
+def test_a_request_with_too_many_messages_is_refused(proxy, upstream):
+    response = proxy.post({**HELLO, "messages": HELLO["messages"] * 100_001})
+    assert (response.status_code, upstream.seen) == (413, [])
+    assert "100,000 messages" in response.text
+
+
+def test_a_silent_stream_is_kept_alive(upstream):
+    async def never_ends(request, seen):
+        await begin_stream(request)
+        await asyncio.Event().wait()
+
+    upstream.handler = never_ends
+    with (
+        proxying(upstream.url, limits=Limits(keep_alive_seconds=0.01)) as proxy,
+        proxy.http.stream("POST", PATHS["openai-chat"], json={**HELLO, "stream": True}) as response,
+    ):
+        lines = response.iter_lines()
+        assert any("Hi" in line for line in lines)
+        assert next(filter(None, lines)) == ": keep-alive"
 
 
 @pytest.mark.parametrize("status", [400, 401, 429, 529])

@@ -1,6 +1,6 @@
 // The frame: the token, the space, the theme, and which view the address names.
 
-import { address, go, place } from "./address.js";
+import { address, go, note, place } from "./address.js";
 import { call, token } from "./api.js";
 import { bundles } from "./bundles.js";
 import { candidates } from "./candidates.js";
@@ -95,6 +95,15 @@ function signIn(error) {
   input.focus();
 }
 
+/** The proxy's link carries a token. It leaves the address at once, so that a link copied later does not have it. */
+function takeToken() {
+  const [view, { token: given, ...parameters }] = place();
+  if (!given) return false;
+  token.set(given);
+  note(view, parameters, true);
+  return true;
+}
+
 function signOut() {
   sessionStorage.clear();
   window.history.replaceState(null, "", location.pathname);
@@ -136,5 +145,6 @@ if (theme) document.documentElement.dataset.theme = theme;
 document.getElementById("skip").addEventListener("click", () => main.focus());
 addEventListener("focusin", offerSpaces);
 addEventListener("unauthorized", ({ detail }) => signIn(detail));
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => (takeToken() ? start() : show()));
+takeToken();
 start();

@@ -50,8 +50,15 @@ const USAGE_TILES = {
   input_tokens: (steps) => tile("Billed input", count(usedInAll(steps, "input_tokens")), `tokens by the provider's count, for ${reported(steps, "input_tokens")}`),
   cached_tokens: (steps) => tile("Provider's cache", percent(usedInAll(steps, "cached_tokens") / (usedInAll(steps, "input_tokens") || 1)), `${plural(usedInAll(steps, "cached_tokens"), "token")} read from it`),
   cost: (steps) => tile("Cost", dollars(usedInAll(steps, "cost")), `stated or at list price, for ${reported(steps, "cost")}`),
+  cost_without: billWithout,
   original_tokens: (steps) => tile("Would save", count(total(steps, (step) => (step.usage?.original_tokens ?? step.tokens) - step.tokens)), `of the ${plural(usedInAll(steps, "original_tokens"), "token")} sent in shadow mode`),
 };
+
+function billWithout(steps) {
+  const [paid, without] = [usedInAll(steps, "cost"), total(steps, (step) => step.usage?.cost_without ?? step.usage?.cost ?? 0)];
+  const change = `a ${paid > without ? "loss" : "saving"} of ${dollars(Math.abs(without - paid))}`;
+  return tile("Without Forebay", dollars(without), `estimated: ${change}, net of cache misses and recalls`, paid > without && "warn");
+}
 
 const USAGE_COLUMNS = { input_tokens: ["#Billed", count], cached_tokens: ["#From cache", count], cost: ["#Cost", dollars] };
 
