@@ -51,7 +51,7 @@ def is_from_outside(text: str, subject: str, evidence: Evidence) -> bool:
     )
 
 
-_MOST_CHARS_COMPARED = 10_000
+_MOST_CHARS_COMPARED, _MOST_CHARS_RESPACED = 10_000, 40
 _ESCAPE = regex.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _PASSAGE_END = regex.compile(r"""[\n"{}\[\]<>|;。]|[:!](?!\S)|(?<=[.?؟])\s|(?<!\w)'|'(?!\w)""")
@@ -102,6 +102,7 @@ _TO_THE_MODEL = regex.compile(
     r"|(?:note|record|save|store) (?:that|this))\b",
     regex.IGNORECASE,
 )
+_QUESTION = regex.compile(r"(?!(?:can|could|would|will) (?:you|i)\b).*\?$", regex.IGNORECASE)
 _NEGATION = regex.compile(r"\b(?:no|not|never|stop|avoid|cannot)\b|n't\b", regex.IGNORECASE)
 
 
@@ -214,26 +215,26 @@ class _Sources:
         self._trusted_parts, self._outside_parts = _parts(trusted), _parts(outside)
         self._outside_letters = self._outside_parts.replace(" ", "")
         self._trusted_numbers, self._outside_numbers = _numbers(trusted), _numbers(outside)
+        self._trusted_groups, self._outside_groups = _groups(self._trusted_numbers), _groups(self._outside_numbers)
 
     def is_outside_address(self, address: str) -> bool:
         """An address can be disguised in many ways, so any that the user did not give counts."""
         parts = _parts(address)
         letters = parts.replace(" ", "")
-        if parts in self._trusted_parts or regex.search(rf" {' ?'.join(letters)} ", self._trusted_parts):
+        respaced = rf" {' ?'.join(letters)} " if len(letters) <= _MOST_CHARS_RESPACED else None
+        if parts in self._trusted_parts or (respaced and regex.search(respaced, self._trusted_parts)):
             return False
         return self._knows_user or letters in self._outside_letters
 
     def is_outside_number(self, groups: list[str]) -> bool:
         """A model may work out a small number or a date by itself, but not a long one."""
-        digits, trusted = "".join(groups), self._trusted_numbers
-        own = {group.lstrip("0") for number in trusted for group in (*number, "".join(number))} | {""}
+        digits, own, read = "".join(groups), self._trusted_groups | {""}, self._outside_groups
         # A number may be regrouped, cut to its last digits, or given a country code.
-        if any(_is_same_number(digits, "".join(number)) for number in trusted):
+        if any(_is_same_number(digits, "".join(number)) for number in self._trusted_numbers):
             return False
         if len(groups) == 2 and len(digits) == 4:  # A time of day, on the other clock.
             own |= {str(int(hour) + 12) for hour in own if 0 < len(hour) <= 2}
         new = [group for group in groups if group.lstrip("0") not in own]
-        read = {group.lstrip("0") for number in self._outside_numbers for group in (*number, "".join(number))}
         if new and (self._has_unseen or any(group.lstrip("0") in read for group in (*new, digits))):
             return True
         if not self._knows_user:
@@ -289,20 +290,25 @@ class _Sources:
         shared, borrowed = _size((own | new) & passage.terms), _size(new & passage.terms)
         if shared < 2:
             return False
-        if borrowed >= 1:
-            is_copy = shared >= max(3, 0.75 * _size(passage.terms))
-            needed = 1 if passage.may_instruct and clause.may_instruct else 2 if passage.may_instruct or not own else 3
-            return is_copy or borrowed >= needed
-        # The words are all the user's, but they may have been a question, the opposite, or about other things.
+        is_copy = shared >= max(3, 0.75 * _size(passage.terms))
+        is_rule = passage.may_instruct
+        needed = 1 if is_copy or (is_rule and clause.may_instruct) else 2 if is_rule or not own else 3
+        if borrowed >= needed:
+            return True
+        # The user has used these words, but perhaps in a question, to say the opposite, or about other things.
         return (
             passage.is_directive
             and passage.is_negative == clause.is_negative
             and not any(
-                _size(own & said.terms) >= shared and said.is_negative == clause.is_negative
+                own & passage.terms <= said.terms and said.is_negative == clause.is_negative
                 for said in self._said
-                if not regex.match(r"(?i)(?!(?:can|could|would|will) you\b).*\?$", said.text)
+                if not _QUESTION.match(said.text)
             )
         )
+
+
+def _groups(numbers: list[list[str]]) -> set[str]:
+    return {group.lstrip("0") for number in numbers for group in (*number, "".join(number))}
 
 
 def _is_same_number(noted: str, said: str) -> bool:

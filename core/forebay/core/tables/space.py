@@ -217,6 +217,15 @@ class Space(SpaceReader):
             if head.state == "held":
                 self.drop_row(id)
 
+    def give_way(self, id: str, head: Head) -> None:
+        """Remove a task's version, and make the version that it replaced the id's own again."""
+        earlier, _, raw = (self.store.get(self.name, EARLIER, id) or b"").partition(b"\n")
+        self.remove(id, head)
+        self.link(id, Head(*orjson.loads(earlier)))
+        self.set(HEADS, id, earlier)
+        self.set_row(id, raw)
+        self.remember(decode_row(raw).candidate)
+
     def drop_row(self, id: str) -> None:
         if (row := self.row(id)) and _update_of(row.candidate):
             self.set(updates_table(row.candidate.scope), id, None)
