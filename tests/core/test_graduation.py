@@ -507,3 +507,42 @@ def test_superseding_an_unknown_id_gets_a_warning(names, is_warned):
     outcome = world.put("new", "basalt", supersedes=names)
     assert outcome.status == "applied" and bool(outcome.warning) == is_warned and not outcome.had_no_effect
     assert not is_warned or (outcome.warning.code == "unknown_id" and repr(names[-1]) in outcome.warning.message)
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+@pytest.mark.parametrize(
+    "withdrawal",
+    [
+        {"type": "revoke", "id": "page"},
+        {"type": "erase", "id": "page"},
+        {"type": "erase", "scope": {"user": "ana"}},
+        {"type": "erase", "scope": {"task": "t"}},
+    ],
+)
+def test_a_draft_that_goes_with_its_source_or_its_scope_leaves_the_memory(withdrawal, is_held):
+    world = World()
+    world.put("a", "runbook")
+    world.put("older", "of the runbook", derived_from=["a"])
+    world.put("page", "basalt", "retrieval")
+    keep(world, text="MARKER", version=2, scope={"task": "t", "user": "ana"}, derived_from=["page"])
+    world.put("newer", "MARKER again", derived_from=["a"])
+    if is_held:
+        world.send("end_task", task="t")
+    world.send(**withdrawal)
+    if withdrawal["type"] == "erase":
+        world.sweep()
+        assert not [entry for entry in world.log.values() if "MARKER" in entry.model_dump_json()]
+    for _ in after_sweeps(world):
+        standing = {id: row.candidate.text for id, row in world.rows.items() if not row.revoked and id != "page"}
+        assert standing == {"a": "runbook", "older": "of the runbook"} and not held_items(world.store, [SPACE])
+
+
+def test_a_draft_of_something_revoked_leaves_the_memory():
+    world = World()
+    world.put("a", "runbook")
+    world.put("page", "basalt", "retrieval")
+    world.send("revoke", id="page")
+    assert keep(world, version=2, derived_from=["page"]).warning.code == "revoked"
+    assert all(
+        each.rows["a"].candidate.text == "runbook" and not each.rows["a"].revoked for each in after_sweeps(world)
+    )

@@ -34,7 +34,7 @@ class Survey:
         self.won: set[int] = set()
         self.died: dict[int, int] = {}
         self.left: dict[int, int] = {}
-        # The puts that a review rejected in favour of the memory that they had replaced.
+        # A task's puts that gave way again to the version that they had replaced.
         self.undone: set[int] = set()
         # By a put's offset: where it was revoked or erased, or could no longer stand again.
         self.withdrawn: dict[str, dict[int, int]] = {"revoked": {}, "erased": {}}
@@ -108,6 +108,8 @@ class Survey:
                 self.left[holder] = offset
             if head is not None and holder is not None and head.offset < holder:
                 self.undone.update(at for at, _ in self.puts[id] if at > head.offset and at in self.won)
+                for withdrawn in self.withdrawn.values():
+                    withdrawn.setdefault(holder, offset)
             if head is not None:
                 self._holders[id] = head.offset
                 self.won.add(head.offset)

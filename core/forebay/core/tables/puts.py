@@ -43,6 +43,10 @@ def put(space: Space, entry: Entry, event: Put) -> Receipt:
         if not _replaces(head, old):
             return _receipt_of_loser(space, data, head, old)
         earlier = _memory_behind(space, id, old) if TASK in event.scope else None
+        if earlier and held_against(space, "revoked", id, time, event.derived_from) is not None:
+            # Revoking this draft would take the id's memory with it, so it is dropped unstored.
+            space.write_batch.stopped.append(space.offset)
+            return Receipt("outdated", space.offset, notice=NoticeCode.REVOKED)
         space.remove(id, old)
         if earlier:
             space.set(EARLIER, id, earlier)

@@ -1,12 +1,13 @@
 """Applies revocations and erasures to their targets, to what was derived from those, and to puts that arrive later."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
 
 import orjson
 
 from forebay.core.row import encode_row
-from forebay.core.scopes import Labels, canonical, carries, values
+from forebay.core.scopes import TASK, Labels, canonical, carries, values
 from forebay.core.tables import rights
 from forebay.core.tables.records import FOREVER, Erasure, Head, Receipt, labels_of, pack, read_receipt
 from forebay.core.tables.space import Space, SpaceReader
@@ -47,7 +48,7 @@ def revoke(space: Space, event: Revoke, time: int) -> Receipt:
 def erase(space: Space, event: Erase, time: int) -> Receipt:
     if event.id is not None:
         rights.check_withdrawal(space.head(event.id), event)
-        ids = [event.id]
+        ids, drafts = [event.id], []
     else:
         wanted = event.scope or {}
         heads = ((id, Head(*orjson.loads(raw))) for id, raw in space.store.scan(space.name, HEADS).items())
@@ -55,11 +56,12 @@ def erase(space: Space, event: Erase, time: int) -> Receipt:
         earlier = {id: head for id, head in space.earlier_heads() if carries(head.labels, wanted)}
         rights.check_scope([*matching.values(), *earlier.values()], event)
         ids = sorted(matching)
+        drafts = [id for id in ids if id not in earlier]
         _raise_fence(space, wanted, time)
         for id in earlier:
             _drop_earlier(space, id)
     note_erasure(space)
-    return Receipt("applied", FOREVER, take(space, "erased", ids, time))
+    return Receipt("applied", FOREVER, take(space, "erased", ids, time, drafts=set(drafts)))
 
 
 def restore(space: Space, markers: Markers) -> None:
@@ -126,15 +128,29 @@ def flush_copies(space: Space) -> None:
     space.write_batch.positions[space.name] = space.offset + 1
 
 
-def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False) -> int:
+def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False, drafts: Collection[str] = ()) -> int:
     """Revoke or erase the ids and everything derived from them, and return how many candidates that affected.
 
     With `spare`, the stored versions of the ids are newer and stay. Only children dated up to `time` are affected.
+
+    A task's version that is taken as a descendant, or as one of `drafts`, gives way to the version that it replaced.
     """
     count, roots = 0, set(ids)
     reached = set(ids)
     for id in (queue := list(ids)):
         head, is_root = space.head(id), id in roots
+        if head and (not is_root or id in drafts) and _has_innocent_earlier(space, id, head, reached):
+            children = [child for child in _children(space, how, id, head.offset) if child not in reached]
+            space.give_way(id, head)
+            if how == "erased":
+                note_erasure(space)
+            # The earlier version may yet be reached through a parent of its own.
+            reached.remove(id)
+            reached.update(children)
+            roots.discard(id)
+            queue += children
+            count += 1
+            continue
         # A child's hold covers its own time, so that the same put cannot bring it back.
         until = time if is_root or head is None else max(time, head.time)
         mark = space.mark(id)
@@ -148,9 +164,8 @@ def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False)
                 count += _withdraw(space, id, head) if how == "revoked" else _destroy(space, id, head)
             if how == "revoked" and head is not None and head.revoked:
                 continue  # Its descendants went with it then, and a long chain must not be walked again.
-        for child in sorted(space.store.scan(space.name, DERIVED + id)):
-            found = space.head(child)
-            stays = found and ((spare and is_root and found.time > time) or space.is_spared(how, found.offset))
+        for child in _children(space, how, id):
+            stays = spare and is_root and (found := space.head(child)) and found.time > time
             if child not in reached and not stays:
                 reached.add(child)
                 queue.append(child)
@@ -161,6 +176,21 @@ def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False)
             if how == "erased":
                 note_erasure(space)
     return count
+
+
+def _children(space: Space, how: How, id: str, after: int = -1) -> list[str]:
+    """The ids that derive from this one and were put after an offset, but for those that a sweep has spared."""
+    heads = {child: space.head(child) for child in sorted(space.store.scan(space.name, DERIVED + id))}
+    return [
+        child
+        for child, head in heads.items()
+        if head is None or (head.offset > after and not space.is_spared(how, head.offset))
+    ]
+
+
+def _has_innocent_earlier(space: Space, id: str, head: Head, taken: set[str]) -> bool:
+    earlier = space.earlier(id) if TASK in head.scope else None
+    return earlier is not None and taken.isdisjoint(earlier[0].parents or ())
 
 
 def _drop_earlier(space: Space, id: str) -> None:
