@@ -20,9 +20,9 @@ class JoinedLines(list[Any]):
     """The messages or tools that a file had one on each line. Together they make one transcript or tool list."""
 
 
-def read_runs(path: str, format: str | None) -> Iterator[tuple[int, Any]]:
+def read_runs(path: str, format: str | None, opened: Iterator[str] | None = None) -> Iterator[tuple[int, Any]]:
     """Yield each thing to convert, or an InvalidRecord, with its line number. A string is a document."""
-    rest = read_lines(path)
+    rest = opened or read_lines(path)
     head = list(islice(rest, 10))
     lines = chain(head, rest)
     suffix = Path(path.lower().removesuffix(".gz")).suffix

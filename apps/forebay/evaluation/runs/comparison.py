@@ -2,30 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import takewhile
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from statistics import fmean
+from typing import NamedTuple
 
 from forebay.core.formats import calls_in, read_tool
+from forebay.evaluation.runs.billing import Prices, PromptCache, charge
 from forebay.evaluation.runs.methods import METHODS, Method, Setup
-from forebay.evaluation.runs.needs import needed_values
+from forebay.evaluation.runs.needs import needed_values, vital_values
 from forebay.evaluation.runs.prompts import PromptMeter, RunPrompt, text_of, tokens_of
 from forebay.evaluation.runs.recorded import Run
 from forebay.schemas.errors import ForebayError
 from forebay.streams.counters import Counters
+from forebay.streams.prices import model_terms
 
 REFERENCE = "whole"
-
-
-@dataclass(frozen=True)
-class Prices:
-    """For a million prompt tokens."""
-
-    new: float
-    cached: float
-
-    def of(self, new: float, cached: float) -> float:
-        return (new * self.new + cached * self.cached) / 1e6
+# A session must grow by this many tokens before it shows how the provider counts.
+_LEAST_GROWTH = 2000
+_LEAST_RATIO, _MOST_RATIO = 0.8, 2.5
 
 
 @dataclass(frozen=True)
@@ -38,12 +33,36 @@ class StepScore:
     kept: float | None
     offered: list[bool]
     refusal: str | None
+    is_missed: bool
+    cached_price: float
+    new_price: float
+    miss_price: float
+
+    @property
+    def price(self) -> float:
+        return self.cached_price + self.new_price + self.miss_price
+
+
+class _Needs(NamedTuple):
+    """What one step's answer used: older values, those that it could not do without, and declared tools."""
+
+    values: set[str]
+    vital: set[str]
+    called: list[str]
+
+
+class _Scale(NamedTuple):
+    """From our count to the provider's. `unseen` is for the system prompt and tools, which a session file lacks."""
+
+    ratio: float = 1.0
+    unseen: int = 0
 
 
 @dataclass(frozen=True)
 class RunScore:
     name: str
     budget: int
+    models: list[str]
     steps: dict[str, list[StepScore]]
 
 
@@ -51,7 +70,9 @@ class RunScore:
 class Summary:
     title: str
     cost: float
+    worst: float
     cost_per_task: float
+    misses: float
     cached_tokens: int
     new_tokens: int
     kept: float | None
@@ -87,59 +108,86 @@ def compare(
     for run in (answered := [run for run in runs if run.replies]):
         on_run(len(scores), len(answered))
         meter = PromptMeter(counter, run.format)
-        needs = list(_needs(run, meter))
-        steps = {name: list(_replay(METHODS[name](run, meter, setup), needs)) for name in names}
-        scores.append(RunScore(run.name, run.budget, steps))
-    summaries = {name: _summary(name, scores, prices) for name in names}
+        scale = _scale(run, meter)
+        # The budget is in the provider's tokens, and the methods count ours.
+        seen = replace(run, budget=max(int((run.budget - scale.unseen) / scale.ratio), 1))
+        needs = list(_needs(seen, meter))
+        steps = {name: list(_replay(METHODS[name](seen, meter, setup), needs, scale, prices)) for name in names}
+        scores.append(RunScore(run.name, run.budget, sorted({call.model for call in run.calls}), steps))
+    summaries = {name: _summary(name, scores) for name in names}
     warnings = [f"{run.name} has no answer of a model, and is left out." for run in runs if not run.replies]
     warnings += _refusals(scores)
-    if not summaries[REFERENCE].over_budget:
+    models = sorted({model for run in scores for model in run.models})
+    if unlisted := [model for model in models if prices.is_listed and not model_terms(model)]:
+        warnings.append(f"No list price is known for {', '.join(unlisted)}, so {prices.new:g} is used. Give --price.")
+    if not models and not summaries[REFERENCE].over_budget:
         warnings.append("No history outgrows its budget, so nothing had to be left out. Try a smaller --budget.")
     total = sum(len(run.replies) for run in runs)
     return RunComparison(source, counter.name, prices, total, summaries, warnings, scores)
 
 
-def _needs(run: Run, meter: PromptMeter) -> Iterator[tuple[set[str], list[str]]]:
-    """For each step, the older values that the model used once the history overflows, and the tools it called."""
+def _scale(run: Run, meter: PromptMeter) -> _Scale:
+    """A line through the first and the last prompt that the provider counted."""
+    counted = [(places, call) for places, call in zip(run.replies, run.calls, strict=False) if call.prompt_tokens]
+    if not counted:
+        return _Scale()
+    (first, theirs), (last, their_last) = (
+        (meter.tools(run.tools)[1] + tokens_of(meter.blocks(run.messages[: places.start])), call.prompt_tokens)
+        for places, call in (counted[0], counted[-1])
+    )
+    ratio = (their_last - theirs) / (last - first) if last - first >= _LEAST_GROWTH else 1.0
+    ratio = min(max(ratio, _LEAST_RATIO), _MOST_RATIO)
+    return _Scale(ratio, max(round(theirs - ratio * first), 0))
+
+
+def _needs(run: Run, meter: PromptMeter) -> Iterator[_Needs]:
+    """In a transcript, older values count only once the history overflows. A session is compacted before that."""
     declared, tool_tokens = _names(run.tools), meter.tools(run.tools)[1]
     for places in run.replies:
         history, reply = meter.blocks(run.messages[: places.start]), meter.blocks(run.messages[at] for at in places)
-        values = needed_values(history, reply) if tool_tokens + tokens_of(history) > run.budget else set()
-        yield values, [call.name for block in reply for call in calls_in(block.message.parts) if call.name in declared]
+        is_at_risk = run.calls or tool_tokens + tokens_of(history) > run.budget
+        called = [call.name for block in reply for call in calls_in(block.message.parts) if call.name in declared]
+        yield _Needs(needed_values(history, reply) if is_at_risk else set(), vital_values(history, reply), called)
 
 
-def _replay(method: Method, needs: list[tuple[set[str], list[str]]]) -> Iterator[StepScore]:
-    run, meter = method.run, method.meter
+def _replay(method: Method, needs: list[_Needs], scale: _Scale, prices: Prices) -> Iterator[StepScore]:
+    run, meter, cache = method.run, method.meter, PromptCache(method.run)
     before: list[tuple[bytes, int]] = []
     with closing(method):
-        for places, (values, called) in zip(run.replies, needs, strict=True):
-            history, refusal = run.messages[: places.start], None
+        for places, (values, vital, called), call in zip_longest(run.replies, needs, run.calls):
+            history, refusal, method.call = run.messages[: places.start], None, call
             try:
                 prompt = method.prompt(history)
             except ForebayError as error:
                 prompt, refusal = RunPrompt(run.tools, history), f"{error.code}: {error.message}"
             blocks = meter.blocks(prompt.messages)
-            now = [meter.tools(prompt.tools), *((block.key, block.tokens) for block in blocks)]
-            same = [new for new, _ in takewhile(lambda pair: pair[0] == pair[1], zip(now, before, strict=False))]
-            cached, total = (sum(tokens for _, tokens in units) for units in (same, now))
-            shown, offered = text_of(blocks) if values else "", _names(prompt.tools)
+            own = [meter.tools(prompt.tools), *((block.key, block.tokens) for block in blocks)]
+            now = [(key, round(tokens * scale.ratio)) for key, tokens in own]
+            now[0] = now[0][0], now[0][1] + scale.unseen
+            # An agent marks its system prompt and its newest block.
+            cached = cache.read(now, {0, *(at + 1 for at in meter.marks(prompt.messages)), len(blocks)}, call)
+            new = sum(tokens for _, tokens in now) - cached
+            shown, offered = text_of(blocks) if values or vital else "", _names(prompt.tools)
             # A refused step has no prompt of the method's own, so it earns nothing for what the history holds.
             kept = _mean(value in shown and not refusal for value in values)
             calls = [name in offered and not refusal for name in called]
-            yield StepScore(cached, total - cached, len(same) < len(before), kept, calls, refusal)
+            is_missed = bool(refusal) or any(value not in shown for value in vital)
+            price = charge(prices, run, call, cached, new, is_missed)
+            yield StepScore(cached, new, now[: len(before)] != before, kept, calls, refusal, is_missed, *price)
             before = now
 
 
-def _summary(name: str, runs: list[RunScore], prices: Prices) -> Summary:
+def _summary(name: str, runs: list[RunScore]) -> Summary:
     steps = [step for run in runs for step in run.steps[name]]
     cached, new = sum(step.cached for step in steps), sum(step.new for step in steps)
-    whole = [step for run in runs for step in run.steps[REFERENCE]]
-    reference = prices.of(sum(step.new for step in whole), sum(step.cached for step in whole))
+    bills, whole = ([sum(step.price for step in run.steps[each]) for run in runs] for each in (name, REFERENCE))
     kept = [step.kept for step in steps if step.kept is not None]
     return Summary(
         title=METHODS[name].title,
-        cost=prices.of(new, cached) / reference,
-        cost_per_task=prices.of(new, cached) / len(runs),
+        cost=_ratio(sum(bills), sum(whole)),
+        worst=max(map(_ratio, bills, whole)),
+        cost_per_task=fmean(bills),
+        misses=fmean(step.is_missed for step in steps),
         cached_tokens=cached,
         new_tokens=new,
         kept=_mean(kept),
@@ -161,6 +209,11 @@ def _refusals(runs: list[RunScore]) -> Iterator[str]:
 
 def _names(tools: Iterable[dict[str, object]]) -> set[str]:
     return {read_tool(tool).name for tool in tools}
+
+
+def _ratio(bill: float, whole: float) -> float:
+    """Some models are free."""
+    return bill / whole if whole else 1.0
 
 
 def _mean(values: Iterable[float]) -> float | None:

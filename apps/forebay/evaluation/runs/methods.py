@@ -6,9 +6,10 @@ from typing import ClassVar
 
 from forebay.client import Client
 from forebay.client.local import LocalBackend
-from forebay.core.formats import RESPONSES, Json, can_replace_text, with_text
+from forebay.core.formats import ANTHROPIC, RESPONSES, Json, can_replace_text, copy_cache_mark, with_text
 from forebay.evaluation.runs.prompts import Block, PromptMeter, RunPrompt, opening_length, tokens_of
 from forebay.evaluation.runs.recorded import Run
+from forebay.evaluation.runs.sessions import ModelCall
 from forebay.streams.settings import Settings
 
 _CLEARED = "[cleared]"
@@ -27,6 +28,8 @@ class Method(ABC):
 
     def __init__(self, run: Run, meter: PromptMeter, setup: Setup) -> None:
         self.run, self.meter, self.setup = run, meter, setup
+        # In a session, the call that the next prompt is for.
+        self.call: ModelCall | None = None
 
     @abstractmethod
     def prompt(self, history: list[Json]) -> RunPrompt:
@@ -50,14 +53,20 @@ class Forebay(Method):
 
     def prompt(self, history: list[Json]) -> RunPrompt:
         run, key = self.run, "input" if self.run.format == RESPONSES else "messages"
+        request: Json = {key: history, "tools": [] if run.other_tools else run.tools}
+        if self.call:
+            request["model"] = self.call.model
+        if self.call and run.format == ANTHROPIC:
+            mark = {"type": "ephemeral", "ttl": "1h" if run.cache_seconds == 3600 else "5m"}
+            request[key] = [*history[:-1], copy_cache_mark({"cache_control": mark}, history[-1])]
         sent = self._client.step(
             "runs",
             "run",
-            {key: history, "tools": [] if run.other_tools else run.tools},
+            request,
             run.budget,
             format=run.format,
             catalogue=bool(run.other_tools),
-            offer_recall=self.setup.offer_recall,
+            offer_recall=self.setup.offer_recall or bool(self.call),
         ).request
         system = [{"role": "system", "content": sent["system"]}] if sent.get("system") else []
         return RunPrompt(sent.get("tools") or [], [*system, *sent[key]])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 
 import orjson
 
@@ -16,6 +17,7 @@ from forebay.core.formats import (
     Sealed,
     Text,
     calls_in,
+    marked,
     media_in,
     parse_object,
     read_message,
@@ -24,6 +26,7 @@ from forebay.core.formats import (
 )
 from forebay.core.tokens import Counter
 from forebay.ingest.media import media_tokens
+from forebay.schemas.exact_json import dumps
 
 _FRAMING_TOKENS = 4
 
@@ -65,9 +68,14 @@ class PromptMeter:
     def blocks(self, messages: Iterable[Json]) -> list[Block]:
         return [self._block(value) for message in messages for value in self._split(without_cache_marks(message))]
 
+    def marks(self, messages: list[Json]) -> list[int]:
+        """The places among the blocks at which a message with a cache mark ends."""
+        ends = accumulate(len(self._split(message)) for message in messages)
+        return [end - 1 for end, message in zip(ends, messages, strict=True) if any(marked([message]))]
+
     def tools(self, tools: list[Json]) -> tuple[bytes, int]:
         """They are cached as one, ahead of the messages."""
-        key = orjson.dumps([without_cache_marks(tool) for tool in tools])
+        key = dumps([without_cache_marks(tool) for tool in tools])
         return key, self._count(key.decode()) if tools else 0
 
     def _split(self, message: Json) -> list[Json]:
@@ -78,7 +86,7 @@ class PromptMeter:
         return [{**message, "content": [block]} for block in blocks]
 
     def _block(self, value: Json) -> Block:
-        key = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+        key = dumps(value, option=orjson.OPT_SORT_KEYS)
         if key not in self._known:
             message = read_message(value)
             text = "\n".join(_texts(message.parts))

@@ -1,8 +1,9 @@
-"""Reads recorded agent runs from any file that `forebay import` reads."""
+"""Reads recorded agent runs: any file that `forebay import` reads, and the session files of agents."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice, pairwise, tee
+from pathlib import Path
 from typing import Any
 
 from forebay.core.formats import (
@@ -11,19 +12,28 @@ from forebay.core.formats import (
     RESPONSES,
     WRITERS,
     Json,
+    Unreadable,
+    calls_in,
     format_shown_by,
     is_same_response,
+    read_message,
     read_tool,
 )
+from forebay.evaluation.runs.sessions import ModelCall, Session, agent_format, read_sessions
 from forebay.ingest.drafts import ContentOwner
+from forebay.ingest.files import values_in
 from forebay.ingest.runs import JoinedLines, read_runs
 from forebay.ingest.shapes import is_message, is_run, is_tool, take_apart
+from forebay.ingest.text_files import read_lines
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.limits import MAX_BUDGET
+from forebay.streams.prices import model_terms
 
 DEFAULT_BUDGET = 8000
+_NEWEST_FILES, _LINES_TO_TELL = 20, 20
+_UNLISTED_WINDOW = 200_000
 _ORIGIN = ContentOwner("runs", "run")
 _NOT_A_RUN = "expected a transcript: a list of messages, or an object with `messages` or `input`"
 
@@ -39,28 +49,97 @@ class Run:
     tools: list[Json]
     other_tools: list[Json]
     budget: int
+    # A session has the call that gave each of `replies`.
+    calls: list[ModelCall] = field(default_factory=list)
+    cache_seconds: int = 0
 
 
-def load_runs(path: str, format: str | None = None, budget: int | None = None, limit: int | None = None) -> list[Run]:
-    """`budget` replaces each run's own. A bad line raises SetupError, since leaving it out would change the figures."""
-    runs = []
-    for number, (line, data) in enumerate(islice(_transcripts(path), limit), 1):
-        try:
-            if isinstance(data, InvalidRecord):
-                raise data
-            runs.append(_run(data, f"run {number}", format, budget))
-        except InvalidRecord as error:
-            raise SetupError(f"{path}, line {line}: {error}") from None
+def load_runs(
+    path: str,
+    format: str | None = None,
+    budget: int | None = None,
+    limit: int | None = None,
+    warn: Callable[[str], None] = lambda warning: None,
+) -> list[Run]:
+    """`budget` replaces each run's own. Of a folder, the session files are read, the newest first."""
+    found = _folder(Path(path), budget, limit, warn) if Path(path).is_dir() else _file(path, format, budget, warn)
+    runs = list(islice(found, limit))
     if not any(run.replies for run in runs):
         raise SetupError(f"{path}: it holds no transcript in which a model answers, so there is nothing to replay")
     return runs
 
 
-def _transcripts(path: str) -> Iterator[tuple[int, Any]]:
-    for line, data in read_runs(path, None):
+def _folder(folder: Path, budget: int | None, limit: int | None, warn: Callable[[str], None]) -> Iterator[Run]:
+    files = sorted(filter(Path.is_file, folder.rglob("*.jsonl")), key=lambda file: (-file.stat().st_mtime, file))
+    billed, read = set[str](), 0
+    for file in files:
+        if read == _NEWEST_FILES and not limit:
+            warn(f"Only the newest {read} session files were read. Give --limit for more runs.")
+            return
+        format, lines = _opened(str(file))
+        runs = list(_sessions(str(file), lines, format, budget, billed, warn)) if format else []
+        read += bool(runs)
+        yield from runs
+
+
+def _opened(path: str) -> tuple[str | None, Iterator[str]]:
+    """The file's lines, and the format that its agent speaks if it is a session file."""
+    head, lines = tee(read_lines(path))
+    values = values_in(islice(head, _LINES_TO_TELL), unpack_arrays=False)
+    return next(filter(None, (agent_format(value) for _, value in values)), None), lines
+
+
+def _file(path: str, format: str | None, budget: int | None, warn: Callable[[str], None]) -> Iterator[Run]:
+    """A bad transcript raises SetupError, since leaving it out would change the figures."""
+    agents, lines = _opened(path)
+    if agents:
+        yield from _sessions(path, lines, agents, budget, set(), warn)
+        return
+    for number, (line, data) in enumerate(read_runs(path, None, lines), 1):
         if isinstance(data, JoinedLines) and any(map(is_message, data)):
             data = {"messages": list(filter(is_message, data)), "tools": list(filter(is_tool, data))}
-        yield line, data if isinstance(data, InvalidRecord) or is_run(data) else InvalidRecord(_NOT_A_RUN)
+        try:
+            if not is_run(data):
+                raise data if isinstance(data, InvalidRecord) else InvalidRecord(_NOT_A_RUN)
+            yield _run(data, f"run {number}", format, budget)
+        except InvalidRecord as error:
+            raise SetupError(f"{path}, line {line}: {error}") from None
+
+
+def _sessions(
+    path: str, lines: Iterator[str], format: str, budget: int | None, billed: set[str], warn: Callable[[str], None]
+) -> Iterator[Run]:
+    """An agent may be writing the file, or have been killed while it did. So a bad line is only reported."""
+
+    def entries() -> Iterator[Json]:
+        for line, value in values_in(lines, unpack_arrays=False):
+            if isinstance(value, dict):
+                yield value
+            else:
+                warn(f"{path}, line {line} is left out: {value if isinstance(value, InvalidRecord) else 'no object'}")
+
+    try:
+        for number, session in enumerate(read_sessions(entries(), format, billed), 1):
+            if (run := _session_run(session, f"{Path(path).stem}, part {number}", budget)).replies:
+                yield run
+    except (InvalidRecord, Unreadable) as error:
+        warn(f"{path} is left out from here on: {error}")
+
+
+def _session_run(session: Session, name: str, budget: int | None) -> Run:
+    """A session lacks the definitions of its tools, so those that it calls get stand-ins."""
+    writer = WRITERS[session.format]
+    called = {call.name for message in session.messages for call in calls_in(read_message(message).parts)}
+    tools = [writer.function(tool, "", {"type": "object"}, False) for tool in sorted(filter(None, called))]
+    terms = model_terms(next(iter(session.calls.values())).model)
+    # The window was at least large enough for what the provider took.
+    largest = max(call.prompt_tokens for call in session.calls.values())
+    budget = budget or min(max((terms and terms.window) or _UNLISTED_WINDOW, largest * 5 // 4), MAX_BUDGET)
+    run = _run({"messages": session.messages, "tools": tools}, name, session.format, budget)
+    own = {places: [session.calls[at] for at in places if at in session.calls] for places in run.replies}
+    calls = [replace(each[0], prompt_tokens=max(call.prompt_tokens for call in each)) for each in own.values() if each]
+    seconds = 3600 if session.is_cached_for_an_hour else writer.cache_seconds({})
+    return replace(run, replies=[places for places in own if own[places]], calls=calls, cache_seconds=seconds)
 
 
 def _run(data: Any, name: str, format: str | None, budget: int | None) -> Run:

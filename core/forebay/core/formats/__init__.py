@@ -10,6 +10,7 @@ from forebay.core.formats.caching import (
     canonical,
     copy_cache_mark,
     limit_cache_marks,
+    marked,
     without_cache_marks,
     without_stamp,
 )
@@ -97,8 +98,8 @@ __all__ = [
     "Tool", "UniqueNames", "Unreadable", "Violation", "Writer", "add_breakpoints", "added", "as_parameter", "as_text",
     "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical", "copy_cache_mark",
     "detach_media", "format_at", "format_shown_by", "governing", "is_item", "is_paused", "is_same_response",
-    "is_sendable", "limit_cache_marks", "map_texts", "media_in", "member", "native_value", "needs_repair", "not_shown",
-    "object_schema", "objects", "overflow_in", "parse_object", "read_message", "read_native", "read_tool",
+    "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member", "native_value", "needs_repair",
+    "not_shown", "object_schema", "objects", "overflow_in", "parse_object", "read_message", "read_native", "read_tool",
     "reattach_media", "results_in", "split_results", "to_json", "typed_words", "with_call_names", "with_short_strings",
     "with_text", "with_text_added", "within_strict_limits", "without_cache_marks", "without_credentials",
     "without_stamp", "without_text", "without_thinking", "without_tool_credentials",

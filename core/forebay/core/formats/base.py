@@ -315,4 +315,6 @@ def added(spent: Json, usage: Json) -> Json:
 
 
 def count(holder: Json, key: str) -> int:
-    return max(value, 0) if isinstance(value := holder.get(key), int) else 0
+    """Some servers write a count as 12.0, or as text."""
+    digits = str(holder.get(key)).removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 16 else 0
