@@ -62,13 +62,13 @@ def restore(
         found = in_order([*search.in_files(journals), *search.in_target(admin, tables)])
         erasures = _without(undone, found)
         if not is_being_restored(admin):
-            _create(admin, MARKER, 1, {"retention.ms": "-1"})
+            admin.create({MARKER: {"retention.ms": "-1"}}, 1)
         # The target's erasures must outlive its ledger, in case this run is interrupted.
         sender.send(Outgoing(MARKER, None, encode(event)) for event in found)
         # Past bundles name positions of the old ledger, by which nobody could tell any more what they held.
         for topic in admin.describe().keys() & {"ledger", "bundles"}:
             _delete(admin, topic, partial(_exists, admin, topic))
-        _create(admin, "ledger", len(header.announced), config_of(settings, "ledger"))
+        admin.create({"ledger": config_of(settings, "ledger")}, len(header.announced))
         admin.create_missing()
         servers = Servers(admin, sender, Ledger(admin), tables)
         for batch in _batches(_with_padding(servers.ledger, read_saved(path))):
@@ -210,14 +210,6 @@ def _skip_announced_verdicts(ledger: Ledger, header: Header) -> None:
         raise SetupError(
             f"cannot set the table role's offsets ({failure.__name__}); stop all workers, and restore again"
         )
-
-
-def _create(admin: Admin, topic: str, partitions: int, configs: dict[str, str]) -> None:
-    name = named(admin.settings, topic)
-    shape = {"num_partitions": partitions, "replication_factor": admin.settings.replication, "configs": configs}
-    with reaching(admin.settings):
-        admin.client.create_topics({name: shape})
-        admin.client.wait_for_topics([name], _BROKER_SECONDS * 1000)
 
 
 def _delete(admin: Admin, topic: str, exists: Callable[[], bool]) -> None:

@@ -27,7 +27,7 @@ from forebay.streams import topics
 from forebay.streams.connections import CONNECT_SECONDS, kafka_options
 from forebay.streams.forking import abandon, after_fork, check_not_forked
 from forebay.streams.settings import Settings
-from forebay.streams.topic_checks import check_topics
+from forebay.streams.topic_checks import check_replication, check_topics
 from forebay.streams.topics import Outgoing, named
 
 # kafka-python's record, with `topic`, `partition`, `offset`, `timestamp`, `key`, `value` and `headers`. aiokafka's too.
@@ -110,24 +110,54 @@ class Admin(Closing):
 
     def create_missing(self) -> dict[str, tuple[str, int]]:
         settings, found = self.settings, self.describe()
-        shape = {"num_partitions": settings.partitions, "replication_factor": settings.replication}
-        missing = {
-            named(settings, t): shape | {"configs": topics.config_of(settings, t)} for t in topics.ALL if t not in found
-        }
-        if not missing:
-            return found
-        with reaching(settings):
-            for result in self.client.create_topics(missing, raise_errors=False)["topics"]:
+        if missing := {topic: topics.config_of(settings, topic) for topic in topics.ALL if topic not in found}:
+            self.create(missing, settings.partitions)
+        return self.describe() if missing else found
+
+    def create(self, configs: Mapping[str, Mapping[str, str]], partitions: int) -> None:
+        """Create these topics, unless another process just has, and wait until they have leaders."""
+        with reaching(self.settings):
+            replicas, safety = self._replication(named(self.settings, next(iter(configs))))
+            shape = {"num_partitions": partitions, "replication_factor": replicas}
+            wanted = {named(self.settings, t): shape | {"configs": {**safety, **own}} for t, own in configs.items()}
+            for result in self.client.create_topics(wanted, raise_errors=False)["topics"]:
                 if result["error_code"] not in (0, TopicAlreadyExistsError.errno):
                     is_config = result["error_code"] in (PolicyViolationError.errno, InvalidConfigurationError.errno)
                     hint = "; if it limits a message's size, set FOREBAY_KAFKA_MAX_MESSAGE_BYTES" if is_config else ""
                     raise SetupError(f"cannot create the topic {result['name']}: {result['error_message']}{hint}")
-            self.client.wait_for_topics(list(missing), _PATIENCE_SECONDS * 1000)
-        return self.describe()
+            self.client.wait_for_topics(list(wanted), _PATIENCE_SECONDS * 1000)
+
+    def _replication(self, name: str) -> tuple[int, dict[str, str]]:
+        """Choose the replication factor, and override the broker's defaults that could lose an acknowledged write.
+
+        Kafka's own defaults are one replica, and an acknowledgement from the leader alone once the others fall behind.
+        """
+        trial = {name: {"num_partitions": 1, "replication_factor": self.settings.replication}}
+        [default] = self.client.create_topics(trial, validate_only=True, raise_errors=False)["topics"]
+        config = {key: entry["value"] for key, entry in (default.get("configs") or {}).items()}
+        if (replicas := self.settings.replication) == -1:
+            replicas = max(min(self.brokers(), topics.SAFE_REPLICAS), default.get("replication_factor") or 1)
+        safety = {}
+        if replicas >= topics.SAFE_REPLICAS and int(config.get("min.insync.replicas") or 1) < 2:
+            safety["min.insync.replicas"] = "2"
+        if config.get("unclean.leader.election.enable") == "true":
+            safety["unclean.leader.election.enable"] = "false"
+        return replicas, safety
+
+    def brokers(self) -> int:
+        with reaching(self.settings):
+            return len(self.client.describe_cluster()["brokers"])
 
     def check_topics(self) -> None:
         """Refuse topics that would lose records, and learn how large a message they take."""
-        self.largest_value = check_topics(self.settings, self._configs()) - topics.ENVELOPE_BYTES
+        self.largest_value = check_topics(self.settings, configs := self._configs()) - topics.ENVELOPE_BYTES
+        with reaching(self.settings):
+            found = self.client.describe_topics([named(self.settings, topic) for topic in (*topics.SOURCES, "ledger")])
+        brokers = self.brokers()
+        for topic in found:
+            replicas = min((len(partition["replica_nodes"]) for partition in topic["partitions"]), default=0)
+            config = configs[topics.short_name(self.settings, topic["name"])]
+            check_replication(topic["name"], replicas, config, brokers)
 
     def largest_input(self) -> int:
         """Return the size of the largest message that all the input topics accept, as far as Kafka reveals it."""

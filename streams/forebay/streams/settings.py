@@ -83,7 +83,10 @@ class Settings(BaseSettings):
     partitions: int = Field(
         4, ge=1, description="The partition count of a new topic. The ledger's cannot change later."
     )
-    replication: int = Field(-1, description="The replication factor of a new topic; -1 is the broker's default.")
+    replication: int = Field(
+        -1,
+        description="The replication factor of a new topic; -1 is up to 3, or the broker's default if higher.",
+    )
     retention_seconds: int = Field(_DAY, ge=1, description="The retention of each new topic, except the ledger.")
     replay_window_seconds: float = Field(
         7 * _DAY, gt=0, description="How long the ledger keeps past requests, replaced versions and dead candidates."

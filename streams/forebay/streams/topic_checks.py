@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from forebay.schemas.errors import SetupError
 from forebay.streams.settings import Settings
-from forebay.streams.topics import INBOXES, LEAST_MESSAGE_BYTES, named
+from forebay.streams.topics import INBOXES, LEAST_MESSAGE_BYTES, SAFE_REPLICAS, named
 
 log = logging.getLogger(__name__)
 Config = Mapping[str, str]
@@ -29,6 +29,14 @@ def check_topics(settings: Settings, configs: Mapping[str, Config]) -> int:
     if min(limits) < limits[0]:
         log.warning("a topic's max.message.bytes is %d, so larger records and bundles are refused", min(limits))
     return min(limits)
+
+
+def check_replication(name: str, replicas: int, config: Config, brokers: int) -> None:
+    """Warn of a topic that the cluster could keep more safely. Only an operator can move replicas."""
+    if 0 < replicas < (wanted := min(brokers, SAFE_REPLICAS)):
+        log.warning("the topic %s has %d replicas, so a lost broker may lose data; give it %d", name, replicas, wanted)
+    elif replicas >= SAFE_REPLICAS and config.get("min.insync.replicas") == "1":
+        log.warning("the topic %s has min.insync.replicas=1, so a lost broker may lose data; set it to 2", name)
 
 
 def _check_ledger(name: str, config: Config) -> None:

@@ -17,6 +17,7 @@ FOREIGN = "/"
 CORRELATION = "forebay-correlation"
 # The topics that producers write to.
 INBOXES = (*SOURCES, "requests")
+SAFE_REPLICAS = 3
 INBOX_BYTES = 8 * MIB
 LEAST_MESSAGE_BYTES = 1_000_000
 # Room in a message for its key and headers, and for a broker's recompression of what does not compress.
