@@ -1,4 +1,4 @@
-"""Rewrite the generated parts of docs/reference/ from the code: `python scripts/reference.py`.
+"""Rewrite the generated parts of docs/reference/, and schemas/*.json, from the code: `python scripts/reference.py`.
 
 A page marks each such part with `<!-- generated: KIND ARGUMENTS -->` and `<!-- end -->`. KIND names a function in
 `WRITERS`. The text outside the marks is written by hand, and is left alone.
@@ -7,6 +7,7 @@ A page marks each such part with `<!-- generated: KIND ARGUMENTS -->` and `<!-- 
 import inspect
 import json
 import re
+import runpy
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -20,11 +21,12 @@ from forebay.core import policy
 from forebay.core.relevance import signals
 from forebay.core.tables.store import TABLES_FORMAT
 from forebay.operator.backup_file import BACKUP_FORMAT
-from forebay.schemas import asyncapi, bundle, candidate, codes, continuity, events, limits, outputs, request
+from forebay.schemas import bundle, candidate, codes, continuity, events, limits, outputs, request
 from forebay.schemas.ledger import LEDGER_FORMAT
 from forebay.streams.settings import Settings
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
+WIRE = runpy.run_path(str(Path(__file__).with_name("wire_schemas.py")))
 MARKED = re.compile(r"(<!-- generated: ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MODELS = {
     name: value
@@ -99,7 +101,7 @@ def limit_table() -> str:
 
 
 def topic_table() -> str:
-    return table(("topic", "carries"), ((f"`forebay.{topic.name}`", topic.description) for topic in asyncapi.TOPICS))
+    return table(("topic", "carries"), ((f"`forebay.{topic.name}`", topic.description) for topic in WIRE["TOPICS"]))
 
 
 def signal_table(*groups: str) -> str:
@@ -176,3 +178,5 @@ def regenerated(text: str) -> str:
 if __name__ == "__main__":
     for page in FOLDER.glob("*.md"):
         page.write_text(regenerated(page.read_text("utf-8")), "utf-8")
+    for name, text in WIRE["documents"]().items():
+        (FOLDER.parents[1] / "schemas" / name).write_text(text, "utf-8")

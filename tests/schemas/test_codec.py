@@ -68,7 +68,7 @@ def assert_survives(record):
         (PUT | {"requires": "b"}, "`requires`: expected a list"),
         (PUT | {"requires": ["b"] * 10_001}, "`requires`: over the limit of 10,000"),
         (PUT | {"id": "x" * 513}, "`id`: String should have at most 512"),
-        (PUT | {"id": 2**64}, "`id`: a number with a fraction or over 64 bits"),
+        (PUT | {"id": 1e20}, "`id`: a number with a fraction or an exponent"),
         (PUT | {"version": 2**63}, "`version`: Input should be less than"),
         (PUT | {"version": True}, "`version`: expected a number"),
         (PUT | {"confidence": 1.5}, "`confidence`: Input should be less than or equal to 1"),
@@ -208,3 +208,10 @@ def test_fuzzed_records_are_refused_or_survive(seed):
             assert_survives(decoded)
             accepted += 1
     assert accepted > 100
+
+
+@pytest.mark.parametrize("text", ["t", "\ud800"])
+def test_an_integer_above_64_bits_is_kept_exactly(text):
+    meta = {"wei": [123456789012345678901, -(2**70)]}
+    for record in (check(PUT | {"id": 2**64, "text": text, "meta": meta}), decode(encode(check(PUT | {"meta": meta})))):
+        assert record.meta == meta and b"[123456789012345678901,-1180591620717411303424]" in encode(record)

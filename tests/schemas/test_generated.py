@@ -1,8 +1,7 @@
 """The JSON Schema and the AsyncAPI description are current, and true of real records."""
 
 import json
-import subprocess
-import sys
+import runpy
 from functools import reduce
 from pathlib import Path
 from random import Random
@@ -14,23 +13,23 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from forebay.core.letters import dead_letter
 from forebay.schemas.codec import check, encode, encode_output
 from forebay.schemas.errors import InvalidRecord
-from forebay.schemas.json_schema import TYPES
 from forebay.schemas.outputs import Confirmation
 from support.core import World, random_candidate, random_event
 
 FOLDER = Path(__file__).parents[2] / "schemas"
+WIRE = runpy.run_path(str(FOLDER.parent / "scripts" / "wire_schemas.py"))
+TYPES = WIRE["TYPES"]
 SCHEMA = json.loads((FOLDER / "forebay.schema.json").read_text())
 API = json.loads((FOLDER / "asyncapi.json").read_text())
 PUT = {"type": "put", "space": "s", "id": "a", "source": "memory", "text": "t"}
 ASK = {"space": "s", "id": "r", "query": "q"}
 
 
-def test_the_files_are_current(tmp_path):
-    subprocess.run([sys.executable, "-m", "forebay.schemas.generate", tmp_path], check=True)
-    made = {path.name: path.read_text() for path in tmp_path.iterdir()}
+def test_the_files_are_current():
+    made = WIRE["documents"]()
     kept = {path.name: path.read_text() for path in FOLDER.glob("*.json")}
     assert made.keys() == kept.keys()
-    assert [name for name in made if made[name] != kept[name]] == [], "run: python -m forebay.schemas.generate schemas"
+    assert [name for name in made if made[name] != kept[name]] == [], "run: python scripts/reference.py"
 
 
 def real_records():

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
+from forebay.schemas import exact_json
 from forebay.schemas.codec import load_json
 from forebay.schemas.errors import InvalidRecord
 
@@ -25,14 +26,14 @@ def plain(data: Any) -> Any:
         raise TypeError(f"a {type(value).__name__} has no JSON form")
 
     try:
-        raw = orjson.dumps(data, default=convert)
+        raw = exact_json.dumps(data, default=convert)
     except orjson.JSONEncodeError:
-        try:  # orjson refuses lone surrogates, huge integers and keys that are not text.
+        try:  # orjson refuses lone surrogates and keys that are not text.
             raw = json.dumps(data, default=convert).encode()
-            raw = orjson.dumps(load_json(raw))
+            raw = exact_json.dumps(load_json(raw))
         except (RecursionError, orjson.JSONEncodeError) as error:
             cause = "nested too deeply" if "ecursion" in repr(error) else error
             raise InvalidRecord(f"not JSON data: {cause}") from None
         except (TypeError, ValueError) as error:
             raise InvalidRecord(f"not JSON data: {error}") from None
-    return orjson.loads(raw)
+    return exact_json.loads(raw)

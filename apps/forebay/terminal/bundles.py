@@ -4,6 +4,7 @@ from collections import Counter
 
 import orjson
 
+from forebay.schemas import exact_json
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import Reason
 from forebay.terminal.output import counted, one_line
@@ -15,7 +16,7 @@ def content(bundle: Bundle) -> str:
     if bundle.format == "text":
         return bundle.text
     parts = bundle.model_dump(include={"system", "messages", "tools"}, exclude_none=True)
-    return orjson.dumps(parts, option=orjson.OPT_INDENT_2).decode()
+    return exact_json.dumps(parts, option=orjson.OPT_INDENT_2).decode()
 
 
 def drop_reasons(bundle: Bundle) -> Counter[Reason]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from time import monotonic
 
-import orjson
+from forebay.schemas import exact_json
 
 # Exit statuses. Typer gives 2 for bad usage.
 FAILED = 1
@@ -57,7 +57,7 @@ def say(text: str = "") -> None:
 def emit(value: object) -> None:
     """One line of JSON on stdout. A model is written as it is on its topic."""
     _wipe_note()
-    line = orjson.dumps(value, default=_plain)
+    line = exact_json.dumps(value, default=_plain)
     sys.stdout.buffer.write(_C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], line) + b"\n")
     sys.stdout.buffer.flush()
 

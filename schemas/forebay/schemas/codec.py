@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from forebay.schemas import exact_json
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import InvalidRecord
@@ -59,11 +60,11 @@ def check(data: Mapping[str, Any] | BaseModel) -> WireRecord:
         if type(value) is float and not isfinite(value):  # It would be written as null, and so pass as left out.
             raise InvalidRecord(f"{_quoted(str(name))}: not a finite number", _identity(plain))
     try:
-        return decode(orjson.dumps(plain, default=_plain))
+        return decode(exact_json.dumps(plain, default=_plain))
     except orjson.JSONEncodeError:
         if _too_deep(plain):
             raise InvalidRecord(_TOO_DEEP, _identity(plain)) from None
-    try:  # orjson refuses lone surrogates, huge integers and keys that are not text.
+    try:  # orjson refuses lone surrogates and keys that are not text.
         return decode(json.dumps(plain, default=_plain).encode())
     except (TypeError, ValueError) as error:
         raise InvalidRecord(f"not JSON data: {error}", _identity(plain)) from None
@@ -78,14 +79,14 @@ def to_data(model: BaseModel) -> dict[str, Any]:
 
 def encode(record: BaseModel) -> bytes:
     """Encode an input record, leaving out the fields that are at their defaults."""
-    return orjson.dumps(to_data(record))
+    return exact_json.dumps(to_data(record))
 
 
 def encode_output(output: BaseModel) -> bytes:
     """Encode an output with every field that has a value, so that its readers need not know the defaults."""
     if isinstance(output, Bundle):
         return encode_bundle(output)
-    return orjson.dumps(output.model_dump(mode="json", exclude_none=True))
+    return exact_json.dumps(output.model_dump(mode="json", exclude_none=True))
 
 
 def encode_bundle(bundle: Bundle, without: Container[str] = ()) -> bytes:
@@ -93,18 +94,18 @@ def encode_bundle(bundle: Bundle, without: Container[str] = ()) -> bytes:
     data = {name: value for name, value in vars(bundle).items() if value is not None and name not in without}
     data["dropped_counts"] = {str(reason): count for reason, count in bundle.dropped_counts.items()}
     data["items"], data["dropped"] = list(map(vars, bundle.items)), list(map(vars, bundle.dropped))
-    return orjson.dumps(data, default=lambda part: part.model_dump(mode="json", exclude_none=True))
+    return exact_json.dumps(data, default=lambda part: part.model_dump(mode="json", exclude_none=True))
 
 
 def load_json(raw: bytes) -> Any:
     """Parse JSON, taking a byte-order mark and turning lone surrogates into U+FFFD."""
     try:
-        return orjson.loads(raw)
+        return exact_json.loads(raw)
     except orjson.JSONDecodeError:
         pass
     try:
         data = json.loads(raw.decode("utf-8-sig"), parse_constant=_finite, parse_float=_finite, parse_int=_whole)
-        return orjson.loads(_LONE_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
+        return exact_json.loads(_LONE_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
     except UnicodeDecodeError as error:
         raise InvalidRecord(f"not UTF-8 at byte {error.start}") from None
     except json.JSONDecodeError as error:

@@ -34,7 +34,7 @@ class Model(BaseModel):
 
 def _whole_number_as_text(value: object) -> object:
     if type(value) is float:
-        raise ValueError("a number with a fraction or over 64 bits is ambiguous as a name; put it in quotes")
+        raise ValueError("a number with a fraction or an exponent is ambiguous as a name; put it in quotes")
     return str(value) if type(value) is int else value
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from forebay.schemas import exact_json
 from forebay.schemas.codec import load_json
 from forebay.schemas.errors import InvalidRecord
 
@@ -40,7 +41,7 @@ def _take_data(envelope: dict[str, Any]) -> bytes | None:
         except (binascii.Error, ValueError, TypeError):
             raise InvalidRecord("CloudEvent `data_base64`: not base64") from None
     try:
-        return None if data is None else data.encode() if isinstance(data, str) else orjson.dumps(data)
+        return None if data is None else data.encode() if isinstance(data, str) else exact_json.dumps(data)
     except orjson.JSONEncodeError:
         raise InvalidRecord("CloudEvent `data`: nested too deeply") from None
 

@@ -1,9 +1,72 @@
-"""The AsyncAPI 3 description of the topics, from Forebay's side: it receives events and requests, and sends answers."""
+"""The wire format as JSON Schema, and the topics as AsyncAPI 3, from the models. `reference.py` writes them.
 
+The schema describes the plain spellings; the codec accepts more. The topics are described from Forebay's side.
+"""
+
+import json
 from importlib.metadata import version
 from typing import Any, Literal, NamedTuple
 
-from forebay.schemas.json_schema import TYPES, definitions
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from forebay.schemas.bundle import Bundle
+from forebay.schemas.codec import RECORD_TYPES
+from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
+
+OUTPUT_TYPES: dict[str, type[BaseModel]] = {
+    "bundle": Bundle,
+    "confirmation": Confirmation,
+    "verdict": Verdict,
+    "dead_letter": DeadLetter,
+}
+TYPES: dict[str, type[BaseModel]] = {**RECORD_TYPES, **OUTPUT_TYPES}
+
+
+def _given(field: str) -> dict[str, Any]:
+    return {"required": [field], "properties": {field: {"not": {"enum": [None] if field != "all" else [None, False]}}}}
+
+
+_ONE_BUDGET = {"oneOf": [_given("budget"), _given("window")]}
+_NO_PINNED_MEMORY = {
+    "if": {"required": ["pin"], "properties": {"pin": {"const": True}}},
+    "then": {"properties": {"source": {"not": {"enum": ["memory", "retrieval"]}}}},
+}
+# The rules between fields, which the models hold in code.
+_RULES: dict[str, dict[str, Any]] = {
+    "Request": _ONE_BUDGET,
+    "Watch": _ONE_BUDGET,
+    "Put": _NO_PINNED_MEMORY,
+    "Candidate": _NO_PINNED_MEMORY,
+    "Erase": {"oneOf": [_given("id"), _given("scope"), _given("all")]},
+}
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def definitions(reference: str) -> dict[str, Any]:
+    """Every model by name. They point to each other under the prefix `reference`."""
+    _, schema = models_json_schema(
+        [(model, "validation") for model in TYPES.values()],
+        ref_template=reference + "{model}",
+        schema_generator=_Untitled,
+    )
+    found = {name: definition | _RULES.get(name, {}) for name, definition in schema["$defs"].items()}
+    for model in TYPES.values():
+        found[model.__name__]["required"].insert(0, "type")
+    return found
+
+
+def json_schema() -> dict[str, Any]:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Forebay record",
+        "oneOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in TYPES.values()],
+        "$defs": definitions("#/$defs/"),
+    }
 
 
 class Topic(NamedTuple):
@@ -85,3 +148,8 @@ def _message(kind: str) -> dict[str, Any]:
         "payload": _ref(f"components/schemas/{TYPES[kind].__name__}"),
         **({"correlationId": {"location": "$message.header#/forebay-correlation"}} if is_correlated else {}),
     }
+
+
+def documents() -> dict[str, str]:
+    made = {"forebay.schema.json": json_schema(), "asyncapi.json": asyncapi()}
+    return {name: json.dumps(document, indent=2) + "\n" for name, document in made.items()}
