@@ -11,7 +11,7 @@ from forebay.ingest.shapes import TRANSCRIPT_FORMATS, checked_format, take_apart
 from forebay.ingest.tools import result_drafts, tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas.errors import InvalidRecord
-from forebay.schemas.events import Put
+from forebay.schemas.events import Part, Put
 
 
 def to_events(
@@ -37,6 +37,11 @@ def to_events(
     return list(map(as_new_event, puts)) if force else puts
 
 
+def _as_part(put: Put) -> Put:
+    """Let a turn that was changed back count again, since this caller cannot know what was published in between."""
+    return put.model_copy(update={"part": Part()}) if put.native and put.native.position is not None else put
+
+
 @dataclass
 class Converted:
     """The puts that some data became, with the transcript's messages."""
@@ -57,7 +62,7 @@ def convert(data: Any, origin: ContentOwner, format: str | None, skip: int) -> C
     if origin.name and not len(messages):  # Only a name says that this list replaces an earlier one.
         for draft in listed:
             draft.fields["part"] = {"tools": sorted(tools)} if draft is listed[-1] else {}
-    puts = origin.puts([*listed, *messages.drafts(wanted)])
+    puts = list(map(_as_part, origin.puts([*listed, *messages.drafts(wanted)])))
     if content.result is not None:
         puts += origin.puts(result_drafts(content.result, origin))
     if content.document is not None:

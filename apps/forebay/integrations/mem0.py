@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
-from forebay.client import Client, Refused
+from forebay.client import Client, Refused, SetupError
 from forebay.core.scopes import carries
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode
@@ -28,12 +28,20 @@ class Mem0Source:
         self._memory, self._client, self._space = memory, client, space
         self._published: dict[str, Put] | None = None
 
-    def sync(self, **ids: str) -> list[str]:
-        """Publish what was added, changed or deleted for a `user_id`, `agent_id` or `run_id`. Gives the receipts."""
+    def sync(self, *, force: bool = False, **ids: str) -> list[str]:
+        """Publish what was added, changed or deleted for a `user_id`, `agent_id` or `run_id`. Gives the receipts.
+
+        Without `force`, it raises SetupError if all their memories are gone and Mem0's history shows no deletion.
+        """
         scope, published = _scope(_checked(ids)), self._already_published()
         current = {put.id: put for put in map(self._put, self._all(ids))}
         changed = [put for id, put in current.items() if published.get(id) != put]
         deleted = [put for id, put in published.items() if id not in current and carries(put.scope, scope)]
+        if deleted and not (current or force or any(map(self._was_deleted, deleted))):
+            raise SetupError(
+                f"Mem0 has none of the {len(deleted):,} memories that were synced for these ids, and no record of "
+                "deleting one. Is it the right store? To revoke them all, pass force=True"
+            )
         # A graduate goes with its copy, unless a copy of a later version has taken that one's place.
         copied = {id for put in current.values() for id in put.derived_from}
         gone = [id for put in deleted for id in (put.id, *put.derived_from) if id not in copied]
@@ -84,6 +92,10 @@ class Mem0Source:
         while len(found := self._memory.get_all(filters=filters, top_k=most, show_expired=True)["results"]) >= most:
             most *= 4
         return list(found)
+
+    def _was_deleted(self, put: Put) -> bool:
+        """A store that was lost, as Mem0's default one in a temporary folder can be, leaves no such entry."""
+        return any(change["event"] == "DELETE" for change in self._memory.history(put.id.removeprefix(f"{_SYSTEM}/")))
 
     def _already_published(self) -> dict[str, Put]:
         """Read from the space once, so that a deletion is noticed after a restart too."""

@@ -1,5 +1,7 @@
 """A named document or tool list equals its latest import, and an exported run keeps its results."""
 
+import json
+
 import pytest
 
 from forebay.client import InvalidRecord, connect
@@ -9,6 +11,7 @@ from forebay.core.tables.store import ROWS
 from forebay.ingest.convert import to_events
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
+from support.commands import forebay
 
 A, B, C = (f"# {title}\n\nRule {title}.\n\n" for title in "ABC")
 
@@ -106,3 +109,12 @@ def test_an_exported_run_keeps_its_results(client, results):
 def test_a_result_whose_call_would_be_a_guess_is_refused(result):
     with pytest.raises(InvalidRecord, match=r"message 3: .* 2 calls"):
         to_events(run_with({"role": "tool", "content": "one", **result}), "acme", "run")
+
+
+def test_a_transcript_that_is_cut_short_or_changed_back_is_served_as_it_now_is(client, tmp_path):
+    for turns in ("abc", "a", "abc", "axc", "abc", "a"):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
+        (tmp_path / "run.json").write_text(json.dumps(messages))
+        client.publish_many(forebay("import", tmp_path / "run.json", "--space", "acme", "--task", "run").json)
+        bundle = client.admit("acme", "?", 4000, scope={"task": "run"}, format="openai-chat", continuity="off")
+        assert bundle.messages == messages

@@ -3,6 +3,7 @@ import zlib
 
 import pytest
 
+from forebay.client import SetupError
 from forebay.integrations import mem0 as adapter
 from forebay.integrations.mem0 import Mem0Source
 
@@ -164,3 +165,14 @@ def test_a_scope_that_mem0_cannot_express_is_not_widened(memory, local, source, 
 def test_a_misspelt_id_is_refused(source):
     with pytest.raises(TypeError, match="user_id"):
         source.sync(user="ana")
+
+
+def test_a_store_that_was_lost_revokes_nothing_unless_it_is_forced(memory, local, source):
+    id = add(memory, FACT)
+    source.sync(user_id="ana")
+    memory.vector_store.delete(vector_id=id)
+    with pytest.raises(SetupError, match="force=True"):
+        source.sync(user_id="ana")
+    assert FACT in seen(local).text
+    source.sync(user_id="ana", force=True)
+    assert seen(local).text == ""
