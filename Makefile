@@ -7,12 +7,13 @@ RUN := PATH="$$PWD/$(BIN):$$PATH" TIKTOKEN_CACHE_DIR="$${TIKTOKEN_CACHE_DIR:-$$P
 # Container images often set this. uv compiles nothing, so each of the many processes would compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint faults bench constraints
+.PHONY: help demo test lowest lint faults bench constraints
 .NOTPARALLEL:
 
 help:
 	@echo "make demo         show several agents on one task, on real Kafka and Redis"
 	@echo "make test         run the tests; ARGS goes to pytest"
+	@echo "make lowest       run some tests with the lowest versions that pyproject.toml allows"
 	@echo "make lint         check style, types and the layers' imports"
 	@echo "make faults       run the fault campaign"
 	@echo "make bench        run the benchmarks"
@@ -24,6 +25,12 @@ demo: .venv/installed-gateway
 test: .venv/installed-dev
 	$(RUN) $(BIN)/python scripts/prepare.py vocabularies servers kcat chromium
 	$(RUN) $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+lowest: .venv/installed-dev
+	$(RUN) $(BIN)/python scripts/prepare.py vocabularies servers
+	$(BIN)/python scripts/packages.py lowest .cache/lowest
+	$(RUN) .cache/lowest/bin/pytest tests/apps/cli/test_sync.py tests/apps/cli/test_run_publish.py \
+		tests/apps/gateway/test_routes.py tests/streams/test_redis_cluster.py tests/streams/test_snapshots.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

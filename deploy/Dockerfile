@@ -5,7 +5,7 @@ FROM python:3.12-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/forebay \
-    && /opt/forebay/bin/pip install --no-cache-dir --constraint constraints.txt ".[gateway]"
+    && /opt/forebay/bin/pip install --no-cache-dir --constraint constraints.txt ".[gateway,otel,documents]"
 
 FROM python:3.12-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/cache/forebay forebay \

@@ -1,5 +1,6 @@
 """Install the checkout with an extra (`install EXTRA`), or write constraints.txt (`pin [UV OPTION...]`).
 
+`lowest FOLDER` makes another environment, with the lowest version that pyproject.toml allows of each dependency.
 It runs in the virtual environment before anything is installed, so it uses the standard library only.
 """
 
@@ -63,6 +64,15 @@ def install(extra: str) -> bool:
     return subprocess.call([*PIP, "install", *wanted]) == 0
 
 
+def lowest(folder: str) -> bool:
+    add = ("pip", "install", "--quiet", "--python", f"{folder}/bin/python")
+    return (
+        run_uv("venv", "--quiet", "--clear", "--python", sys.executable, folder)
+        and run_uv(*add, "--resolution=lowest-direct", "--only-binary=:all:", "--editable", ".[gateway,otel,documents]")
+        and run_uv(*add, "pytest", "pytest-timeout", "hypothesis", "jsonschema", "openai", "anthropic")
+    )
+
+
 def pin(*options: str) -> bool:
     is_pinned = run_uv(
         *("pip", "compile", "pyproject.toml", "--extra=dev", "--extra=bench", "--output-file=constraints.txt"),
@@ -79,6 +89,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["install", extra]:
             sys.exit(not install(extra))
+        case ["lowest", folder]:
+            sys.exit(not lowest(folder))
         case ["pin", *options]:
             sys.exit(not pin(*options))
         case _:

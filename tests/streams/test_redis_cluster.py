@@ -1,5 +1,6 @@
 """The pipeline on a real Redis Cluster of three primaries."""
 
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,7 @@ from redis import Redis
 
 from forebay.client import connect
 from forebay.stack import RedisServer
+from support.pages import read
 from support.pipeline import WorkerProcess
 from support.servers import address_of, eventually, settings_for
 
@@ -42,8 +44,13 @@ def files_hold(cluster, text):
 
 def test_tables_spread_over_a_cluster_and_survive_an_emptied_node_and_an_erasure(kafka_server, cluster, tmp_path):
     address = address_of(settings_for(kafka_server, next(iter(cluster))))
-    settings = {"redis_cluster": True, "partitions": 4, "erasure_sweep_seconds": 0.5, "sweep_seconds": 3}
-    with WorkerProcess(address, tmp_path / "log", **settings), connect(address, redis_cluster=True) as client:
+    # The pipeline has just the rights that the manual names.
+    rules = re.search(r"ACL SETUSER (forebay on [^`]+)", read("docs/reference/servers.md"))[1]
+    for node in cluster.values():
+        node.execute_command("ACL", "SETUSER", *rules.replace("~forebay:*", "~*").split())
+    login = {"redis_cluster": True, "redis_username": "forebay", "redis_password": "PASSWORD"}
+    settings = {**login, "partitions": 4, "erasure_sweep_seconds": 0.5, "sweep_seconds": 3}
+    with WorkerProcess(address, tmp_path / "log", **settings), connect(address, **login) as client:
 
         def answers():
             return [client.admit(space, "What does the event store run on?", 200).text for space in SPACES]
@@ -71,3 +78,4 @@ def test_tables_spread_over_a_cluster_and_survive_an_emptied_node_and_an_erasure
         assert SECRET not in secrets()
         assert not files_hold(cluster, "heliotrope")
         assert all(partition.ready for partition in client.status().partitions)
+        assert [node.acl_log() for node in cluster.values()] == [[]] * 3

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
-
 from forebay.ingest.convert import to_events
 from forebay.ingest.otlp import TelemetryRecord, read_signals
+from forebay.schemas import exact_json
 from forebay.schemas.codec import load_json
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Put
@@ -16,6 +15,8 @@ from forebay.streams.mappers import SourceRecord
 _INSTRUCTIONS, _INPUT, _OUTPUT = "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"
 # An agent's span repeats a part of what the spans of its model calls hold, and would overwrite their turns.
 _MODEL_CALLS = (None, "chat", "generate_content", "text_completion")
+# A server's call need have no id, and its result has no name. Those that share an id are paired in order.
+_NO_ID = "server_tool"
 _SCOPE_PREFIX = "forebay.scope."
 
 
@@ -66,24 +67,40 @@ def _chat_messages(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The message in OpenAI's chat format, where each tool result is a message of its own."""
     if "role" not in message or "parts" not in message:
         raise InvalidRecord("a message needs a `role` and `parts`")
-    texts, calls = [], []
+    texts: list[str] = []
+    calls: list[dict[str, Any]] = []
+    # The provider runs a server's tool in the middle of its answer, so the result splits that answer in two.
+    server_calls: list[dict[str, Any]] = []
     for part in _objects(message["parts"], "parts"):
         match part.get("type"):
-            case "text" if part.get("content"):
+            case "text" | "refusal" | "compaction" if part.get("content"):
                 texts.append(_text(part["content"]))
             case "tool_call":
-                function = {"name": part.get("name"), "arguments": _text(part.get("arguments") or {})}
-                calls.append({"id": part.get("id") or part.get("name"), "type": "function", "function": function})
+                calls.append(_call(part.get("id") or part.get("name"), part.get("name"), part.get("arguments")))
+            case "server_tool_call":
+                server_calls.append(_call(part.get("id") or _NO_ID, part.get("name"), part.get("server_tool_call")))
             case "tool_call_response":
-                result = _text(part.get("response", part.get("result", "")))
-                yield {"role": "tool", "tool_call_id": part.get("id") or part.get("name"), "content": result}
+                yield _result(part.get("id") or part.get("name"), part.get("response", part.get("result", "")))
+            case "server_tool_call_response":
+                if server_calls:
+                    yield {"role": "assistant", "content": "\n".join(texts) or None, "tool_calls": server_calls}
+                    texts, server_calls = [], []
+                yield _result(part.get("id") or _NO_ID, part.get("server_tool_call_response", ""))
             case "blob" | "file" | "uri":
                 texts.append(f"[attached {part.get('modality') or 'file'} not shown]")
-    if calls:
+    if calls := server_calls + calls:
         yield {"role": "assistant", "content": "\n".join(texts) or None, "tool_calls": calls}
     elif texts:
         yield {"role": message["role"], "content": "\n".join(texts)}
 
 
+def _call(id: object, name: object, arguments: object) -> dict[str, Any]:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": _text(arguments or {})}}
+
+
+def _result(id: object, response: object) -> dict[str, Any]:
+    return {"role": "tool", "tool_call_id": id, "content": _text(response)}
+
+
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
+    return value if isinstance(value, str) else exact_json.dumps(value).decode()

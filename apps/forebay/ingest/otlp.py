@@ -1,5 +1,6 @@
 """Reads the spans and log records of an OTLP export request, in JSON or protobuf, as plain values."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from forebay.schemas.codec import load_json
 from forebay.schemas.errors import InvalidRecord
 
+# Protobuf begins with a line feed and a length, which may be the code of `{`. Only JSON goes on with a quoted name.
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("[\w.$@-]+"\s*:|\}\s*$)')
+
 
 @dataclass(frozen=True)
 class TelemetryRecord:
@@ -26,9 +30,10 @@ class TelemetryRecord:
 
 
 def read_signals(raw: bytes) -> Iterator[TelemetryRecord]:
-    traces, logs, is_json = TracesData(), LogsData(), raw.startswith(b"{")
-    if is_json:
-        data = load_json(raw)
+    # Protobuf does not say which message it holds. Read as the other one, it fails or has no attributes.
+    traces, logs = _parsed(TracesData, raw), _parsed(LogsData, raw)
+    if is_json := bool(_JSON_START.match(raw)):
+        data, traces, logs = load_json(raw), TracesData(), LogsData()
         if not data.keys() & {"resourceSpans", "resourceLogs", "resource_spans", "resource_logs"}:
             raise InvalidRecord("not OTLP: it has neither `resourceSpans` nor `resourceLogs`")
         try:
@@ -36,11 +41,8 @@ def read_signals(raw: bytes) -> Iterator[TelemetryRecord]:
                 ParseDict(data, message, ignore_unknown_fields=True)
         except ParseError:
             raise InvalidRecord("not OTLP: a field has the wrong type") from None
-    else:
-        # Protobuf does not say which message it holds. Read as the other one, it fails or has no attributes.
-        traces, logs = _parsed(TracesData, raw), _parsed(LogsData, raw)
-        if raw and not (traces.resource_spans or logs.resource_logs):
-            raise InvalidRecord("not OTLP traces or logs, in protobuf or JSON")
+    elif raw and not (traces.resource_spans or logs.resource_logs):
+        raise InvalidRecord("not OTLP traces or logs, in protobuf or JSON")
 
     def signal(resource: Any, item: Any, start: int, end: int) -> TelemetryRecord:
         # OTLP's JSON writes ids in hexadecimal, which protobuf's JSON parser has taken for base64.

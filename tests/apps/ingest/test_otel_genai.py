@@ -114,3 +114,32 @@ def test_a_bad_span_stops_no_other_and_other_telemetry_is_ignored():
     for value in (b"hello", {"id": 1}, {"resourceSpans": 5}):
         with pytest.raises(InvalidRecord, match="not OTLP"):
             mapped(value)
+
+
+@pytest.mark.parametrize("start", [b" ", b"\n", b"\r\n\t", b"\xef\xbb\xbf\n"])
+def test_json_may_start_with_white_space(start):
+    export = logs({"gen_ai.input.messages": ASKED})
+    assert mapped(start + json.dumps(export, indent=2).encode()) == mapped(export) != []
+
+
+def test_protobuf_whose_first_bytes_look_like_json_is_read():
+    exports = (ParseDict(logs({"x": "y" * size}), LogsData()).SerializeToString() for size in range(128))
+    assert mapped(next(raw for raw in exports if raw.startswith(b"\n{"))) == []
+
+
+@pytest.mark.parametrize("id", [{"id": "s1"}, {}])
+def test_a_servers_tool_call_and_its_result_keep_their_place_in_the_answer(id):
+    parts = [
+        {"type": "text", "content": "Searching."},
+        {"type": "server_tool_call", "name": "web_search", "server_tool_call": {"query": "Oslo"}, **id},
+        {"type": "server_tool_call_response", "server_tool_call_response": {"top": "09:00"}, **id},
+        {"type": "text", "content": "At nine."},
+    ]
+    answer = [{"role": "assistant", "parts": parts}]
+    call = {"gen_ai.conversation.id": "trip", "gen_ai.input.messages": ASKED, "gen_ai.output.messages": answer}
+    with connect(encoder="none") as client:
+        client.publish_many(mapped(logs(call)))
+        bundle = client.admit("acme", "Hej", 2000, scope={"task": "trip"}, format="openai-chat")
+    check_request(bundle, types=False)
+    assert bundle.messages[1]["tool_calls"][0]["function"] == {"name": "web_search", "arguments": '{"query":"Oslo"}'}
+    assert said(bundle, "tool", "assistant") == ["Searching.", '{"top":"09:00"}', "At nine."]
