@@ -1,5 +1,5 @@
 """Adapters for agent frameworks, MCP and Mem0. Each adapter's module needs the extra of its own name."""
 
-from forebay.integrations.run import current_run, forget, remember
+from forebay.integrations.adapter import current_run, forget, remember
 
 __all__ = ["current_run", "forget", "remember"]

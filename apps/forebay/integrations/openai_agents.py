@@ -32,9 +32,7 @@ from forebay.client import SetupError, Step
 from forebay.core.formats import Json
 from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.core.scopes import Labels
-from forebay.integrations.adapter import Adapter
-from forebay.integrations.model_call import ModelCall
-from forebay.integrations.run import AgentRun, current_run
+from forebay.integrations.adapter import Adapter, AgentRun, ModelCall, current_run
 
 R = TypeVar("R", RunResult, RunResultStreaming)
 _KEPT_BY_THE_PROVIDER = ("previous_response_id", "auto_previous_response_id", "conversation_id")

@@ -11,10 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from forebay.client import Step
 from forebay.core.layouts.providers.toolbox import RECALL
-from forebay.integrations.adapter import Adapter
-from forebay.integrations.model_call import ModelCall
+from forebay.integrations.adapter import Adapter, AgentRun, ModelCall
 from forebay.integrations.pydantic_messages import MessageHistory, reply_as_turn
-from forebay.integrations.run import AgentRun
 
 
 class ForebayCapability(Adapter, AbstractCapability[Any]):

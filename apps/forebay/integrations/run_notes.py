@@ -8,14 +8,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 from forebay.client import ForebayError, Refused, Step
 from forebay.core.evidence import Evidence
 from forebay.integrations.deadline import DeadlineCall
-from forebay.integrations.model_call import ModelCall
 from forebay.integrations.notes import ERASED, Note, Notebook, documents_in, evidence_in
 from forebay.schemas.fields import from_micros
 from forebay.streams import clock
+
+if TYPE_CHECKING:
+    from forebay.integrations.adapter import ModelCall
 
 log = logging.getLogger("forebay.integrations")
 _UNCONFIRMED = "Not confirmed yet. It will be tried again during this run."
@@ -38,7 +41,7 @@ class RunNotes:
         self._waiting: deque[tuple[Callable[[], str], list[str]]] = deque()
         self._writing = threading.Lock()
 
-    def before_model_call(self, call: ModelCall, step: Step | None) -> None:
+    def before_model_call(self, call: "ModelCall", step: Step | None) -> None:
         first = call.first_turn
         # One that begins in mid-turn, as a sub-agent's does, may have a tool's output in its question.
         is_users = next((known for old, _, known in self._calls if old.first_turn == first), not self.is_calling_tools)
