@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -13,7 +13,7 @@ from forebay.client import AsyncClient, Client, ForebayError, InvalidRecord, Ref
 from forebay.client.stamps import new_id
 from forebay.client.stepping import StepOptions, publish_reply
 from forebay.core.formats import CHAT, RESPONSES, Json, calls_in, read_message
-from forebay.core.scopes import Labels, without_task
+from forebay.core.scopes import Canonical, Labels, canonical, without_task
 from forebay.integrations.deadline import Deadline, DeadlineCall
 from forebay.integrations.notes import NOTE_TOOLS, Notebook
 from forebay.integrations.run_notes import RunNotes
@@ -66,6 +66,8 @@ class ModelCall:
     # The places of what the framework wrote in the user's voice: its feedback, and its summaries of earlier turns.
     feedback: Collection[int] = ()
     summaries: Collection[int] = ()
+    # The labels of the agent that makes the call, beyond those of its run.
+    labels: Labels = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -125,7 +127,8 @@ class AgentRun:
         # A history with another first turn, as in a batch or after a summary, is another conversation.
         self._conversations: list[tuple[object, str]] = []
         self._replies: dict[str, ModelCall] = {}
-        self._recalls: dict[str | None, Mapping[str, Any]] = {}
+        # What a recall may see: by the id of its call, and by each agent's labels for that agent's latest step.
+        self._recalls: dict[str | Canonical, Mapping[str, Any]] = {}
         self._has_ended = False
         outer = _current.get()
         notebook = Notebook(options.client, options.space, options.scope)
@@ -147,14 +150,14 @@ class AgentRun:
     def replied(self, call: ModelCall, step: Step | None, reply: list[Json]) -> None:
         """Keep the model's answer. The next step publishes it, or else the run's end."""
         request = {**call.request, call.key: [*call.request[call.key], *reply]}
-        self._replies[self._conversation_of(call)] = ModelCall(request)
+        self._replies[self._conversation_of(call)] = ModelCall(request, labels=call.labels)
         calls = [made for each in reply for made in calls_in(read_message(each).parts)]
         self._recalls |= {made.id: step.recall for made in calls if step and made.name == RECALL_TOOL}
         self.notes.is_calling_tools = bool(calls)
 
-    def recall(self, arguments: str | Mapping[str, Any], call_id: str | None = None) -> str:
+    def recall(self, arguments: str | Mapping[str, Any], call_id: str = "", labels: Labels | None = None) -> str:
         """Answer a call of `forebay_recall`. It blocks, for no longer than the deadline."""
-        options, fields = self.options, self._recalls.pop(call_id or "", None) or self._recalls.get(None)
+        options, fields = self.options, self._recalls.pop(call_id, None) or self._recalls.get(canonical(labels or {}))
         if fields is None:
             return "Nothing has been left out."
         with self._outage():
@@ -193,7 +196,7 @@ class AgentRun:
         return options.client.step(
             *(options.space, conversation, request, options.budget),
             format=call.format,
-            scope=options.scope,
+            scope={**options.scope, **call.labels},
             offer_recall=options.recall and call.can_recall,
             pin_tools={*NOTE_TOOLS, *options.pin_tools, *call.pin_tools},
             pin_messages=call.pin_messages,
@@ -205,7 +208,7 @@ class AgentRun:
     def _announced(self, call: ModelCall, step: Step | None) -> Step | None:
         self.notes.before_model_call(call, step)
         if step:
-            self._recalls[None] = step.recall
+            self._recalls[canonical(call.labels)] = step.recall
             self.requests.append(step.bundle.request)
             if self.options.on_step:
                 self.options.on_step(step)
@@ -246,7 +249,7 @@ class AgentRun:
         self.notes.flush()
         try:
             for conversation, call in self._replies.items():
-                options = StepOptions(self.options.budget, call.format, self.options.scope)
+                options = StepOptions(self.options.budget, call.format, {**self.options.scope, **call.labels})
                 publish_reply(client, space, conversation, call.request, options)
         except Refused as refusal:
             log.warning("Forebay refused the last answer of task %s: %s", self._name, refusal)

@@ -31,6 +31,7 @@ from forebay.core.formats import (
 from forebay.core.layouts.labels import CLOSING_TAG, OPENING_TAG
 from forebay.core.row import digest
 from forebay.core.scopes import TASK, Labels, canonical, values, without_task
+from forebay.core.tables.records import labels_of
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode, NoticeCode
 from forebay.schemas.errors import error_for
@@ -100,13 +101,11 @@ class Notebook:
         names = [name for label in self._labels for name in values(self._labels, label)]
         evidence = replace(note.evidence, given=[*note.evidence.given, *names])
         is_outside = is_from_outside(note.text, note.subject, evidence)
-        # All notes of these labels have one task, since a put may not move its id to another. What is put into an
-        # ended task is judged at once, and its receipt has the decision.
-        task = f"notes-{digest(orjson.dumps(canonical(self._labels)))}"
+        # What is put into an ended task is judged at once, and its receipt has the decision.
         if not self._has_ended_task:
-            self._outcome(self._client.end_task(self._space, task, scope=self._labels))
+            self._outcome(self._client.end_task(self._space, self._task, scope=self._labels))
             self._has_ended_task = True
-        put = {**self._put(note, text, is_outside), "scope": {**self._labels, TASK: task}}
+        put = {**self._put(note, text, is_outside), "scope": {**self._labels, TASK: self._task}}
         outcome = self._outcome(self._client.publish(put))
         if outcome.warning and outcome.warning.code is NoticeCode.ERASED:
             return ERASED
@@ -144,6 +143,18 @@ class Notebook:
         """Ids follow from the labels. With its token's among them, two users can have notes on one subject."""
         return without_task({**self._client._backend.labels(), **self._scope})
 
+    @cached_property
+    def _task(self) -> str:
+        """All notes of these labels have one task, since a put may not move its id to another."""
+        return f"notes-{digest(orjson.dumps(canonical(self._labels)))}"
+
+    def _is_own(self, note: Candidate) -> bool:
+        """A note from outside may have gained the labels of its documents, but its task still tells whose it is."""
+        if not (note.id.startswith(_PREFIXES) and note.authority == "agent"):
+            return False
+        has_task = any(task.endswith(self._task) for task in values(labels_of(note), TASK))
+        return has_task or canonical(without_task(note.scope)) == canonical(self._labels)
+
     def _put(self, note: Note, text: str, is_outside: bool) -> Json:
         ids = self._ids(note.subject) if _key(note.subject) else {}
         id = ids.get("outside" if is_outside else "gated", f"note-{note.event_id}")
@@ -168,15 +179,14 @@ class Notebook:
         }
 
     def _notes(self) -> list[tuple[Candidate, bool]]:
-        """What agents wrote under exactly these labels, each with whether it is a current memory."""
-        notes, cursor, labels = [], None, canonical(self._labels)
+        """What agents wrote under these labels, each with whether it is a current memory."""
+        notes, cursor = [], None
         while True:
             page = self._client.candidates(self._space, scope=self._labels, cursor=cursor, limit=MAX_PAGE_SIZE)
             notes += [
                 (each.candidate, each.state == "current" and each.candidate.source == "memory")
                 for each in page.items
-                if each.candidate.id.startswith(_PREFIXES) and each.candidate.authority == "agent"
-                if each.state != "revoked" and canonical(without_task(each.candidate.scope)) == labels
+                if each.state != "revoked" and self._is_own(each.candidate)
             ]
             if (cursor := page.next) is None:
                 return notes

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -28,18 +28,39 @@ from agents import (
 from agents.models.openai_responses import Converter
 from agents.run_config import CallModelData, ModelInputData
 
-from forebay.client import SetupError, Step
+from forebay.client import AsyncClient, Client, InvalidRecord, SetupError, Step
 from forebay.core.formats import Json
 from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.core.scopes import Labels
-from forebay.integrations.adapter import Adapter, AgentRun, ModelCall, current_run
+from forebay.integrations.adapter import Adapter, AgentRun, ModelCall
 
 R = TypeVar("R", RunResult, RunResultStreaming)
+_AGENT = "agent"
 _KEPT_BY_THE_PROVIDER = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
 
 class ForebayRunner(Adapter):
     """Each call is one run. `scope` adds labels, `conversation` names its task, and the rest are `Runner`'s options."""
+
+    def __init__(
+        self,
+        client: Client | AsyncClient,
+        space: str,
+        *,
+        agent_scopes: Mapping[str, Labels] | None = None,
+        **options: Any,
+    ) -> None:
+        """With `agent_scopes`, each agent gets the label `agent` with its name, and the labels given for that name."""
+        super().__init__(client, space, **options)
+        self._agent_scopes = agent_scopes
+        for labels in (agent_scopes or {}).values():
+            replace(self._options, scope=labels)  # This validates them.
+            if _AGENT in labels:
+                raise InvalidRecord("`agent_scopes`: the label `agent` is always the agent's name")
+
+    def _labels_of(self, agent: Agent[Any]) -> Labels:
+        """Each agent's name is among its labels, so that none sees another's copy of the transcript."""
+        return {} if self._agent_scopes is None else {**self._agent_scopes.get(agent.name, {}), _AGENT: agent.name}
 
     async def run(
         self,
@@ -51,7 +72,7 @@ class ForebayRunner(Adapter):
         **options: Any,
     ) -> RunResult:
         async with self._run(scope, conversation) as run:
-            with _InputFilter(run, options).installed(agent) as hook:
+            with _InputFilter(run, options, self._labels_of).installed(agent) as hook:
                 return hook.finish(await Runner.run(agent, input, **hook.options))
 
     def run_sync(
@@ -63,7 +84,10 @@ class ForebayRunner(Adapter):
         conversation: str | None = None,
         **options: Any,
     ) -> RunResult:
-        with self._run(scope, conversation) as run, _InputFilter(run, options).installed(agent) as hook:
+        with (
+            self._run(scope, conversation) as run,
+            _InputFilter(run, options, self._labels_of).installed(agent) as hook,
+        ):
             return hook.finish(Runner.run_sync(agent, input, **hook.options))
 
     @asynccontextmanager
@@ -78,7 +102,7 @@ class ForebayRunner(Adapter):
     ) -> AsyncIterator[RunResultStreaming]:
         """Read the stream inside the `async with` block. Leaving it early cancels the run."""
         async with self._run(scope, conversation) as run:
-            with _InputFilter(run, options).installed(agent) as hook:
+            with _InputFilter(run, options, self._labels_of).installed(agent) as hook:
                 result = Runner.run_streamed(agent, input, **hook.options)
                 try:
                     yield result
@@ -88,12 +112,13 @@ class ForebayRunner(Adapter):
                         result.cancel()
 
 
-async def _recall(_: object, arguments: str) -> str:
-    run = current_run()
-    return await asyncio.to_thread(run.recall, arguments) if run else "Nothing was left out."
+def _recall_tool(run: AgentRun, labels: Labels) -> FunctionTool:
+    async def recall(_: object, arguments: str) -> str:
+        return await asyncio.to_thread(run.recall, arguments, labels=labels)
+
+    return FunctionTool(RECALL.name, RECALL.description, RECALL.schema or {}, recall, strict_json_schema=False)
 
 
-_RECALL = FunctionTool(RECALL.name, RECALL.description, RECALL.schema or {}, _recall, strict_json_schema=False)
 # The tool is offered from the first step, which a very small window cannot afford.
 _LEAST_BUDGET_FOR_RECALL = 1000
 _hook: ContextVar["_InputFilter | None"] = ContextVar("forebay_hook", default=None)
@@ -113,12 +138,13 @@ async def _tools_of(agent: Agent[Any], context: RunContextWrapper[Any]) -> list[
 class _InputFilter:
     """The SDK's hook, which changes what is sent and never what the run or its session keeps."""
 
-    def __init__(self, run: AgentRun, options: dict[str, Any]) -> None:
+    def __init__(self, run: AgentRun, options: dict[str, Any], labels_of: Callable[[Agent[Any]], Labels]) -> None:
         if kept := [name for name in _KEPT_BY_THE_PROVIDER if options.get(name)]:
             raise SetupError(f"with `{kept[0]}` the provider keeps the history, beyond any budget; use a `session`")
         given = options.get("run_config") or RunConfig()
         config = RunConfig(**given) if isinstance(given, dict) else given
         self._run, self._earlier_filter = run, config.call_model_input_filter
+        self._labels_of = labels_of
         self._last: tuple[ModelCall, Step | None] | None = None
         self._agents: dict[int, Agent[Any]] = {}
         self._tools: dict[int, list[Tool]] = {}
@@ -141,10 +167,10 @@ class _InputFilter:
         """An agent that ends its run at any tool's result would end it at a recall's."""
         options = self._run.options
         may_recall = options.recall and options.budget >= _LEAST_BUDGET_FOR_RECALL and id(agent) in self._agents
-        self._tools[id(agent)] = (
-            [*tools, _RECALL] if may_recall and agent.tool_use_behavior != "stop_on_first_tool" else tools
-        )
-        return self._tools[id(agent)]
+        if may_recall and agent.tool_use_behavior != "stop_on_first_tool":
+            tools = [*tools, _recall_tool(self._run, self._labels_of(agent))]
+        self._tools[id(agent)] = tools
+        return tools
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         own = self._earlier_filter(data) if self._earlier_filter else data.model_data
@@ -154,7 +180,7 @@ class _InputFilter:
         if (tools := self._tools.get(id(data.agent))) is None:  # A custom handoff has led to an agent not yet met.
             tools = await type(data.agent).get_all_tools(data.agent, RunContextWrapper(data.context))
             self._follow(data.agent)
-        call = ModelCall({**request, **_tools_and_schema(data.agent, tools)})
+        call = ModelCall({**request, **_tools_and_schema(data.agent, tools)}, labels=self._labels_of(data.agent))
         self._last = call, (step := await self._run.step_async(call))
         return ModelInputData(input=step.request["input"], instructions=own.instructions) if step else own
 

@@ -91,9 +91,13 @@ def test_a_note_reaches_the_next_run_and_the_turns_do_not(framework, local):
     assert local.admit("s", QUESTION, 300, scope={"user": "bo"}).text == ""
 
 
-def test_a_note_made_after_reading_a_tool_is_held_for_review(framework, local):
-    replies = [("ping", {"host": "db1"}), ("remember", {"text": FACT}), "Good."]
-    framework(local, "s", replies, [ping, remember]).run("Is db1 up?")
+def test_a_note_that_repeats_a_tool_is_held_for_review(framework, local):
+    def describe() -> str:
+        """Describe the host."""
+        return FACT
+
+    replies = [("describe", {}), ("remember", {"text": FACT}), "Good."]
+    framework(local, "s", replies, [describe, remember]).run("Is db1 up?")
     assert [(held.candidate.text, held.verdict.reason) for held in local.reviews("s")] == [(FACT, "from_outside")]
 
 

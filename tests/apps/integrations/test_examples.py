@@ -12,6 +12,8 @@ PRINTS = {
     "openai_agent.py": RECALLED,
     "langchain_agent.py": RECALLED,
     "pydantic_agent.py": RECALLED,
+    "agent_team.py": "supervisor saw: nothing\ndatabase saw: runbook, guess, finding\nrelease saw: finding\n"
+    "Memory: ['Checkout is slow because the orders table lost its index.']\n",
     "mcp_server.py": RECALLED,
     "mem0_source.py": "Mem0 now holds: Ana deploys on Tuesdays.",
 }

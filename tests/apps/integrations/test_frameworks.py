@@ -19,8 +19,8 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, BinaryContent, ModelRetry
 from pydantic_ai import messages as ai
 
-from forebay.client import SetupError
-from forebay.integrations import remember
+from forebay.client import InvalidRecord, SetupError
+from forebay.integrations import forget, remember
 from forebay.integrations.pydantic_ai import ForebayCapability
 from support.frameworks import LangChain, OpenAIAgents, PydanticAI
 
@@ -80,6 +80,26 @@ def test_openai_handoff_changes_instructions_and_tools(local):
     scripted.run(QUESTION)
     last = scripted.received[1]
     assert last.said_by("system") == ["You are the expert."] and last.ids("call") == last.ids("result") != []
+
+
+def test_openai_agents_recall_under_their_own_labels_and_share_the_users_notes(local):
+    local.put("s", id="db", source="retrieval", text=FACT, scope={"team": "dba"}, version=2)
+    recall, held = ("forebay_recall", {"query": QUESTION}), ("remember", {"text": FACT, "subject": "store"})
+    replies = [recall, ("transfer_to_expert", {}), recall, held, ("remember", {"text": "Has an event store."}), "."]
+    options = {"scope": {"user": "ana"}, "budget": 4000, "agent_scopes": {"expert": {"team": "dba"}}}
+    scripted = OpenAIAgents(local, "s", replies, [remember], **options)
+    scripted.agent.handoffs = [scripted.agent.clone(name="expert")]
+    scripted.run(QUESTION)
+    assert FACT not in scripted.received[1].text and FACT in scripted.received[2].text
+    asked = [past.scope for past in local.requests("s").items if past.is_recall]
+    assert [(scope["agent"], scope.get("team")) for scope in asked] == [("expert", "dba"), ("a", None)]
+    states = {each.state: each.candidate.scope for each in local.candidates("s", scope={"user": "ana"}).items}
+    assert states.keys() == {"held", "current"} and states["current"] == {"user": "ana"}
+    assert local.reviews("s")[0].candidate.scope["team"] == "dba"
+    OpenAIAgents(local, "s", [("forget", {"subject": "store"}), "."], [forget], **options).run("Forget that.")
+    assert not local.reviews("s")
+    with pytest.raises(InvalidRecord, match="agent's name"):
+        OpenAIAgents(local, "s", [], agent_scopes={"expert": {"agent": "other"}})
 
 
 def test_openai_items_reach_the_model_untouched(local):
