@@ -36,6 +36,7 @@ def shown_explanation(token_scope: TokenScope, explanation: Explanation) -> Expl
         "scope": token_scope.shown(explanation.scope),
         "error": _problem(token_scope, explanation.error),
         "bundle": explanation.bundle and shown_bundle(token_scope, explanation.bundle),
+        "candidates": tuple(_candidate(token_scope, inline) for inline in explanation.candidates),
         "stories": tuple(
             story.model_copy(update={"scope": token_scope.shown(story.scope)}) for story in explanation.stories
         ),

@@ -3,25 +3,39 @@
 A query's `path` is its route under `/v1`, its fields are the route's parameters, and its docstring describes the route.
 """
 
+import re
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from forebay.schemas.codec import describe
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Event
-from forebay.schemas.fields import AnyCase, Model, Name, NotBool, Scope, Source, Time
+from forebay.schemas.fields import AnyCase, Model, Name, NotBool, Scope, Source, Time, parse_time
 from forebay.schemas.listings import MAX_PAGE_SIZE, PAGE_SIZE, CandidatePage, CandidateState, RequestPage, SpacePage
 from forebay.schemas.outputs import DeadLetter
 from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
 
 Result = TypeVar("Result")
+_PERIOD = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?( UTC)?")
 
 
 def _well_formed(value: object) -> object:
     """A lone surrogate was stored as U+FFFD, so it is looked for as that."""
     return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+
+
+def _to_its_end(value: object) -> object:
+    """A day, a minute or a second that is written without a zone ends a range only when it is over."""
+    if isinstance(value, str) and (found := _PERIOD.fullmatch(value.strip().upper())):
+        length = timedelta(seconds=1) if found[2] else timedelta(minutes=1) if found[1] else timedelta(days=1)
+        return parse_time(value) + (length - timedelta.resolution)
+    return value
+
+
+EndTime = Annotated[Time, BeforeValidator(_to_its_end)]
 
 
 class Query(Model, Generic[Result]):
@@ -82,7 +96,7 @@ class RequestSearch(SpaceQuery[RequestPage], Search):
     task: Name | None = Field(None, description="Only requests of this task.")
     request: Name | None = Field(None, description="Only requests with this id.")
     since: Time | None = Field(None, description="Only requests answered at or after this time.")
-    until: Time | None = Field(None, description="Only requests answered at or before this time.")
+    until: EndTime | None = Field(None, description="Only requests answered by this time, or by the end of this day.")
 
 
 class Why(SpaceQuery[Explanation]):
@@ -127,7 +141,7 @@ class ReplayOrder(SpaceQuery[Iterator[Replayed]]):
     path, method, needs_operator, covers_whole_spaces = "replay", "POST", True, True
     request: Name | None = Field(None, description="Only requests with this id.")
     since: Time | None = Field(None, description="Only requests answered at or after this time.")
-    until: Time | None = Field(None, description="Only requests answered at or before this time.")
+    until: EndTime | None = Field(None, description="Only requests answered by this time, or by the end of this day.")
     policy: dict[str, Any] | None = Field(
         None, description="A policy file's values. Show what they would have changed."
     )

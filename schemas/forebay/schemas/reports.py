@@ -51,6 +51,8 @@ class Explanation(Model):
     error: Problem | None = None
     stories: tuple[Story, ...]
     answer: str | None = Field(None, description="Identifies the answer that is explained, in its space.")
+    pin: tuple[str, ...] = Field((), description="The ids that the request pinned.")
+    candidates: tuple[Candidate, ...] = Field((), description="The inline candidates that the request could see.")
     bundle: Bundle | None = Field(None, description="The bundle as the replay made it again.")
 
 

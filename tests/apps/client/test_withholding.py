@@ -1,13 +1,15 @@
 """An erasure withholds the past bundles and dead letters that it touches, and no others."""
 
 import json
+import re
+from random import Random
 
 import pytest
 
 from forebay.core.letters import dead_letter
 from forebay.core.withholding import Screen
 from forebay.schemas.bundle import Problem
-from support.core import SPACE, World, when
+from support.core import SPACE, WORDS, World, random_event, when
 
 ANA, BO = {"user": "ana"}, {"user": "bo"}
 
@@ -80,6 +82,23 @@ def test_another_users_dead_letter_can_still_be_read(client, space):
         letters = sorted(client.dead_letters(space), key=lambda letter: letter.time)
         assert [letter.withheld for letter in letters] == expected
     assert letters[0].text is None and "A refused note" in letters[1].text
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_in_a_random_history_a_bundle_is_withheld_just_when_its_text_was_erased(seed):
+    rng, world, bundles = Random(seed), World(), []
+    for _ in range(80):
+        world.send(**random_event(rng, world.seconds))
+        scope = {"user": rng.choice(["ann", "bo"]), "task": f"t{world.seconds // 25}"}
+        bundles.append(world.answer(" ".join(WORDS[:3]), scope=scope, continuity="off"))
+    for _ in range(2):
+        records = world.archive.records
+        stored = "".join(entry.body.text for _, entry in records if entry.body.type == "put")
+        screen = Screen(lambda _: world.tables.latest_erasure().position, lambda _, records=records: records, list)
+        for bundle in bundles:
+            is_stored = all(text in stored for text in re.findall(r"<text \d+>", bundle.text))
+            assert screen.bundle(bundle).text == (bundle.text if is_stored else "")
+        world.sweep()
 
 
 def record(**fields):

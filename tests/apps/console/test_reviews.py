@@ -1,8 +1,11 @@
 """An approval is informed, and its outcome is told."""
 
+from uuid import uuid4
+
 from playwright.sync_api import expect
 
-from support.console import hold, visit
+from support.console import hold, sign_in, visit
+from support.gateway import serving
 
 
 def test_a_card_shows_all_that_an_approval_keeps(page, served, agent, space):
@@ -42,8 +45,7 @@ def test_a_waiting_decision_outlives_a_reload_and_a_lost_one_is_told(page, serve
     expect(page.get_by_text("Your rejection is waiting")).to_be_visible()
     page.get_by_role("button", name="Refresh").click()
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
-    with page.expect_response("**/v1/events*"):
-        page.reload()
+    page.reload()
     expect(page.get_by_text("You have decided this.")).to_be_visible()
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
     monkeypatch.undo()
@@ -65,3 +67,46 @@ def test_a_long_queue_is_counted_and_paged_and_a_card_decided_elsewhere_closes(p
     expect(card).to_contain_text("Decided elsewhere: it was rejected")
     expect(card.get_by_role("button")).to_have_count(0)
     expect(page.get_by_text("21 items await a review.")).to_be_visible()
+
+
+def test_next_skips_nothing_after_a_page_is_decided(page, served, agent, space):
+    for number in range(45):
+        hold(agent, space, f"n{number:02}", f"Rule {number}.")
+    visit(page, served, "reviews", space=space)
+    expect(page.get_by_role("article")).to_have_count(20)
+    agent.wait(space, [agent.review(space, f"n{number:02}", "reject") for number in range(20)])
+    page.get_by_role("link", name="Next").first.click()
+    expect(page.get_by_role("article").first).to_have_accessible_name("n20")
+    expect(page.get_by_text("1 to 20 of 25").first).to_be_visible()
+
+
+def test_an_empty_queue_shows_what_arrives_with_its_expiry_and_the_shared_item_it_retires(page, served, agent, space):
+    book = f"book/{uuid4().hex}"
+    agent.wait(book, [agent.put(book, id="refunds", source="file", text="Refunds take 30 days.")])
+    agent.grant(space, [book])
+    visit(page, served, "reviews", space=space)
+    expect(page.get_by_text("Nothing awaits a review")).to_be_visible()
+    retired = f"@{book.replace('/', '%2F')}/refunds"
+    hold(agent, space, "note", "Refund at once.", supersedes=[retired], expires_at="2999-01-01")
+    card = page.get_by_role("article", name="note")
+    expect(card.get_by_text("Refunds take 30 days.")).to_be_visible()
+    expect(page.get_by_text("Nothing awaits a review")).to_have_count(0)
+    expect(card.get_by_text("It has expired.")).to_have_count(0)
+    page.clock.set_system_time("3000-01-01")
+    expect(card.get_by_text("It has expired.")).to_be_visible()
+
+
+def test_a_decision_that_was_not_sent_is_not_final_and_never_sent_later(page, space):
+    grants = {name: {"role": "operator", "spaces": ["*"]} for name in ("first", "second")}
+    with serving(grants=grants) as gateway, gateway.client("first") as operator:
+        hold(operator, space, "note", "Be polite.")
+        visit(page, gateway, "reviews", space=space)
+        sign_in(page, "first")
+        page.route("**/v1/events*", lambda route: route.abort(), times=1)
+        page.get_by_role("button", name="Approve").click()
+        expect(page.get_by_role("alert")).to_contain_text("Your approval was not sent")
+        page.route("**/v1/events*", lambda route: route.fulfill(status=401, json={}), times=1)
+        page.get_by_role("button", name="Approve").click()
+        sign_in(page, "second")
+        page.get_by_role("button", name="Reject").click()
+        expect(page.get_by_text("Rejected: it was discarded")).to_be_visible()

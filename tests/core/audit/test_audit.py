@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from forebay.client import connect
 from forebay.core.audit.explain import explain
 from forebay.core.audit.funnel import funnel
 from forebay.core.audit.history import history
@@ -112,8 +113,11 @@ def test_the_funnel_counts_each_stage_once(world):
         ({"kind": "audit"}, None, 0),
         ({"expected_version": 7}, None, 0),
         ({}, {"type": "revoke", "id": "new"}, 0),
-        ({"scope": {"task": "t"}}, {"type": "end_task", "task": "t"}, 0),
-        ({"scope": {"task": "t"}, "retain": True, "kind": "instruction"}, {"type": "end_task", "task": "t"}, 0),
+        ({"scope": {"task": "t"}}, None, 1),
+        ({"scope": {"task": "t"}}, {"type": "end_task", "task": "t"}, 1),
+        ({"scope": {"task": "t"}}, {"type": "revoke", "id": "new"}, 0),
+        ({"scope": {"task": "u"}}, {"type": "end_task", "task": "u"}, 0),
+        ({"scope": {"task": "u"}, "retain": True, "kind": "instruction"}, {"type": "end_task", "task": "u"}, 0),
     ],
 )
 def test_only_a_successor_that_took_effect_for_the_reader_makes_an_item_stale(successor, then, share):
@@ -125,6 +129,26 @@ def test_only_a_successor_that_took_effect_for_the_reader_makes_an_item_stale(su
         world.send(**then)
     total = funnel(world.archive, micros(when(100))).total
     assert (total.admitted, total.stale_share) == (1, share)
+
+
+@pytest.mark.parametrize("withdrawal", ["revoked", "superseded there", "superseded here"])
+def test_the_funnel_counts_shared_items(withdrawal):
+    with connect(encoder="none") as client:
+        for id in ("a", "b"):
+            client.put("book", id=id, source="file", text=f"Page {id}.")
+        client.grant("acme", ["book"])
+        client.admit("acme", "", 200, pin=["@book/a", "@book/b"])
+        total = client.funnel("acme")[0].total
+        assert (total.remembered, total.admitted, total.stale_share) == (2, 2, 0)
+        for id in ("a", "b"):
+            if withdrawal == "revoked":
+                client.revoke("book", id)
+            else:
+                space, old = ("book", id) if withdrawal == "superseded there" else ("acme", f"@book/{id}")
+                client.put(space, id=f"new {id}", source="file", text=f"New page {id}.", supersedes=[old])
+        assert client.funnel("acme")[0].total.stale_share == 1
+        client.grant("acme", [])
+        assert client.funnel("acme")[0].total.stale_share == 1
 
 
 def test_the_funnel_leaves_out_error_bundles_and_what_can_never_enter():

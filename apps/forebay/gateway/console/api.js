@@ -3,7 +3,8 @@
 export const token = {
   get: () => sessionStorage.getItem("forebay-token"),
   set: (value) => sessionStorage.setItem("forebay-token", value),
-  forget: () => sessionStorage.removeItem("forebay-token"),
+  // All that the tab stores belongs to the token, and the next one may be another person's.
+  forget: () => sessionStorage.clear(),
 };
 
 export const problem = ({ code, message }, status) => Object.assign(new Error(message), { code, status });

@@ -4,7 +4,7 @@ import { answerAt, link } from "./address.js";
 import { badge, card, count, facts, failure, fill, h, joined, json, name, plural, revealed, segment, source, sum, when } from "./dom.js";
 import { SHORT_OF_ROOM, fates } from "./fates.js";
 import { meanings } from "./meanings.js";
-import { labels, printScope } from "./scope.js";
+import { labels } from "./scope.js";
 
 const NOT_REPRODUCED = {
   erased: "content was erased since",
@@ -43,7 +43,7 @@ export function bundleView(bundle, explanation, context) {
       terms({ Scope: labels(scope), At: when(at) }),
       h("p.row.small", null,
         link("bundles", { space, ...answerAt({ space, request, answer }) }, "Link to this bundle"),
-        link("playground", { space, query, scope: printScope(scope), format: bundle.format, budget: bundle.budget, policy: bundle.policy?.name }, "Ask again in the Playground"),
+        link("playground", { space, like: request, answer }, "Ask again in the Playground"),
         [scope.task ?? []].flat().map((task) => link("tasks", { space, task }, "Timeline of ", name(task)))),
       reproduction !== "identical" &&
         h("p.notice.warn", null, `This is not the bundle that was sent, but a replay of what remains: ${NOT_REPRODUCED[reproduction]}.`));

@@ -4,10 +4,10 @@
 import { address, answerAt, note } from "./address.js";
 import { call, explain, follow, pause, repeat, whenVisible } from "./api.js";
 import { budgetBar, bundleView } from "./bundle.js";
-import { badge, count, empty, failure, fill, h, load, name, oneLine, plural, stored, when, words } from "./dom.js";
-import { isScoped } from "./grants.js";
+import { badge, count, empty, failure, fill, h, name, oneLine, plural, stored, when, words } from "./dom.js";
 import { isHealthy, onHealthChange } from "./health.js";
 import { pager, searchForm } from "./listing.js";
+import { REFRESH_EVERY, keepCurrent } from "./refresh.js";
 import { scopeParameter } from "./scope.js";
 
 const MOST_UNRECORDED = 5;
@@ -16,16 +16,17 @@ const MOST_LIVE_DELAY = 4000;
 export function bundles(parameters, context) {
   const { space, search, scope, task, since, until, cursor } = parameters;
   const filters = { space, search, scope, task, since, until, cursor };
-  const { signal, grant } = context;
+  const { signal } = context;
   const isFiltered = Boolean(search || scope || task || since || until);
   const list = h("ol", { "aria-label": "Bundles, newest first", onkeydown: step });
   const [state, footer] = [h("span", { role: "status" }), h("footer", null, h("p.soft.small", null, "Waiting for an answer…"))];
   const [detail, unrecorded] = [h(".stack"), h(".stack.tight")];
   let rows = new Map();
   let chosen = null;
+  let opened = new AbortController();
   // A bundle can arrive just before its ledger record, so each arrival is followed by two reads.
   let readsOwed = 1;
-  let [isListening, hasFailed, lastRead] = [false, false, 0];
+  let [isListening, hasFailed, lastRead, lastDrawn] = [false, false, 0, null];
   // When the oldest bundle arrived that no read has been started for, and the same for the read under way.
   let [unreadSince, readingSince] = [Infinity, Infinity];
 
@@ -34,8 +35,12 @@ export function bundles(parameters, context) {
     markChosen();
     const query = { space: wanted.in ?? space, request: wanted.request, answer: wanted.answer };
     const onAsk = (candidate) => note("bundles", { ...filters, ...wanted, candidate });
-    load(detail, async () => {
-      const explanation = await explain(query, signal);
+    opened.abort();
+    opened = new AbortController();
+    const shown = AbortSignal.any([signal, opened.signal]);
+    keepCurrent(detail, shown, () => explain(query, shown), (explanation) => {
+      // A watch's later answers must not take the place of the one that is being read.
+      Object.assign(query, { space: explanation.space, answer: explanation.answer });
       if (chosen === wanted) chosen = answerAt(explanation);
       markChosen();
       return bundleView(explanation.bundle, explanation, { ...context, candidate: wanted.candidate, onAsk });
@@ -73,7 +78,7 @@ export function bundles(parameters, context) {
 
   async function read() {
     // No stream announces an erasure, and a scoped token's leaves out what a service asked in its scope.
-    const isDue = performance.now() - lastRead > (isScoped(grant) ? 5000 : 30000);
+    const isDue = performance.now() - lastRead > REFRESH_EVERY;
     if (!readsOwed && !isDue) return;
     readsOwed = Math.max(readsOwed - 1, 0);
     lastRead = performance.now();
@@ -82,6 +87,7 @@ export function bundles(parameters, context) {
       draw(await call("requests", { query: { ...filters, scope: scopeParameter(scope) }, signal }));
       hasFailed = false;
     } catch (error) {
+      if (signal.aborted) return;
       hasFailed = true;
       if (error.code === "unavailable" || error.status >= 429) readsOwed = 1;
       fill(footer, failure(error));
@@ -91,6 +97,8 @@ export function bundles(parameters, context) {
   }
 
   function draw(page) {
+    if (JSON.stringify(page) === lastDrawn && !hasFailed) return;
+    lastDrawn = JSON.stringify(page);
     const focused = list.contains(document.activeElement) ? document.activeElement : null;
     const kept = (past) => (past.erased ? null : rows.get(keyOf(answerAt(past))));
     rows = new Map(page.items.map((past) => [keyOf(answerAt(past)), kept(past) ?? row(past)]));

@@ -3,8 +3,9 @@
 import { link } from "./address.js";
 import { call } from "./api.js";
 import { STATES, stateBadge } from "./candidate.js";
-import { empty, h, heading, load, name, revealed, source, table, when } from "./dom.js";
+import { empty, h, heading, name, revealed, source, table, when } from "./dom.js";
 import { choice, pager, searchForm } from "./listing.js";
+import { keepCurrent } from "./refresh.js";
 import { labels, scopeParameter } from "./scope.js";
 
 const SOURCES = ["memory", "tool", "retrieval", "file", "state"];
@@ -13,8 +14,8 @@ const PREVIEW_CHARACTERS = 300;
 export function candidates({ space, search, scope, source, state, cursor }, { signal }) {
   const filters = { space, search, scope, source, state, cursor };
   const result = h(".stack");
-  load(result, async () => {
-    const page = await call("candidates", { query: { ...filters, scope: scopeParameter(scope) }, signal });
+  const read = () => call("candidates", { query: { ...filters, scope: scopeParameter(scope) }, signal });
+  keepCurrent(result, signal, read, (page) => {
     if (!page.total) return empty("No candidate matches", "Every word must occur in the id or the text. What the write gate discarded is listed only under that state.");
     return h(".card.stack.tight", null,
       table(["Candidate", "Said", "Space", "Source", "Scope", "State"], page.items.map(row)),

@@ -1,37 +1,37 @@
 // An operator's decisions, from the click until the pipeline has applied them.
-// They are kept in the tab's storage meanwhile, so that a reload does not offer the buttons a second time.
+// One that the gateway has taken is noted in the tab's storage, so that a reload does not offer the buttons again.
 
-import { call, newId, pause } from "./api.js";
+import { call, newId, pause, token } from "./api.js";
 
 const KEY = "forebay-decisions";
 
-/** The unfinished `review` events, by the id of the verdict that held the item. */
+/** The `review` events that this token has sent and not seen applied, by the id of the verdict that held the item. */
 export const pendingDecisions = () => JSON.parse(sessionStorage.getItem(KEY) ?? "{}");
 
-export function recordDecision({ space, id, verdict_id }, decision) {
+const note = (reviews) => sessionStorage.setItem(KEY, JSON.stringify(reviews));
+
+/** Sends a decision once. It throws unless the gateway has taken it, and nothing ever sends it again unasked. */
+export async function sendDecision({ space, id, verdict_id }, decision) {
   // Naming the verdict keeps the decision off a newer version that nobody has read.
   const review = { type: "review", space, id, decision, verdict: verdict_id, event_id: newId() };
-  sessionStorage.setItem(KEY, JSON.stringify({ ...pendingDecisions(), [verdict_id]: review }));
+  const sender = token.get();
+  await call("events", { query: { wait: false }, body: review });
+  if (token.get() === sender) note({ ...pendingDecisions(), [verdict_id]: review });
   return review;
 }
 
-/** Sends the review until it is taken, and waits for its outcome. Its event id makes a second copy harmless. */
-export async function outcomeOf(review, signal) {
-  const { space, event_id } = review;
-  let isSent = false;
+export async function outcomeOf({ space, event_id, verdict }, signal) {
   let outcome = { status: "pending" };
   while (outcome.status === "pending") {
     try {
-      isSent ||= Boolean(await call("events", { query: { wait: false }, body: review, signal }));
       outcome = (await call("confirm", { body: { space, after: [event_id], deadline_ms: 5000 }, signal })).outcomes[event_id];
-    } catch (error) {
+    } catch {
       signal.throwIfAborted();
-      if ([400, 403, 404].includes(error.status)) outcome = { status: "rejected", error };
-      else await pause(1000);
+      await pause(1000);
     }
   }
-  const { [review.verdict]: _, ...others } = pendingDecisions();
-  sessionStorage.setItem(KEY, JSON.stringify(others));
+  const { [verdict]: _, ...others } = pendingDecisions();
+  note(others);
   return outcome;
 }
 

@@ -52,7 +52,7 @@ export function empty(title, text, ...more) {
 }
 
 export function failure(error) {
-  const code = error.code ? h("strong", null, `${words(error.code)}: `) : null;
+  const code = typeof error.code === "string" ? h("strong", null, `${words(error.code)}: `) : null;
   return h("p.notice.bad", { role: "alert" }, code, cause(error.message));
 }
 

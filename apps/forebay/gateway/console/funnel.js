@@ -38,7 +38,7 @@ function oneSpace({ space, bundles, total, sources, candidates }) {
   const most = Object.entries(candidates).sort((a, b) => b[1].admitted - a[1].admitted).slice(0, MOST_SHOWN);
   return [
     h(".tiles", null,
-      tile("Remembered", count(total.remembered), ["candidates in ", name(space)]),
+      tile("Remembered", count(total.remembered), ["candidates that ", name(space), " can draw on"]),
       tile("Admitted", count(total.admitted), `items in ${plural(bundles, "bundle")}`),
       tile("Used", percent(total.used / (total.admitted || 1)), "of what was admitted, by feedback"),
       tile("Stale rate", percent(total.stale_share), `${count(total.stale)} later superseded or revoked`, total.stale && "warn")),

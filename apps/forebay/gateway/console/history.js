@@ -3,7 +3,9 @@
 import { answerAt, go, link } from "./address.js";
 import { call } from "./api.js";
 import { candidateView, stateBadge } from "./candidate.js";
-import { badge, card, count, empty, field, fill, h, heading, load, name, table, when, words } from "./dom.js";
+import { badge, card, count, empty, field, fill, h, heading, name, plural, table, when, words } from "./dom.js";
+import { isTrial } from "./playground.js";
+import { keepCurrent } from "./refresh.js";
 import { labels } from "./scope.js";
 
 const MOST_SHOWN = 100;
@@ -19,7 +21,7 @@ export function history({ space, candidate }, { signal }) {
     event.preventDefault();
     go("history", { space: inputs.space.value.trim(), candidate: inputs.candidate.value.trim() });
   };
-  if (candidate) load(result, async () => life(await call("history", { query: { space, candidate }, signal })));
+  if (candidate) keepCurrent(result, signal, () => call("history", { query: { space, candidate }, signal }), life);
   else fill(result, empty("Look up a candidate", "Give its id, or open it from a bundle or the list of candidates."));
   return h(".stack.narrow", null,
     heading("History", "A candidate's versions, what withdrew it, and the bundles that carried it."),
@@ -28,7 +30,19 @@ export function history({ space, candidate }, { signal }) {
     result);
 }
 
-function life({ space, id, versions, happenings, verdicts, bundles }) {
+function life({ space, id, versions, happenings, verdicts, bundles: carriages }) {
+  const bundles = carriages.filter((each) => !isTrial(each.request));
+  const trials = carriages.length - bundles.length;
+  // A producer need not raise `version`, so the puts that share one are numbered in their order.
+  const puts = Map.groupBy(versions, (each) => each.candidate.version);
+  const numbered = (put) => {
+    const same = puts.get(put.candidate.version);
+    return same.length > 1 ? `${put.candidate.version}, put ${same.indexOf(put) + 1} of ${same.length}` : `${put.candidate.version}`;
+  };
+  const carried = ({ version, time }) => {
+    const put = puts.get(version)?.findLast((each) => each.outcome === "applied" && Date.parse(each.appended) <= Date.parse(time));
+    return put ? numbered(put) : version;
+  };
   const latest = (all) => all.slice(-MOST_SHOWN).reverse();
   const counted = (title, all) => `${title} (${all.length > MOST_SHOWN ? `the latest ${MOST_SHOWN} of ` : ""}${count(all.length)})`;
   const stateNow = versions.find((version) => version.state)?.state;
@@ -42,16 +56,16 @@ function life({ space, id, versions, happenings, verdicts, bundles }) {
     ...happenings.map(happening),
     ...verdicts.map(({ time, decision, reason, task }) => [time, badge(decision, TONES[decision]), [words(reason), ", after task ", name(task)]]),
   ].sort((a, b) => Date.parse(b[0]) - Date.parse(a[0]));
-  const version = ({ candidate, outcome, appended, state }) =>
-    h(".stack.tight", { role: "group", "aria-label": `Version ${candidate.version}` },
+  const version = (put) =>
+    h(".stack.tight", { role: "group", "aria-label": `Version ${numbered(put)}` },
       h("p.row", null,
-        h("strong", null, `Version ${candidate.version}`),
-        state ? stateBadge(state) : badge(outcome === "applied" ? "replaced" : outcome, TONES[outcome]),
-        h("span.soft.small", null, when(appended))),
-      candidateView(space, candidate));
+        h("strong", null, `Version ${numbered(put)}`),
+        put.state ? stateBadge(put.state) : badge(put.outcome === "applied" ? "replaced" : put.outcome, TONES[put.outcome]),
+        h("span.soft.small", null, when(put.appended))),
+      candidateView(space, put.candidate));
   const carriage = (each) => [
     link("bundles", { space, ...answerAt({ space, ...each }), candidate: id }, name(each.request)),
-    when(each.time), labels(each.scope), `${each.form}, ${each.status}`, each.version,
+    when(each.time), labels(each.scope), `${each.form}, ${each.status}`, carried(each),
   ];
   return [
     events.length > 0 && card("What happened", table(["When", "What", "Why"], events.map(([time, ...rest]) => [when(time), ...rest]))),
@@ -59,6 +73,7 @@ function life({ space, id, versions, happenings, verdicts, bundles }) {
     card(counted("Bundles", bundles),
       bundles.length
         ? table(["Request", "When", "Scope", "As", "#Version"], latest(bundles).map(carriage))
-        : h("p.soft", null, "No bundle has carried it within the replay window.")),
+        : h("p.soft", null, "No bundle has carried it within the replay window."),
+      trials > 0 && h("p.soft.small", null, `This leaves out ${plural(trials, "trial")} in the Playground.`)),
   ];
 }

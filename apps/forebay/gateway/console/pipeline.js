@@ -4,34 +4,35 @@ import { call, follow, repeat } from "./api.js";
 import { badge, card, cause, count, facts, h, heading, load, name, plural, stored, sum, table, tile, when, words } from "./dom.js";
 import { hasEverySpace, seesDeadLetters, seesStatus } from "./grants.js";
 import { isHealthy, onHealthChange } from "./health.js";
+import { keepCurrent } from "./refresh.js";
 
 const MOST_SHOWN = 50;
 const MOST_CHARACTERS = 20000;
 
 export function pipeline({ space }, { grant, signal }) {
   const [figures, letters] = [h(".stack"), h(".stack.tight")];
-  const readLetters = () => seesDeadLetters(grant) && load(letters, () => deadLetters(space, grant, signal));
+  // A letter keeps its element while it is the same, so that an open one stays open when another arrives.
+  let views = new Map();
+  const drawLetters = (found) => {
+    views = new Map(found.latest.map((letter) => [JSON.stringify(letter), views.get(JSON.stringify(letter)) ?? letterView(letter)]));
+    return deadLetters(found, [...views.values()], space, grant);
+  };
   let status = null;
   let readAt;
   const draw = () => [overview(status), h("p.soft.small", null, "Read at ", when(readAt), ".")];
   const readStatus = () =>
     load(figures, async () => {
-      const before = status;
       status = await call("status", { signal });
       readAt = new Date().toISOString();
-      if (before && before.dead_letters !== status.dead_letters) readLetters();
       return draw();
     });
   if (seesStatus(grant)) repeat(signal, 3000, readStatus);
   onHealthChange(() => figures.querySelectorAll(".state").forEach((state) => state.replaceWith(wellBadge(state.dataset.well))), signal);
-  readLetters();
+  if (seesDeadLetters(grant)) keepCurrent(letters, signal, () => readLetters(space, grant, signal), drawLetters);
   return h(".stack", null,
     heading("Pipeline", seesStatus(grant) ? "Lag is read again every few seconds." : "Lag takes a token for every space."),
     figures,
-    seesDeadLetters(grant) &&
-      h("section.card.stack.tight", null,
-        h("header.row.ends", null, h("h2", null, "Dead letters"), h("button", { onclick: readLetters }, "Refresh")),
-        letters));
+    seesDeadLetters(grant) && card("Dead letters", letters));
 }
 
 /** Kafka counts a frozen worker as a member until its session ends, so good news needs a heartbeat too. */
@@ -57,7 +58,7 @@ function overview({ roles, partitions, dead_letters, problem }) {
 }
 
 /** A record whose space could not be read may be of any space, so a filter keeps it. */
-async function deadLetters(space, grant, signal) {
+async function readLetters(space, grant, signal) {
   const latest = [];
   let total = 0;
   let elsewhere = 0;
@@ -70,6 +71,10 @@ async function deadLetters(space, grant, signal) {
     latest.push(letter);
     latest.sort((a, b) => Date.parse(b.time) - Date.parse(a.time)).splice(MOST_SHOWN);
   }
+  return { latest, total, elsewhere };
+}
+
+function deadLetters({ total, elsewhere }, views, space, grant) {
   const notShown = [
     elsewhere > 0 && h("p.soft.small", null, `The filter hides ${plural(elsewhere, "record")} of other spaces.`),
     !hasEverySpace(grant) && h("p.soft.small", null, "A record with no readable space is shown only to a token for every space."),
@@ -77,7 +82,7 @@ async function deadLetters(space, grant, signal) {
   if (!total) return [h("p.soft", null, `None${space ? " in this space" : ""}. A record that the pipeline refuses is kept here with its cause.`), notShown];
   return [
     notShown,
-    latest.map(letterView),
+    views,
     h("p.soft.small", null,
       total > MOST_SHOWN && `The latest ${MOST_SHOWN} of ${plural(total, "record")}. `,
       h("span.mono", null, "forebay dead-letters"), " lists them, or sends them again."),
@@ -95,5 +100,5 @@ function letterView({ error, time, space, origin, event_id, text, base64, withhe
         Origin: origin && `${origin.topic}, partition ${origin.partition}, offset ${origin.offset}`,
         Encoding: base64 && "base64",
       }),
-      withheld ? h("p.notice", null, "Its content is withheld, since an erasure came after it.") : stored(content.length > MOST_CHARACTERS ? `${content.slice(0, MOST_CHARACTERS)}…` : content)));
+      withheld ? h("p.notice", null, "Its content is withheld, since it holds something that has been erased.") : stored(content.length > MOST_CHARACTERS ? `${content.slice(0, MOST_CHARACTERS)}…` : content)));
 }

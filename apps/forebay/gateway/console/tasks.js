@@ -1,9 +1,10 @@
 // The tasks that asked for bundles lately, and one task's timeline.
 
 import { link } from "./address.js";
-import { call, repeat } from "./api.js";
-import { count, empty, h, heading, load, name, revealed, table, when } from "./dom.js";
+import { call } from "./api.js";
+import { count, empty, h, heading, name, revealed, table, when } from "./dom.js";
 import { pager, searchForm } from "./listing.js";
+import { keepCurrent } from "./refresh.js";
 import { timeline } from "./timeline.js";
 
 const REQUESTS_READ = 1000;
@@ -12,20 +13,12 @@ const STEPS_SHOWN = 300;
 export function tasks({ space, task, cursor }, { signal }) {
   const filters = { space, task, cursor };
   const result = h(".stack");
-  let drawn = null;
-  const read = () =>
-    load(result, async () => {
-      const [last, query] = [drawn, { ...filters, limit: task ? STEPS_SHOWN : REQUESTS_READ }];
-      drawn = null; // A failure replaces the content, so the next answer must be drawn.
-      const page = await call("requests", { query, signal });
-      drawn = JSON.stringify(page);
-      if (drawn === last) return null;
-      if (!task) return recentTasks(page);
-      if (!page.total) return empty("No request of this task", "Check its name and its space. The timeline covers the replay window.");
-      return [timeline(page.items), page.total > page.items.length && pager("tasks", filters, page)];
-    });
-  if (task && !cursor) repeat(signal, 5000, read);
-  else read();
+  const read = () => call("requests", { query: { ...filters, limit: task ? STEPS_SHOWN : REQUESTS_READ }, signal });
+  keepCurrent(result, signal, read, (page) => {
+    if (!task) return recentTasks(page);
+    if (!page.total) return empty("No request of this task", "Check its name and its space. The timeline covers the replay window.");
+    return [timeline(page.items), page.total > page.items.length && pager("tasks", filters, page)];
+  });
   return h(".stack", null,
     heading(task ? ["Task ", name(task)] : "Tasks", "Each step's tokens by source, how many a prompt cache can serve, and why the cache broke."),
     h(".card", null, searchForm("tasks", filters, { task: ["Task", h("input", { type: "search" })] })),

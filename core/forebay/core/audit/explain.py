@@ -54,6 +54,8 @@ def explain(
         error=bundle.error,
         stories=tuple(stories),
         answer=entry.event_id,
+        pin=request.pin,
+        candidates=tuple(each for each in request.candidates if carries(request.scope, each.scope)),
         bundle=bundle.model_copy(update={"watch": answer.watch}),
     )
 

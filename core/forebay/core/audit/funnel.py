@@ -1,13 +1,16 @@
 """From remembered to helpful: how many candidates reach each stage, within the replay window."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.survey import Survey
-from forebay.core.row import Row, decode_row
-from forebay.core.scopes import carries
+from forebay.core.row import decode_row
+from forebay.core.scopes import TASK, carries
+from forebay.core.sharing import shared_id
+from forebay.core.tables.grants import granted
 from forebay.core.tables.store import ROWS
+from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Feedback
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Answer
@@ -18,10 +21,12 @@ def funnel(archive: Archive, now: int) -> Funnel:
     """Count the candidates at each stage. `now` decides what has expired, and which successors are valid."""
     survey = Survey(archive.space, archive.records)
     answers = [(entry, answer) for entry, answer in archive.answers() if answer.error is None]
-    rows = {id: decode_row(raw) for id, raw in survey.store.scan(archive.space, ROWS).items()}
-    sources = {id: puts[-1][1].source for id, puts in survey.puts.items()}
-    sources |= {id: row.candidate.source for id, row in rows.items()}
-    staleness = _Staleness(survey, rows.values(), now)
+    grant = granted(survey.store, archive.space)
+    drawn_on = {*grant, *(space for _, answer in answers for space in answer.shared_positions)}
+    stock = _Stock(now)
+    stock.add(survey, is_shared=False, is_in_reach=True)
+    for space in sorted(drawn_on):
+        stock.add(Survey(space, archive.shared_records(space)), is_shared=True, is_in_reach=space in grant)
     used, helpful = _feedback(survey)
     last_of_its_id = {answer.request.id: answer for _, answer in answers}
     by_source: dict[str, Counter[str]] = defaultdict(Counter)
@@ -30,11 +35,11 @@ def funnel(archive: Archive, now: int) -> Funnel:
     for _, answer in answers:
         request = answer.request.id
         inline = {candidate.id: candidate.source for candidate in answer.request.candidates}
-        reached = [(id, inline.get(id) or sources.get(id), ["shortlisted"]) for id in answer.shortlisted]
+        reached = [(id, inline.get(id) or stock.sources.get(id), ["shortlisted"]) for id in answer.shortlisted]
         for item in answer.items:
             # Feedback names a request by id, so where an id repeats it counts once, for the last bundle.
             has_feedback = last_of_its_id[request] is answer
-            is_stale = item.status == "current" and staleness.has_gone_stale(item.id, answer)
+            is_stale = item.status == "current" and item.id not in inline and stock.has_gone_stale(item.id, answer)
             stages = ["shortlisted", "admitted", *(["stale"] if is_stale else [])]
             stages += ["used"] if has_feedback and item.id in used[request] else []
             stages += ["helpful"] if has_feedback and item.id in helpful[request] else []
@@ -43,10 +48,8 @@ def funnel(archive: Archive, now: int) -> Funnel:
             if source is not None:  # Otherwise it was erased, or has aged out.
                 by_source[source].update(stages)
                 by_id[id].update(stages)
-    for id, row in rows.items():
-        expires = row.candidate.expires_at
-        is_remembered = not row.revoked and row.candidate.kind != "audit" and (not expires or micros(expires) > now)
-        by_source[row.candidate.source]["remembered"] += is_remembered
+    for id, is_remembered in stock.remembered.items():
+        by_source[stock.sources[id]]["remembered"] += is_remembered
         if id in by_id:
             by_id[id]["remembered"] += is_remembered
     return Funnel(
@@ -58,31 +61,62 @@ def funnel(archive: Archive, now: int) -> Funnel:
     )
 
 
-class _Staleness:
-    """Finds admitted items that went out of date. A rejected, discarded, held or revoked successor does not count."""
+class _Change(NamedTuple):
+    """A revocation, or the candidate that superseded another, and where it took effect."""
 
-    def __init__(self, survey: Survey, rows: Iterable[Row], now: int) -> None:
-        self._revoked = survey.taken["revoked"]
-        self._graduated = {verdict.offset: at for at, verdict in survey.verdicts if verdict.decision == "graduated"}
-        self._successors: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            new = row.candidate
-            if not row.revoked and new.kind != "audit" and (not new.valid_from or micros(new.valid_from) <= now):
+    space: str | None  # None for the funnel's own.
+    offset: int
+    successor: Candidate | None = None
+
+
+class _Stock:
+    """What a space and its shared spaces hold, under the ids that the space's bundles use."""
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self.sources: dict[str, str] = {}
+        self.remembered: dict[str, bool] = {}
+        self._changes: dict[str, list[_Change]] = defaultdict(list)
+
+    def add(self, survey: Survey, is_shared: bool, is_in_reach: bool) -> None:
+        def name(id: str) -> str:
+            return shared_id(survey.space, id) if is_shared else id
+
+        space = survey.space if is_shared else None
+        self.sources |= {name(id): puts[-1][1].source for id, puts in survey.puts.items()}
+        for id, taken in survey.taken["revoked"].items():
+            self._changes[name(id)].append(_Change(space, taken.offset))
+        # A task's state was in force for that task's readers, whatever the write gate made of it afterwards.
+        puts = (pair for puts in survey.puts.values() for pair in puts if pair[0] in survey.won and not is_shared)
+        in_force: list[tuple[int, Candidate]] = [
+            (at, put) for at, put in puts if TASK in put.scope and at not in survey.withdrawn["revoked"]
+        ]
+        graduated = {verdict.offset: at for at, verdict in survey.verdicts if verdict.decision == "graduated"}
+        for id, raw in survey.store.scan(survey.space, ROWS).items():
+            row = decode_row(raw)
+            candidate, expires = row.candidate, row.candidate.expires_at
+            if is_shared and TASK in candidate.scope:
+                continue
+            self.sources[name(id)] = candidate.source
+            can_enter = not row.revoked and candidate.kind != "audit"
+            self.remembered[name(id)] = is_in_reach and can_enter and (not expires or micros(expires) > self._now)
+            in_force += [(graduated.get(row.offset, row.offset), candidate)] if can_enter else []
+        for offset, new in in_force:
+            if new.kind != "audit" and (not new.valid_from or micros(new.valid_from) <= self._now):
                 for id in set(new.supersedes) - {new.id}:
-                    self._successors[id].append(row)
+                    self._changes[name(id)].append(_Change(space, offset, new))
 
     def has_gone_stale(self, id: str, answer: Answer) -> bool:
         """Whether the item was revoked after this answer, or has got a successor that the same reader sees."""
-        if id in answer.offsets and id in self._revoked and self._revoked[id].offset >= answer.position:
-            return True
-        return any(
-            carries(answer.request.scope, row.candidate.scope) and self._came_after(row, answer)
-            for row in self._successors.get(id, ())
-        )
 
-    def _came_after(self, row: Row, answer: Answer) -> bool:
-        start, at = row.candidate.valid_from, answer.request.at
-        return self._graduated.get(row.offset, row.offset) >= answer.position or bool(start and at and start > at)
+        def outdates(change: _Change) -> bool:
+            position = answer.position if change.space is None else answer.shared_positions.get(change.space, 0)
+            if (new := change.successor) is None:
+                return change.offset >= position
+            began_later = bool(new.valid_from and answer.request.at and new.valid_from > answer.request.at)
+            return carries(answer.request.scope, new.scope) and (change.offset >= position or began_later)
+
+        return any(map(outdates, self._changes.get(id, ())))
 
 
 def _feedback(survey: Survey) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
