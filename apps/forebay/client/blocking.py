@@ -68,6 +68,8 @@ class Client:
         self._published = PublishedCache()
         # The shared spaces of each space, as far as this client's own grants and bundles have told it.
         self._grants: dict[str, tuple[str, ...]] = {}
+        # The verdict of each held item in the latest listing.
+        self._listed: dict[tuple[str, str], str] = {}
 
     def publish(self, event: Event | Data) -> str:
         """Send one event, and return its receipt once it cannot be lost."""
@@ -115,7 +117,12 @@ class Client:
         return self.publish({"type": "feedback", "space": space, "request": request, **fields})
 
     def review(self, /, space: str, id: str, decision: Decision, **fields: Unpack[ReviewFields]) -> str:
-        """Decide on an item that the write gate held. `decision` is `approve` or `reject`."""
+        """Decide on an item that the write gate held. `decision` is `approve` or `reject`.
+
+        If this client's latest `reviews` listed the item, a version that has replaced it since is not decided.
+        """
+        listed = self._listed.pop((space, id), None)
+        fields["verdict"] = fields.get("verdict") or listed
         return self.publish({"type": "review", "space": space, "id": id, "decision": decision, **fields})
 
     def grant(self, /, space: str, shared: Sequence[str]) -> str:
@@ -220,7 +227,9 @@ class Client:
 
     def reviews(self, space: str | None = None) -> list[Remembered]:
         """List the items that the write gate holds for review."""
-        return self._read(Reviews.of(space=space))
+        held = self._read(Reviews.of(space=space))
+        self._listed = {(item.verdict.space, item.verdict.id): item.verdict.verdict_id for item in held}
+        return held
 
     def spaces(self, *, search: str = "", cursor: str | None = None, limit: int = PAGE_SIZE) -> SpacePage:
         """A page of the spaces that have held a candidate. Pass a page's `next` as `cursor` for the one after it."""

@@ -221,3 +221,17 @@ def test_the_asyncio_client(request, is_live, space):
         assert heard in answers
 
     asyncio.run(main())
+
+
+def test_a_review_decides_only_the_version_that_was_listed(client, space):
+    def hold(text, version):
+        fields = {"source": "tool", "retain": True, "scope": {"task": "t"}, "version": version}
+        client.wait(space, [client.put(space, id="a", text=text, **fields)])
+
+    client.wait(space, [client.end_task(space, "t")])
+    hold("Harmless.", 1)
+    assert [item.candidate.text for item in client.reviews(space)] == ["Harmless."]
+    hold("Swapped in.", 2)
+    assert client.wait(space, [receipt := client.review(space, "a", "approve")])[receipt].error.code == "not_found"
+    assert [item.candidate.text for item in client.reviews(space)] == ["Swapped in."]
+    assert client.wait(space, [receipt := client.review(space, "a", "approve")])[receipt].status == "applied"
