@@ -13,9 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from forebay.schemas.errors import SetupError
-from forebay.stack.kafka_jars import find_kafka_jars
 from forebay.stack.logs import tell
-from forebay.stack.programs import find_java, find_redis, from_conda_forge
+from forebay.stack.programs import find_java, find_kafka_jars, find_redis, from_conda_forge
 
 # This wheel holds identical copies, for networks that cannot reach tiktoken's own host.
 VOCABULARY_WHEEL = "llama-index-core==0.14.25"

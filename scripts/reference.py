@@ -9,14 +9,13 @@ import json
 import re
 import runpy
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import typer
 from pydantic import BaseModel, SecretStr
 
-from forebay.cli.main import COMMANDS
+from forebay.cli.main import COMMANDS, load_command
 from forebay.core import policy
 from forebay.core.relevance import signals
 from forebay.core.tables.store import TABLES_FORMAT
@@ -130,14 +129,6 @@ def format_table() -> str:
 def command_index() -> str:
     rows = [(group, f"[`{name}`](#{name})", summary) for group in COMMANDS for name, summary in COMMANDS[group].items()]
     return table(("group", "command", "purpose"), rows)
-
-
-def load_command(name: str) -> Any:
-    command = import_module(f"forebay.cli.{name.replace('-', '_')}{'_' * (name == 'import')}").command
-    if not isinstance(app := command, typer.Typer):
-        app = typer.Typer(add_completion=False)
-        app.command()(command)
-    return typer.main.get_command(app)
 
 
 def command_section(name: str, subcommand: str = "") -> str:

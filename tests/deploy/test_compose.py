@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from forebay.stack.kafka_jars import KAFKA_VERSION
 from forebay.stack.kafka_server import MAX_MESSAGE_BYTES
+from forebay.stack.programs import KAFKA_VERSION
 from forebay.streams.settings import Settings
 
 CHECKOUT = Path(__file__).parents[2]

@@ -3,12 +3,10 @@
 import re
 import tomllib
 from functools import cache
-from importlib import import_module
 
 import pytest
-import typer
 
-from forebay.cli.main import COMMANDS
+from forebay.cli.main import COMMANDS, load_command
 from support.pages import PAGES, blocks, for_each_page, prose, read
 
 NAMES = {name for group in COMMANDS.values() for name in group}
@@ -17,10 +15,7 @@ CALL = re.compile(r"(?<![\w./-])forebay ([a-z][\w-]*)((?:\[[^]]*\]|\([^)]*\)|[^|
 
 @cache
 def options_of(name):
-    command = import_module(f"forebay.cli.{name.replace('-', '_')}{'_' * (name == 'import')}").command
-    if not isinstance(app := command, typer.Typer):
-        (app := typer.Typer(add_completion=False)).command()(command)
-    built = typer.main.get_command(app)
+    built = load_command(name)
     parameters = [p for each in (built, *getattr(built, "commands", {}).values()) for p in each.params]
     return {"--help", *(option for p in parameters for option in (*p.opts, *p.secondary_opts))}
 

@@ -1,17 +1,32 @@
-"""`forebay erase`."""
+"""The commands that destroy content."""
 
 from contextlib import suppress
 from dataclasses import asdict
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, Option
+from typer import BadParameter, Exit, Option
 
-from forebay.cli.applying import Yes, applied, ask_first
-from forebay.cli.options import Json, Labels, Space, Url, live_address, live_client, parse_scope
+from forebay.cli.options import (
+    Json,
+    Labels,
+    Space,
+    Url,
+    Yes,
+    applied,
+    ask_first,
+    live_address,
+    live_client,
+    parse_scope,
+)
+from forebay.client import Client
+from forebay.client.stamps import stamped
+from forebay.schemas.codec import check, to_data
+from forebay.schemas.codes import ErrorCode
+from forebay.schemas.errors import Refused, Unavailable
 from forebay.terminal.output import counted, emit, moment, one_line, say, show
 
 if TYPE_CHECKING:
-    from forebay.client import Client
     from forebay.operator.remains import Remains
 
 _REMAINS = """\
@@ -20,9 +35,15 @@ Forebay no longer shows this content, but Kafka still holds copies{basis}:
   the ledger's records, until {ledger}.
 Redis's files hold it until the next sweep. `forebay purge` removes all of these now.
 A watch that still stands keeps its query until it ends."""
+_WARNING = """\
+Topics are shared by all spaces. A purge deletes, of every space:
+  events on the source topics ({:,}), which cannot then be consumed again;
+  requests ({:,}) and bundles ({:,}), which a slow subscriber will miss;
+  of the dead letters ({:,}), those that hold something erased.
+Replay loses the bundles of requests that saw erased content, and keeps the rest. Unprocessed events stay."""
 
 
-def command(
+def erase(
     space: Space,
     ids: Annotated[list[str] | None, Option("--id", metavar="ID", help="A candidate. Repeatable.")] = None,
     scope: Labels = None,
@@ -38,9 +59,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Destroy candidates and what derives from them, by id, label, document or all. The receipt holds no content."""
-    from forebay.client.stamps import stamped
-    from forebay.schemas.codec import check, to_data
-
     if bool(ids) + bool(scope) + bool(document) + everything != 1:
         raise BadParameter("give exactly one of --id, --scope, --document and --all")
     labels, address = parse_scope(scope), live_address(url)
@@ -69,18 +87,12 @@ def command(
     if remains:
         say(_what_remains(remains))
     else:
-        from forebay.cli.purge import purge_now
-
         purge_now(address, yes, as_json)
 
 
-def _ids_of_document(client: "Client", space: str, name: str) -> list[str]:
-    from difflib import get_close_matches
-
-    from forebay.cli.syncing import stored_files
+def _ids_of_document(client: Client, space: str, name: str) -> list[str]:
+    from forebay.cli.sync import stored_files
     from forebay.ingest.sync_plan import erasure_marker, ids_to_erase, stored_documents
-    from forebay.schemas.codes import ErrorCode
-    from forebay.schemas.errors import Refused
 
     if ids := ids_to_erase(name, stored := stored_files(client, space)):
         for receipt in client.publish_many(erasure_marker(space, name, stored)):
@@ -93,7 +105,6 @@ def _ids_of_document(client: "Client", space: str, name: str) -> list[str]:
 def _remains(address: str) -> "Remains":
     """An erasure must not fail because the caller may not read the topics' settings, or has only a gateway."""
     from forebay.operator.remains import expected_remains, remains_on_broker
-    from forebay.schemas.errors import Unavailable
     from forebay.streams.settings import load_settings
 
     if not address.lower().startswith(("http://", "https://")):
@@ -108,3 +119,34 @@ def _what_remains(remains: "Remains") -> str:
     )
     basis = "" if remains.is_from_broker else " (these times assume the default retention; the broker's was not read)"
     return _REMAINS.format(basis=basis, topics=topics, ledger=ledger)
+
+
+def purge(yes: Yes = False, url: Url = None, as_json: Json = False) -> None:
+    """Remove erased content from every topic and from Redis's files now. It says first what will be lost."""
+    purge_now(live_address(url), yes, as_json)
+
+
+def purge_now(address: str, yes: bool, as_json: bool) -> None:
+    from forebay.operator.purge import held_records, purge
+    from forebay.operator.servers import reach
+    from forebay.streams.topics import SOURCES
+
+    with reach(address) as servers:
+        held = held_records(servers.admin)
+        events = sum(held[topic] for topic in SOURCES)
+        say(_WARNING.format(events, held["requests"], held["bundles"], held["dead-letter"]))
+        ask_first("Purge now?", yes)
+        purged = purge(servers, lambda step: say(f"{step}…"))
+    if as_json:
+        emit(purged)
+    else:
+        deleted = counted(sum(purged.deleted.values()), "record")
+        show(f"Deleted {deleted}, compacted the ledger and rewrote Redis's files.")
+    if purged.unprocessed:
+        left = counted(purged.unprocessed, "unprocessed record")
+        say(f"Left {left}, which may hold erased content. Run the workers, and purge again.")
+    if purged.unswept:
+        spaces = counted(purged.unswept, "space")
+        say(f"{spaces} may still hold erased content. End any standing watch, run the workers, and purge again.")
+    if purged.unprocessed or purged.unswept:
+        raise Exit(1)

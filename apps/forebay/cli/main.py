@@ -1,9 +1,10 @@
-"""The `forebay` command. Each subcommand is a module with a `command`, imported only when it runs."""
+"""The `forebay` command. A subcommand's module is imported only when that command runs."""
 
 import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from typing import Any
 
 COMMANDS: dict[str, dict[str, str]] = {
     "Start": {
@@ -52,6 +53,18 @@ COMMANDS: dict[str, dict[str, str]] = {
         "dead-letters": "List refused records, or send them again.",
     },
 }
+# Here a command is the function of its name. Any other command has a module of its own, with a `command`.
+_MODULES = {
+    "servers": ("demo", "up", "down", "worker", "gateway", "mcp"),
+    "events": ("run", "publish", "import", "export", "dead-letters"),
+    "sync": ("sync",),
+    "bundles": ("admit", "watch", "tail"),
+    "listings": ("spaces", "candidates", "requests"),
+    "audit": ("why", "history", "funnel", "replay"),
+    "admin": ("status", "policy", "grant", "review"),
+    "erase": ("erase", "purge"),
+    "maintenance": ("backup", "restore", "erasures", "rebuild", "reconsume", "reembed"),
+}
 _EXTRAS = {
     "fastapi": "gateway",
     "sse_starlette": "gateway",
@@ -68,7 +81,7 @@ def main() -> None:
     if name == "help" and arguments:
         name, arguments = arguments[0], ["--help"]
     if name in summaries:
-        _run(name, summaries[name], arguments)
+        _run(name, arguments)
     elif name in ("--help", "-h", "help"):
         print(_usage())
     elif name == "--version":
@@ -90,21 +103,26 @@ def _usage() -> str:
     return "\n".join([*lines, "", "`forebay COMMAND --help` lists a command's options."])
 
 
-def _run(name: str, summary: str, arguments: list[str]) -> None:
+def load_command(name: str) -> Any:
+    """Build the command. Called this way, Typer installs no hook that would print local variables, with users' text."""
     import typer
 
+    module = next((module for module, names in _MODULES.items() if name in names), None)
+    function = {"import": "import_"}.get(name, name.replace("-", "_")) if module else "command"
+    command = getattr(import_module(f"forebay.cli.{module or name}"), function)
+    if not isinstance(app := command, typer.Typer):
+        app = typer.Typer(add_completion=False, rich_markup_mode=None)
+        app.command()(command)
+    return typer.main.get_command(app)
+
+
+def _run(name: str, arguments: list[str]) -> None:
     from forebay.terminal.output import say
 
     if isinstance(sys.stdout, TextIOWrapper):  # A terminal that cannot show a character must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        # `import` is a keyword, so its module is `import_`.
-        command = import_module(f"forebay.cli.{name.replace('-', '_')}{'_' if name == 'import' else ''}").command
-        if not isinstance(app := command, typer.Typer):
-            app = typer.Typer(add_completion=False, rich_markup_mode=None)
-            app.command(help=command.__doc__ or summary)(command)
-        # Called this way, Typer installs no hook that would print local variables, which hold users' text.
-        typer.main.get_command(app)(arguments, prog_name=f"forebay {name}", help_option_names=["-h", "--help"])
+        load_command(name)(arguments, prog_name=f"forebay {name}", help_option_names=["-h", "--help"])
     except KeyboardInterrupt:
         sys.exit(130)
     except SystemExit as ending:

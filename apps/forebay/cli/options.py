@@ -1,16 +1,18 @@
-"""Options that many commands share, and the pipeline that a command means."""
+"""What many commands share: their options, the pipeline that they mean, and confirming a change."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forebay.terminal.output import one_line
+from forebay.terminal.output import one_line, printable, working
 
 if TYPE_CHECKING:
     from forebay.client import Client
+    from forebay.schemas.outputs import Outcome
 
 Url = Annotated[
     str | None,
@@ -29,8 +31,8 @@ Labels = Annotated[
         "--scope", metavar="LABEL=VALUE", help="A label, such as user=ana. Repeat a label for any of several."
     ),
 ]
-
 _STACK = Path(".forebay")
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 def given_address(url: str | None) -> str | None:
@@ -89,3 +91,28 @@ def _stack_address() -> str | None:
         return None
     with locked_state(_STACK) as state:
         return state.address if "kafka" in state.running() and "redis" in state.members else None
+
+
+def ask_first(question: str, yes: bool) -> None:
+    """Only a person at a terminal is asked."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(printable(question), abort=True, err=True)
+
+
+def applied(client: "Client", space: str, receipt: str) -> "Outcome":
+    from forebay.schemas.codes import ErrorCode
+    from forebay.schemas.errors import Unavailable, error_for
+
+    try:
+        with working("waiting for the tables"):
+            outcome = client.wait(space, [receipt])[receipt]
+    except Unavailable as error:
+        raise Unavailable(
+            error.code, f"it was sent, with the receipt {receipt}, but is not confirmed: {error}"
+        ) from None
+    if outcome.error:
+        raise error_for(outcome.error)
+    if outcome.status == "pending":
+        message = f"it was sent, with the receipt {receipt}, and will apply once the workers catch up"
+        raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, message)
+    return outcome

@@ -9,8 +9,8 @@ from rich.panel import Panel
 from rich.text import Text
 
 from forebay.schemas.bundle import Bundle
-from forebay.terminal.bundles import drop_reasons
 from forebay.terminal.output import one_line, printable
+from forebay.terminal.records import drop_reasons
 
 _WIDTH = 88
 _BAR = 20

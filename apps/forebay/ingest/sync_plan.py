@@ -21,9 +21,9 @@ from forebay.schemas.fields import from_micros
 
 SYSTEM = "forebay-sync"
 _NAME_CHARS, _TITLE_CHARS = 300, 80
-Json = dict[str, Any]
+Data = dict[str, Any]
 # A passage's text and provenance.
-_Content = tuple[str, Json]
+_Content = tuple[str, Data]
 
 
 class SyncOptions(NamedTuple):
@@ -93,7 +93,7 @@ def ids_to_erase(name: str, listed: Iterable[StoredFile]) -> list[str]:
     return sorted(ids)
 
 
-def erasure_marker(space: str, name: str, listed: Iterable[StoredFile]) -> list[Json]:
+def erasure_marker(space: str, name: str, listed: Iterable[StoredFile]) -> list[Data]:
     """The put, if the document was synced, that keeps later syncs from publishing the same file again."""
     stored = stored_documents(listed).get(name)
     if not stored or not stored.record:
@@ -120,7 +120,7 @@ class DocumentPlan:
         contents = {each.id: _content_of(each) for each in self._stored.passages}
         return record is not None and self._summary(file_hash, contents).items() <= record.meta.items()
 
-    def update(self, file_hash: str, passages: Sequence[Passage]) -> tuple[list[Json], list[Json]]:
+    def update(self, file_hash: str, passages: Sequence[Passage]) -> tuple[list[Data], list[Data]]:
         """The puts, of which the document's own comes first, and the revocations."""
         contents = {
             id: (passage.text, {"system": SYSTEM, **passage.provenance(self._name)})
@@ -129,7 +129,7 @@ class DocumentPlan:
         puts = [self._record(self._summary(file_hash, contents)), *self._passages(contents)]
         return puts, [self._revoke(id) for id in sorted(self._stored.live - contents.keys() - {self._id})]
 
-    def keep(self) -> list[Json]:
+    def keep(self) -> list[Data]:
         """The puts that bring what is stored under this run's options, with the document's own first."""
         if not (record := self._stored.record) or self._id not in self._stored.live:
             return []
@@ -137,7 +137,7 @@ class DocumentPlan:
         puts = [self._record(record.meta), *self._passages({p.id: _content_of(p) for p in self._stored.passages})]
         return [] if is_same and len(puts) == 1 else puts
 
-    def withdraw(self) -> tuple[list[Json], list[Json]]:
+    def withdraw(self) -> tuple[list[Data], list[Data]]:
         """The record stays as a revoked one, so it is brought up to date for the next run to read its options."""
         record = self._stored.record
         return [self._record(record.meta)] if record else [], [self._revoke(self._id)]
@@ -158,31 +158,31 @@ class DocumentPlan:
     def _has_scope(self, candidate: Candidate) -> bool:
         return canonical(candidate.scope) == canonical(self._scope)
 
-    def _summary(self, file_hash: str, contents: Mapping[str, _Content]) -> Json:
+    def _summary(self, file_hash: str, contents: Mapping[str, _Content]) -> Data:
         passages = digest(orjson.dumps(contents, option=orjson.OPT_SORT_KEYS))
         return {"document": self._name, "file": file_hash, "passages": passages}
 
-    def _record(self, summary: Json) -> Json:
+    def _record(self, summary: Data) -> Data:
         provenance = {"system": SYSTEM, "reference": self._name}
         return self._put(self._id, self._name, provenance, kind="audit", meta=summary | self._options)
 
-    def _passages(self, contents: Mapping[str, _Content]) -> Iterator[Json]:
-        own: Json = {"thread": self._id, "derived_from": [self._id], "meta": {"document": self._name}}
+    def _passages(self, contents: Mapping[str, _Content]) -> Iterator[Data]:
+        own: Data = {"thread": self._id, "derived_from": [self._id], "meta": {"document": self._name}}
         for id, content in contents.items():
             held = self._stored.candidates.get(id)
             if not (held and id in self._stored.live and _content_of(held) == content and self._has_scope(held)):
                 yield self._put(id, *content, **own)
 
-    def _put(self, id: str, text: str, provenance: Json, **fields: Any) -> Json:
+    def _put(self, id: str, text: str, provenance: Data, **fields: Any) -> Data:
         # A higher version also lets a passage move to other labels.
         version = held.version + 1 if (held := self._stored.candidates.get(id)) else 1
         own = {"source": "file", "text": text, "version": version, "scope": self._scope, "provenance": provenance}
         return self._event("put", id) | own | fields
 
-    def _revoke(self, id: str) -> Json:
+    def _revoke(self, id: str) -> Data:
         return self._event("revoke", id)
 
-    def _event(self, type: str, id: str) -> Json:
+    def _event(self, type: str, id: str) -> Data:
         return {"type": type, "space": self._space, "id": id, "time": from_micros(next(self._times))}
 
 

@@ -2,7 +2,7 @@
 
 from forebay.stack.kafka_server import KafkaServer
 from forebay.stack.local import Stack, down, running, up
-from forebay.stack.ports import free_port
+from forebay.stack.process import free_port
 from forebay.stack.redis_server import RedisServer
 
 __all__ = ["KafkaServer", "RedisServer", "Stack", "down", "free_port", "running", "up"]

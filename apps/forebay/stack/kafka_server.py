@@ -7,9 +7,8 @@ from pathlib import Path
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
-from forebay.stack.kafka_jars import find_kafka_jars
-from forebay.stack.ports import LOOPBACK, free_port, is_listening
-from forebay.stack.programs import find_java
+from forebay.stack.process import LOOPBACK, free_port, is_listening
+from forebay.stack.programs import find_java, find_kafka_jars
 from forebay.stack.server import Server
 
 MAX_MESSAGE_BYTES = 36 << 20

@@ -1,15 +1,17 @@
-"""A whole private stack in one folder: start it, resume it, stop it."""
+"""A whole private stack in one folder: start it, resume it, watch it from the foreground, stop it."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from time import sleep
 
 from forebay.stack.kafka_server import KafkaServer
-from forebay.stack.logs import tell
-from forebay.stack.ports import is_free
+from forebay.stack.logs import tail, tell
+from forebay.stack.process import is_free
 from forebay.stack.redis_server import RedisServer
 from forebay.stack.server import Server
 from forebay.stack.services import GatewayProcess, Service, WorkerProcess
@@ -17,6 +19,7 @@ from forebay.stack.state import Member, StackState, create_folder, holds_stack, 
 
 # Each stops before what it depends on, so that a worker can still commit.
 _STOP_ORDER = (GatewayProcess.name, WorkerProcess.name, RedisServer.name, KafkaServer.name)
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass
@@ -131,3 +134,31 @@ def _stop(state: StackState, *names: str) -> list[str]:
     for name in stopping:
         members[name].process.stop()
     return stopping
+
+
+def interrupt_once() -> None:
+    """Make the first Ctrl-C, SIGTERM or SIGHUP raise KeyboardInterrupt, and ignore more during the clean-up."""
+
+    def interrupt(*_: object) -> None:
+        for number in _ENDINGS:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in _ENDINGS:
+        # What `nohup` told us to ignore stays ignored.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, interrupt)
+
+
+def watch(directory: Path) -> None:
+    """Report each member that dies. Return when none is left, as after `forebay down`."""
+    before: set[str] = set()
+    while True:
+        with locked_state(directory) as state:
+            now = set(state.running())
+        if not now:
+            return
+        for name in before - now:
+            tell(f"{name} has stopped; `forebay up` starts it again. {tail(directory / name / f'{name}.log')}")
+        before = now
+        sleep(0.5)

@@ -7,7 +7,7 @@ from redis import AuthenticationError, Redis, RedisError, ResponseError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from forebay.stack.ports import LOOPBACK
+from forebay.stack.process import LOOPBACK
 from forebay.stack.programs import find_redis
 from forebay.stack.server import Server
 

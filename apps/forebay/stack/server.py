@@ -9,8 +9,7 @@ from typing import Self
 
 from forebay.schemas.errors import SetupError
 from forebay.stack.logs import read_from, size_of, tail
-from forebay.stack.ports import LOOPBACK, free_port, is_free
-from forebay.stack.process import ProcessId
+from forebay.stack.process import LOOPBACK, ProcessId, free_port, is_free
 
 
 class Server(ABC):

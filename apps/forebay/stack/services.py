@@ -2,13 +2,17 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from forebay.stack.environment import without_connection_settings
-from forebay.stack.ports import LOOPBACK
+from forebay.stack.process import LOOPBACK
 from forebay.stack.server import Server
+
+_CONNECTION_PREFIXES = ("FOREBAY_KAFKA_", "FOREBAY_REDIS_")
+# One broker cannot hold a second replica.
+_CLUSTER_SETTINGS = ("FOREBAY_REPLICATION",)
 
 
 class Service(Server):
@@ -46,3 +50,13 @@ class GatewayProcess(Service):
     name = "gateway"
     port_option = "--port"
     ready_path = "/health"
+
+
+def without_connection_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Keep a user's settings for other servers away from the private ones."""
+    # Settings are read in any letter case.
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.upper().startswith(_CONNECTION_PREFIXES) and name.upper() not in _CLUSTER_SETTINGS
+    }

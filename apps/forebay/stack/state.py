@@ -8,8 +8,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from forebay.schemas.errors import SetupError
-from forebay.stack.ports import LOOPBACK
-from forebay.stack.process import ProcessId
+from forebay.stack.process import LOOPBACK, ProcessId
 
 _FILE = "stack.json"
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from forebay.client import SetupError, connect
-from forebay.demo import backend, scenes
+from forebay.demo import play, scenes
 from forebay.demo.screen import Screen
 from support.commands import forebay, refusing_address, started
 
@@ -62,7 +62,7 @@ def test_it_says_what_it_cannot_have_and_does_without(monkeypatch, tmp_path):
     def no_servers(folder):
         raise SetupError("could not fetch Java")
 
-    monkeypatch.setattr(backend, "running", no_servers)
+    monkeypatch.setattr(play, "running", no_servers)
     monkeypatch.setenv("FOREBAY_TOKENIZER", "lost")
     monkeypatch.setenv("FOREBAY_TOKENIZERS", f"lost={tmp_path}")
     monkeypatch.setenv("FOREBAY_ENCODER", str(tmp_path))

@@ -7,11 +7,11 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from forebay.cli.import_ import command
+from forebay.cli.events import import_
 from support.transcripts import CHAT
 
 app = typer.Typer()
-app.command()(command)
+app.command()(import_)
 TURNS = [{"role": "user", "content": "Hej"}, {"role": "assistant", "content": "Hallå"}]
 
 

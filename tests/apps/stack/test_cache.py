@@ -8,7 +8,7 @@ import pytest
 
 from forebay.schemas.errors import SetupError
 from forebay.stack import programs
-from forebay.stack.cache import cached, run_fetch
+from forebay.stack.programs import cached, run_fetch
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,15 @@
-"""A bundle, for people: what the model sees, and the account of it."""
+"""Bundles and candidates, for people: what the model sees, and the account of it."""
 
 from collections import Counter
+from unicodedata import category
 
 import orjson
 
 from forebay.schemas import exact_json
 from forebay.schemas.bundle import Bundle
+from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import Reason
-from forebay.terminal.output import counted, one_line
+from forebay.terminal.output import counted, one_line, quoted
 
 _NO_ROOM = {Reason.OVER_BUDGET, Reason.SOURCE_CAP}
 
@@ -60,3 +62,14 @@ def account(bundle: Bundle) -> list[str]:
         "warnings": bundle.warnings,
     }
     return [f"  {name:<10}{one_line(', '.join(parts))}" for name, parts in rows.items() if parts]
+
+
+def describe_candidate(candidate: Candidate, heading: list[str]) -> str:
+    """The heading's lines, which must give its id and scope, and then every other field and form."""
+    shown_apart = {"id", "version", "time", "scope", "text", "forms", "vector"}
+    rest = candidate.model_dump(mode="json", exclude=shown_apart, exclude_defaults=True)
+    lines = [*heading, f"  fields: {one_line(exact_json.dumps(rest).decode())}"]
+    for form, text in [("text", candidate.text), *candidate.forms.items()]:
+        lines += [f"  {form}:", quoted(text)]
+    # A model reads invisible characters, such as Unicode tags, so the reader must see them too.
+    return "".join(ascii(char)[1:-1] if category(char) == "Cf" else char for char in "\n".join(lines))
