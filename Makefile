@@ -7,7 +7,7 @@ RUN := PATH="$$PWD/$(BIN):$$PATH" TIKTOKEN_CACHE_DIR="$${TIKTOKEN_CACHE_DIR:-$$P
 # Container images often set this. uv compiles nothing, so each of the many processes would compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lowest lint faults bench constraints
+.PHONY: help demo test lowest lint real-agents faults bench constraints
 .NOTPARALLEL:
 
 help:
@@ -15,6 +15,7 @@ help:
 	@echo "make test         run the tests; ARGS goes to pytest"
 	@echo "make lowest       run some tests with the lowest versions that pyproject.toml allows"
 	@echo "make lint         check style, types and the layers' imports"
+	@echo "make real-agents  run Claude Code, Codex and opencode through the proxy; it needs Linux, npm, unshare and ip"
 	@echo "make faults       run the fault campaign"
 	@echo "make bench        run the benchmarks"
 	@echo "make constraints  bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves the pins"
@@ -37,6 +38,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports --no-logo
+
+# The agents are other people's programs, so they run in a network namespace that has only loopback.
+real-agents: .venv/installed-dev
+	$(RUN) $(BIN)/python scripts/prepare.py vocabularies
+	mkdir -p .cache/agents && cp tests/real_agents/package.json .cache/agents/
+	npm install --prefix .cache/agents --no-audit --no-fund
+	$(RUN) FOREBAY_TEST_AGENTS=.cache/agents/node_modules/.bin unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/pytest tests/real_agents $(ARGS)
 
 faults: .venv/installed-dev
 	$(RUN) $(BIN)/python scripts/prepare.py vocabularies servers

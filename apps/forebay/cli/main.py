@@ -14,6 +14,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "worker": "Run the pipeline's roles.",
         "gateway": "Serve the HTTP API and the console.",
         "proxy": "Serve OpenAI's and Anthropic's APIs, and keep each request within a budget.",
+        "wrap": "Run an agent through a proxy of its own.",
         "mcp": "Serve Forebay's tools over MCP.",
     },
     "Use": {

@@ -1,6 +1,5 @@
 """`forebay proxy`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +39,7 @@ def command(
     rate: Annotated[int, typer.Option(min=1, help="Calls a second, for a token that sets no `rate`.")] = 200,
 ) -> None:
     """Serve OpenAI's and Anthropic's APIs, and keep each request within a budget."""
+    from forebay.gateway.server import listen
     from forebay.gateway.token_file import TokenFile
     from forebay.proxy.app import open_proxy
     from forebay.proxy.options import Options
@@ -49,9 +49,12 @@ def command(
     if strict and shadow:
         raise typer.BadParameter("--shadow never refuses a request, so it does not go with --strict")
     options = Options(budget, space, policy, timeout, strict, shadow, recalls, conversations, share_context)
-    access = TokenFile(tokens) if tokens else os.environ.get("FOREBAY_TOKEN", "").strip() or None
+    upstreams, keyring = [Upstream(upstream)], TokenFile(tokens) if tokens else None
     configure_logging()
-    with open_proxy([Upstream(upstream)], options, given_address(url), access, host, port, rate) as server:
+    with (
+        listen(host, port, keyring is not None) as listener,
+        open_proxy(upstreams, options, given_address(url), listener, keyring, rate) as server,
+    ):
         for name in server.weak_tokens:
             say(f"Warning: the token of {name!r} is short enough to guess; use 16 random characters or more.")
         say(f"OPENAI_BASE_URL={server.url}/v1")

@@ -1,6 +1,8 @@
 """The proxy as the part of a gateway's server that answers every path which is not the gateway's own."""
 
 import asyncio
+import logging
+import os
 import re
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -17,7 +19,7 @@ from forebay.core.formats import Format, format_at
 from forebay.gateway.answers import HttpRefusal, status_of
 from forebay.gateway.bodies import read_within_limits
 from forebay.gateway.limits import Limits
-from forebay.gateway.server import GatewayServer, listen, url_of
+from forebay.gateway.server import GatewayServer, url_of
 from forebay.gateway.state import CallContext, Gateway
 from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import ANYBODY, Keyring
@@ -43,6 +45,8 @@ class ProxyServer(GatewayServer):
     def __init__(self, service: ProxyService, listener: socket.socket, token: str | None = None) -> None:
         super().__init__(service.gateway, self._relay)
         self._service, self._listener, self.url = service, listener, url_of(listener)
+        # uvicorn would advise installing a WebSocket library, at each upgrade that the proxy refuses on purpose.
+        logging.getLogger("uvicorn.error").addFilter(_is_not_about_upgrades)
         self._tell: Callable[[str], object] = str
         # A browser sends no server what follows `#`.
         self.console_link = f"{self.url}/#tasks?token={token}" if token else f"{self.url}/"
@@ -115,20 +119,19 @@ def open_proxy(
     upstreams: list[Upstream],
     options: Options,
     address: str | None,
-    access: TokenFile | str | None = None,
-    host: str = "127.0.0.1",
-    port: int = 0,
+    listener: socket.socket,
+    tokens: TokenFile | None = None,
     rate: float = Limits.rate,
 ) -> Iterator[ProxyServer]:
-    """Listen, and check the options. `access` is a tokens file, or else the token of the proxy's own routes."""
+    """Without `tokens`, its own routes take the token in `FOREBAY_TOKEN`, or else one that it makes up."""
     if address and address.lower().startswith(("http://", "https://")):
         raise SetupError("--url or FOREBAY_URL is a gateway's; give the pipeline's kafka:// address")
-    made_up = None if access else token_urlsafe(24)
-    keyring = access if isinstance(access, TokenFile) else Keyring([(access or made_up or "", ANYBODY)])
-    settings, is_local = load_settings(address), keyring is not access
-    with listen(host, port, not is_local) as listener, closing(open_backend(address)) as backend:
+    given = os.environ.get("FOREBAY_TOKEN", "").strip()
+    made_up = None if tokens or given else token_urlsafe(24)
+    keyring, settings = tokens or Keyring([(made_up or given, ANYBODY)]), load_settings(address)
+    with closing(open_backend(address)) as backend:
         check_before_serving(options, [each.base for each in upstreams], backend, url_of(listener))
-        gateway = Gateway(backend, keyring, Limits(rate=rate, body_bytes=_BODY_BYTES), is_local)
+        gateway = Gateway(backend, keyring, Limits(rate=rate, body_bytes=_BODY_BYTES), is_local=tokens is None)
         service = ProxyService(gateway, options, Counters(settings.tokenizer, settings.tokenizers), upstreams)
         yield ProxyServer(service, listener, made_up)
 
@@ -150,3 +153,7 @@ async def _until_disconnect(work: Coroutine[Any, Any, None], receive: Receive, b
             raise
     finally:
         watching.cancel()
+
+
+def _is_not_about_upgrades(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(("Unsupported upgrade request", "No supported WebSocket library"))

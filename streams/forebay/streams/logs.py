@@ -6,6 +6,7 @@ import re
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 import orjson
 
@@ -47,12 +48,12 @@ class _JsonFormatter(logging.Formatter):
         return orjson.dumps(line, default=lambda value: type(value).__name__).decode()
 
 
-def configure_logging() -> None:
+def configure_logging(stream: IO[str] | None = None, default_level: str = "INFO") -> None:
     """FOREBAY_LOG_LEVEL sets the level of Forebay's own loggers."""
-    level = os.environ.get("FOREBAY_LOG_LEVEL", "").upper() or "INFO"
+    level = os.environ.get("FOREBAY_LOG_LEVEL", "").upper() or default_level
     if level not in logging.getLevelNamesMapping():
         raise SetupError("FOREBAY_LOG_LEVEL must be debug, info, warning or error")
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(stream)
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
