@@ -4,6 +4,8 @@ import json
 import random
 
 import pytest
+from openai.types.responses import ResponseInputItemParam
+from pydantic import TypeAdapter
 
 from forebay.core.formats import (
     FORMATS,
@@ -16,6 +18,8 @@ from forebay.core.formats import (
     typed_words,
 )
 from support.loops import Loop
+from support.provider_replies import WRITERS as REPLIES
+from support.provider_replies import Use
 from support.provider_rules import check_body
 
 ANTHROPIC, CHAT, RESPONSES = (WRITERS[name] for name in ("anthropic", "openai-chat", "openai-responses"))
@@ -208,6 +212,28 @@ def test_only_a_caller_that_uses_marks_gets_one():
 )
 def test_the_caches_lifetime_is_read_from_the_request(writer, body, seconds):
     assert writer.cache_seconds(body) == seconds
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_any_named_tools_can_be_hidden_from_the_client(format):
+    response, events = REPLIES[format.name](["Noting.", Use("note"), Use("shell")], {"model": "m"}, 9, 0)
+    stream = format.stream(True)
+    stream.hidden = {"note"}
+    shown = [each for event in events for each in stream.take(event)]
+    for sent in map(json.dumps, (shown, format.without_recall(response, {"note"}))):
+        assert '"note"' not in sent and '"shell"' in sent
+    assert '"shell"' in json.dumps(next(filter(format.opens_call, shown)))
+
+
+@pytest.mark.parametrize("kind", ["custom_tool_call", "apply_patch_call", "shell_call"])
+def test_a_call_is_answered_by_an_item_of_its_own_kind(kind):
+    (result,) = FORMATS["openai-responses"].with_results([{"type": kind, "call_id": "c"}], {"c": "Refused."}, [])
+    assert TypeAdapter(ResponseInputItemParam).validate_python(result)["type"] == f"{kind}_output"
+
+
+def test_a_tool_is_found_in_a_namespace_among_the_items():
+    item = {"type": "additional_tools", "tools": [{"type": "namespace", "name": "n", "tools": [{"name": "note"}]}]}
+    assert [FORMATS["openai-responses"].declares({"input": [item]}, name) for name in ("note", "x")] == [True, False]
 
 
 LONGEST = "This model's maximum context length is 16000 tokens. However, "

@@ -1,12 +1,13 @@
 """Anthropic's Messages."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from forebay.core.formats.base import (
     EMPTY,
+    HIDDEN,
     IMAGE_TYPES,
     PDF,
     Format,
@@ -14,7 +15,7 @@ from forebay.core.formats.base import (
     Writer,
     added,
     count,
-    is_recall,
+    is_hidden,
     valid_name,
 )
 from forebay.core.formats.caching import marked_seconds
@@ -146,7 +147,7 @@ class Anthropic(Format):
             return [{**later[0], "content": super().with_results(reply, results, blocks)}, *later[1:]]
         return [{"role": "user", "content": super().with_results(reply, results, [])}, *later]
 
-    def result(self, id: str, text: str) -> Json:
+    def result(self, id: str, text: str, call: Call | None = None) -> Json:
         return {"type": "tool_result", "tool_use_id": id, "content": text}
 
     def answered_call(self, result: Json) -> Any:
@@ -157,13 +158,16 @@ class Anthropic(Format):
         blocks = [b for b in objects(response.get("content")) if b.get("type") != "text" or str(b.get("text")).strip()]
         return [{"role": "assistant", "content": blocks}] if blocks else []
 
-    def without_recall(self, response: Json) -> Json:
+    def without_recall(self, response: Json, hidden: Collection[str] = HIDDEN) -> Json:
         blocks = objects(response.get("content"))
-        if not any(map(is_recall, blocks)):
+        own = [block for block in blocks if not is_hidden(block, hidden)]
+        if len(own) == len(blocks):
             return response
-        own = [block for block in blocks if not is_recall(block)]
         has_no_call = response.get("stop_reason") == "tool_use" and all(b.get("type") != "tool_use" for b in own)
         return {**response, "content": own, "stop_reason": "end_turn" if has_no_call else response.get("stop_reason")}
+
+    def opens_call(self, event: Json) -> bool:
+        return member(event, "content_block").get("type") == "tool_use"
 
     def is_cut_short(self, response: Json) -> bool:
         return response.get("stop_reason") in ("max_tokens", "refusal", "model_context_window_exceeded")
@@ -219,7 +223,7 @@ class _AnthropicStream(StreamTranslator):
         if kind == "content_block_start":
             block = self._blocks[index] = dict(member(event, "content_block"))
             self.has_content = True
-            if not (self.hides_recall and is_recall(block)):
+            if not (self.hides_recall and is_hidden(block, self.hidden)):
                 self._shown[index] = self._blocks_shown
                 self._blocks_shown += 1
         elif kind == "content_block_delta" and index in self._blocks:
@@ -248,6 +252,7 @@ class _AnthropicStream(StreamTranslator):
         self.is_complete = True
         if not self.hides_recall:
             return event
-        delta = {**member(event, "delta"), "stop_reason": self.format.without_recall(self.response).get("stop_reason")}
+        reason = self.format.without_recall(self.response, self.hidden).get("stop_reason")
+        delta = {**member(event, "delta"), "stop_reason": reason}
         shown = {**event, "delta": delta, **({"usage": added(self.spent, usage)} if self.spent else {})}
         return event if shown == event else shown

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +21,15 @@ from forebay.core.formats.message import (
     calls_in,
     member,
     objects,
+    string,
     to_json,
 )
 from forebay.core.formats.reading import read_message
 from forebay.core.formats.rules import NEEDS_THINKING, Rules, Violation, binds_thinking, message_violations
 from forebay.schemas.continuity import RECALL_TOOL
 
+# The tools that the proxy answers itself, unless it is told of others.
+HIDDEN = frozenset({RECALL_TOOL})
 EMPTY = "[empty]"
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 PDF = "application/pdf"
@@ -206,7 +209,11 @@ class Format(ABC):
 
     def can_hide_recall(self, body: Json) -> bool:
         """Whether the proxy may answer recall calls itself. An agent that declares the tool answers them instead."""
-        return all((member(tool, "function") or tool).get("name") != RECALL_TOOL for tool in objects(body.get("tools")))
+        return not self.declares(body, RECALL_TOOL)
+
+    def declares(self, body: Json, name: str) -> bool:
+        """Whether the agent brings a tool of this name."""
+        return has_tool(body, name)
 
     def error(self, code: str, message: str) -> Json:
         """Make an error body in this provider's shape."""
@@ -220,13 +227,14 @@ class Format(ABC):
         """The messages after a reply, with these results among their own in the order of the calls."""
         if not results:
             return later
-        order = {call.id: number for number, call in enumerate(calls_of(reply))}
+        calls = {call.id: call for call in calls_of(reply)}
+        order = {id: number for number, id in enumerate(calls)}
         count = next((at for at, message in enumerate(later) if self.answered_call(message) not in order), len(later))
-        answers = [*later[:count], *(self.result(id, text) for id, text in results.items())]
+        answers = [*later[:count], *(self.result(id, text, calls[id]) for id, text in results.items())]
         return [*sorted(answers, key=lambda answer: order[self.answered_call(answer)]), *later[count:]]
 
     @abstractmethod
-    def result(self, id: str, text: str) -> Json:
+    def result(self, id: str, text: str, call: Call | None = None) -> Json:
         """Make the message that answers the tool call `id` with this text."""
 
     @abstractmethod
@@ -238,8 +246,12 @@ class Format(ABC):
         """The model's reply, as messages for a later request."""
 
     @abstractmethod
-    def without_recall(self, response: Json) -> Json:
-        """Return the response without its recall calls, which the client must not see."""
+    def without_recall(self, response: Json, hidden: Collection[str] = HIDDEN) -> Json:
+        """Return the response without its calls of these tools, which the client must not see."""
+
+    @abstractmethod
+    def opens_call(self, event: Json) -> bool:
+        """Whether this event of a stream begins a call that the client would run."""
 
     @abstractmethod
     def is_cut_short(self, response: Json) -> bool:
@@ -270,6 +282,7 @@ class StreamTranslator(ABC):
 
     def __init__(self, format: Format, hides_recall: bool) -> None:
         self.format, self.hides_recall = format, hides_recall
+        self.hidden: Collection[str] = HIDDEN
         self.is_open = self.has_content = False
         # The id of the first response. A client refuses a stream whose id changes.
         self.id: object = None
@@ -295,8 +308,16 @@ class StreamTranslator(ABC):
         return event
 
 
-def is_recall(block: Json) -> bool:
-    return block.get("name") == RECALL_TOOL and block.get("type") in ("tool_use", "function_call")
+def is_hidden(call: Json, hidden: Collection[str]) -> bool:
+    """Whether this block, item or entry of `tool_calls` calls one of these tools."""
+    is_call = "function" in call or call.get("type") in ("tool_use", "function_call")
+    return is_call and string(member(call, "function") or call, "name") in hidden
+
+
+def has_tool(holder: Json, name: str) -> bool:
+    """Whether a request, an item or a namespace lists a tool of this name."""
+    tools = objects(holder.get("tools"))
+    return any((member(tool, "function") or tool).get("name") == name or has_tool(tool, name) for tool in tools)
 
 
 def calls_of(reply: list[Json]) -> list[Call]:

@@ -1,11 +1,12 @@
 """OpenAI's Chat Completions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from forebay.core.formats.base import (
     EMPTY,
+    HIDDEN,
     IMAGE_TYPES,
     PDF,
     Format,
@@ -13,6 +14,7 @@ from forebay.core.formats.base import (
     Writer,
     added,
     count,
+    is_hidden,
     valid_name,
     with_error,
 )
@@ -31,7 +33,6 @@ from forebay.core.formats.message import (
     present,
 )
 from forebay.core.formats.rules import Rules
-from forebay.schemas.continuity import RECALL_TOOL
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 # These arrive in fragments. Any other member of a delta comes whole, and some servers repeat it.
@@ -92,7 +93,7 @@ class Chat(Format):
     def can_hide_recall(self, body: Json) -> bool:
         return super().can_hide_recall(body) and body.get("n") in (None, 1) and "functions" not in body
 
-    def result(self, id: str, text: str) -> Json:
+    def result(self, id: str, text: str, call: Call | None = None) -> Json:
         return {"role": "tool", "tool_call_id": id, "content": text}
 
     def answered_call(self, result: Json) -> Any:
@@ -103,15 +104,18 @@ class Chat(Format):
         filled = {key: value for key, value in message.items() if value and key != "annotations"}
         return [{"role": "assistant", "content": None, **filled}] if message else []
 
-    def without_recall(self, response: Json) -> Json:
+    def without_recall(self, response: Json, hidden: Collection[str] = HIDDEN) -> Json:
         choice = _choice(response)
         message = dict(member(choice, "message"))
-        if not any(map(_is_recall, objects(message.get("tool_calls")))):
+        if not any(is_hidden(call, hidden) for call in objects(message.get("tool_calls"))):
             return response
-        if own := [call for call in objects(message.pop("tool_calls")) if not _is_recall(call)]:
+        if own := [call for call in objects(message.pop("tool_calls")) if not is_hidden(call, hidden)]:
             return {**response, "choices": [{**choice, "message": {**message, "tool_calls": own}}]}
         message["content"] = message.get("content") or ""
         return {**response, "choices": [{**choice, "message": message, "finish_reason": _without_calls(choice)}]}
+
+    def opens_call(self, event: Json) -> bool:
+        return bool(member(_choice(event), "delta").get("tool_calls"))
 
     def is_cut_short(self, response: Json) -> bool:
         return _choice(response).get("finish_reason") in ("length", "content_filter")
@@ -187,12 +191,13 @@ class _ChatStream(StreamTranslator):
         _merge(call, {key: value for key, value in fragment.items() if key != "index"})
         if at in self._shown:
             return [{**fragment, "index": self._shown[at]}]
-        # A name may come in fragments too, so a call is held back while it could still be a recall.
-        is_undecided = "custom" not in call and RECALL_TOOL.startswith(member(call, "function").get("name") or "")
+        # A name may come in fragments too, so a call is held back while it could still be a hidden one.
+        name = member(call, "function").get("name") or ""
+        is_undecided = "custom" not in call and any(hidden.startswith(name) for hidden in self.hidden)
         return [] if is_undecided else self._reveal(at, call)
 
     def _reveal(self, at: int, call: Json) -> list[Json]:
-        if at in self._shown or _is_recall(call):
+        if at in self._shown or is_hidden(call, self.hidden):
             return []
         self._shown[at] = len(self._shown)
         return [{"index": self._shown[at], **call}]
@@ -226,10 +231,6 @@ def _merged_entries(known: list[Any], entries: list[Any]) -> list[Any]:
 
 def _choice(response: Json) -> Json:
     return next(iter(objects(response.get("choices"))), {})
-
-
-def _is_recall(call: Json) -> bool:
-    return member(call, "function").get("name") == RECALL_TOOL
 
 
 def _without_calls(choice: Json) -> object:

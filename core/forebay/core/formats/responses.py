@@ -1,11 +1,12 @@
 """OpenAI's Responses. A bundle's `messages` are the request's `input`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from forebay.core.formats.base import (
     EMPTY,
+    HIDDEN,
     IMAGE_TYPES,
     PDF,
     Format,
@@ -13,7 +14,8 @@ from forebay.core.formats.base import (
     Writer,
     added,
     count,
-    is_recall,
+    has_tool,
+    is_hidden,
     with_error,
 )
 from forebay.core.formats.message import (
@@ -29,10 +31,11 @@ from forebay.core.formats.message import (
     member,
     objects,
     present,
+    string,
 )
 from forebay.core.formats.rules import Rules
-from forebay.schemas.continuity import RECALL_TOOL
 
+_CALLS = ("function_call", "custom_tool_call", "apply_patch_call", "shell_call", "local_shell_call")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 
@@ -126,6 +129,9 @@ class Responses(Format):
         has_reference = any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
         return has_reference or any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
 
+    def declares(self, body: Json, name: str) -> bool:
+        return any(has_tool(holder, name) for holder in (body, *objects(body.get("input"))) if "tools" in holder)
+
     def can_hide_recall(self, body: Json) -> bool:
         """The client fetches a background response by another route."""
         return super().can_hide_recall(body) and not body.get("background")
@@ -133,8 +139,16 @@ class Responses(Format):
     def error_event(self, error: Json) -> Json:
         return {**member(error, "error"), **error, "type": "error"}
 
-    def result(self, id: str, text: str) -> Json:
-        return {"type": "function_call_output", "call_id": id, "output": text}
+    def result(self, id: str, text: str, call: Call | None = None) -> Json:
+        """A patch or a command that the proxy answers was not carried out, so it is reported as failed."""
+        kind = string(call.raw, "type") if call and call.raw else "function_call"
+        failure = [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]
+        own: Json = {
+            "apply_patch_call": {"status": "failed"},
+            "shell_call": {"output": failure},
+            "local_shell_call": {"id": id},
+        }
+        return {"type": f"{kind}_output", "call_id": id, "output": text, **own.get(kind, {})}
 
     def answered_call(self, result: Json) -> Any:
         return result.get("call_id") if str(result.get("type")).endswith("_output") else None
@@ -147,14 +161,17 @@ class Responses(Format):
         # The provider kept no such reasoning, and refuses an item whose id says that reasoning came before it.
         return [{key: value for key, value in item.items() if key != "id"} for item in items if item not in lost]
 
-    def without_recall(self, response: Json) -> Json:
+    def without_recall(self, response: Json, hidden: Collection[str] = HIDDEN) -> Json:
         """A response also repeats the request's tools."""
         shown = {
-            key: [each for each in objects(response[key]) if each.get("name") != RECALL_TOOL]
+            key: [each for each in objects(response[key]) if string(each, "name") not in hidden]
             for key in ("output", "tools")
-            if any(each.get("name") == RECALL_TOOL for each in objects(response.get(key)))
+            if any(string(each, "name") in hidden for each in objects(response.get(key)))
         }
         return response | shown if shown else response
+
+    def opens_call(self, event: Json) -> bool:
+        return event.get("type") == "response.output_item.added" and member(event, "item").get("type") in _CALLS
 
     def is_cut_short(self, response: Json) -> bool:
         return response.get("status") in ("incomplete", "failed")
@@ -182,7 +199,7 @@ class _ResponsesStream(StreamTranslator):
     def begin(self, spent: Json) -> None:
         super().begin(spent)
         self._is_later = self.is_open
-        self._earlier += [item for item in self._items if not is_recall(item)]
+        self._earlier += [item for item in self._items if not is_hidden(item, self.hidden)]
         self._items = []
         self._hidden: list[int] = []
 
@@ -195,7 +212,11 @@ class _ResponsesStream(StreamTranslator):
             self._items.append(member(event, "item"))
         if isinstance(index, int):
             self.has_content = True
-            if kind == "response.output_item.added" and self.hides_recall and is_recall(member(event, "item")):
+            if (
+                kind == "response.output_item.added"
+                and self.hides_recall
+                and is_hidden(member(event, "item"), self.hidden)
+            ):
                 self._hidden.append(index)
             if index in self._hidden:
                 return []
@@ -212,7 +233,7 @@ class _ResponsesStream(StreamTranslator):
         return event if number == given else {**event, "sequence_number": number}
 
     def _take_response(self, response: Json, is_ending: bool) -> Json:
-        shown = self.format.without_recall(response) if self.hides_recall else response
+        shown = self.format.without_recall(response, self.hidden) if self.hides_recall else response
         self.id = self.id or response.get("id")
         if self._is_later:
             shown = {**shown, "id": self.id}
