@@ -16,17 +16,17 @@ from forebay.streams import clock, snapshots
 from forebay.streams.broker import Admin
 from forebay.streams.following import Follower
 from forebay.streams.index_cache import IndexCache
-from forebay.streams.index_codec import decode_index, decompressed, encode_index
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
+from forebay.streams.snapshots import decode_index, decompressed, encode_index
 from forebay.streams.toolkit import Toolkit
 
 VECTOR = [0.31, -0.77, 0.12, 0.55, -0.29, 0.91, -0.64, 0.08] * 4
 ENCODE = """
 import pickle, sys
 from forebay.core.index import SpaceIndex
-from forebay.streams.index_codec import encode_index
+from forebay.streams.snapshots import encode_index
 (index := SpaceIndex()).update(pickle.load(sys.stdin.buffer).items())
 pickle.dump(encode_index(index), sys.stdout.buffer)
 """

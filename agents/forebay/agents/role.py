@@ -15,8 +15,8 @@ from forebay.agents import metrics
 from forebay.agents.arrivals import Arrivals
 from forebay.agents.faust_app import Batch, RoleApp
 from forebay.schemas.errors import Unavailable
-from forebay.streams.fitting import fitted
 from forebay.streams.ledger import Ledger
+from forebay.streams.outputs import fitted
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit

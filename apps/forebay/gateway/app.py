@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from forebay.gateway import routes_agents, routes_audit, routes_service
+from forebay.gateway import routes
 from forebay.gateway.answers import HttpRefusal, answer_error
 from forebay.gateway.guard import Guard
 from forebay.gateway.openapi import document
@@ -23,7 +23,7 @@ from forebay.schemas.errors import InvalidRecord
 _CONSOLE = Path(__file__).with_name("console")
 # Not guessed from the system's table, which on Windows may call a script plain text.
 _MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_ROUTERS = (routes_agents.router, routes_audit.router, routes_service.router)
+_ROUTERS = (routes.agents, routes.audit, routes.service)
 
 
 def create_app(gateway: Gateway, relay: ASGIApp | None = None) -> FastAPI:

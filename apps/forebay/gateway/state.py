@@ -8,21 +8,36 @@ from typing import Annotated, Generic, TypeVar
 
 import anyio
 from fastapi import Depends
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import Request
 
 from forebay.client.backend import Backend
 from forebay.client.blocking import Client
 from forebay.gateway import heartbeat
 from forebay.gateway.limits import ConcurrencyLimit, Limits, TokenLimits
-from forebay.gateway.metrics import GatewayMetrics
 from forebay.gateway.stepping import stepping_client
 from forebay.gateway.tenant import Tenant
 from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import Grant, Keyring
 from forebay.streams.tracing import continued
 
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 T = TypeVar("T")
 _FRESH_SECONDS = 1
+
+
+class GatewayMetrics:
+    """Every metric of the gateway. No label holds a caller's words."""
+
+    def __init__(self, open_streams: Callable[[], float]) -> None:
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.calls = Counter("forebay_gateway_calls", "HTTP calls.", ["route", "status"], registry=registry)
+        self.seconds = Histogram(
+            "forebay_gateway_call_seconds", "Until the answer began.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self.streams = Gauge("forebay_gateway_streams", "Open event streams.", registry=registry)
+        self.streams.set_function(open_streams)
 
 
 class SharedRead(Generic[T]):

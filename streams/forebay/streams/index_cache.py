@@ -12,8 +12,8 @@ from forebay.core.index import SpaceIndex
 from forebay.core.sharing import IndexPart, index_for
 from forebay.streams import snapshots
 from forebay.streams.following import Follower, Page, SpacePosition
-from forebay.streams.index_codec import encode_index
 from forebay.streams.redis_tables import NO_REQUEST, RequestKeys, SpaceChanges
+from forebay.streams.snapshots import encode_index
 
 _INDEXED = b""
 # More rows than this are a load, which goes in slices.

@@ -1,5 +1,9 @@
 """Outputs as records for their topics. Each is keyed by its space."""
 
+from dataclasses import replace
+
+import orjson
+
 from forebay.core.admission.account import error_bundle
 from forebay.core.letters import dead_letter
 from forebay.schemas.bundle import Problem
@@ -55,3 +59,25 @@ def refuse(record: Record, known: dict[str, str], problem: Problem) -> list[Outg
         partition = int(wanted) if wanted.isascii() and wanted.isdigit() else None
         outputs.append(Outgoing("bundles", (space or "").encode(), bundle, partition, echoed(record)))
     return outputs
+
+
+def fitted(record: Outgoing, largest: int) -> Outgoing:
+    """Shorten an output that has grown past Kafka's message size, since a refused record would stop its worker.
+
+    A dead letter loses the end of its bytes, and a confirmation its last outcomes. Other records are left whole.
+    """
+    if len(value := record.value or b"") <= largest or record.topic not in ("dead-letter", "receipts"):
+        return record
+    data = orjson.loads(value)
+    while len(value) > largest:
+        share = 0.9 * largest / len(value)
+        if record.topic == "receipts":
+            # What did not apply comes first, since a caller must act on it.
+            outcomes = sorted(data["outcomes"].items(), key=lambda pair: pair[1]["status"] == "applied")
+            data["outcomes"] = dict(outcomes[: int(len(outcomes) * share)])
+        elif kept := data.get(field := "base64" if data.get("base64") else "text"):
+            data |= {field: kept[: int(len(kept) * share) // 4 * 4], "truncated": True}  # Base64 comes in fours.
+        else:
+            break
+        value = orjson.dumps(data)
+    return replace(record, value=value)

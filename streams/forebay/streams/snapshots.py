@@ -2,21 +2,42 @@
 
 A snapshot is one hash: its chunks, its `writer`, and a `head` that is written last. It holds content, so the step
 that applies an erasure deletes it, and a writer that an erasure has overtaken is refused.
+Only the code that wrote one can read it.
 """
 
+import io
 import logging
-from collections.abc import Callable, Iterator
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from hashlib import blake2b
+from importlib.metadata import version
+from pathlib import Path
 from secrets import token_hex
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import orjson
+from zstandard import ZstdCompressor, ZstdDecompressor
 
+import forebay.core
+import forebay.schemas
 from forebay.core.index import SpaceIndex
 from forebay.schemas.errors import Unavailable
-from forebay.streams.index_codec import code_digest, decode_index
 from forebay.streams.redis_tables import CHANGE_LOG_SIZE, SNAPSHOT, Partition, reaching_redis
 
 log = logging.getLogger(__name__)
+# Redis rounds each value up to a size class of its allocator. Chunks that just fill one waste nothing.
+_CHUNK_BYTES = (1 << 20) - 256
+# Besides the core's own classes, which do no I/O, a stored index may name nothing but these.
+_ALLOWED = {
+    "array": ("array", "_array_reconstructor"),
+    "collections": ("Counter",),
+    "numpy": ("dtype", "ndarray", "float32", "float64"),
+    "numpy._core.multiarray": ("_reconstruct", "scalar"),
+    "numpy._core.numeric": ("_frombuffer",),
+}
 
 
 class SnapshotHeader(NamedTuple):
@@ -81,3 +102,45 @@ def restore(partition: Partition, space: str, head: SnapshotHeader, give_way: Ca
             if read_head(partition, space) == head:
                 redis.unlink(partition.key(space, SNAPSHOT))
         return None
+
+
+@cache
+def code_digest() -> str:
+    """Hash all the code that decides what an index holds. A version number would miss changes in a checkout."""
+    digest = blake2b(" ".join([sys.version, *map(version, ("numpy", "pystemmer", "regex"))]).encode(), digest_size=12)
+    for package in (forebay.core, forebay.schemas):
+        for file in sorted(Path(package.__path__[0]).rglob("*")):
+            if file.suffix in (".py", ".npz"):
+                digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def encode_index(index: SpaceIndex) -> list[bytes]:
+    with ZstdCompressor().stream_writer(packed := io.BytesIO(), closefd=False) as stream:
+        pickle.dump(index, stream, protocol=5)
+    packed.seek(0)
+    return list(iter(lambda: packed.read(_CHUNK_BYTES), b""))
+
+
+def decompressed(chunks: Iterable[bytes]) -> BinaryIO:
+    """A chunk is fetched only when the one before it has been read."""
+    rest = iter(chunks)
+    source: Any = SimpleNamespace(read=lambda _: next(rest, b""))
+    return io.BufferedReader(cast(io.RawIOBase, ZstdDecompressor().stream_reader(source, _CHUNK_BYTES)))
+
+
+def decode_index(chunks: Iterable[bytes]) -> SpaceIndex:
+    index = _Unpickler(decompressed(chunks)).load()
+    if not isinstance(index, SpaceIndex):
+        raise pickle.UnpicklingError("not an index")
+    return index
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name in _ALLOWED.get(module, ()):
+            return super().find_class(module, name)
+        found = getattr(sys.modules.get(module), name, None)
+        if module.startswith("forebay.core.") and isinstance(found, type) and found.__module__ == module:
+            return found
+        raise pickle.UnpicklingError(f"an index does not hold {module}.{name}")

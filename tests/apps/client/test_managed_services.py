@@ -12,7 +12,7 @@ from forebay.client import InvalidRecord, Refused, SetupError, Unavailable, conn
 from forebay.core.audit.sweep import _chunks
 from forebay.stack import RedisServer
 from forebay.streams.broker import Admin, KafkaSender, read_topic
-from forebay.streams.fitting import fitted
+from forebay.streams.outputs import fitted
 from forebay.streams.redis_checks import check_redis
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import load_settings

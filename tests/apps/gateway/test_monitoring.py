@@ -11,7 +11,7 @@ import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
 from forebay.agents import metrics as worker_metrics
-from forebay.gateway.metrics import GatewayMetrics
+from forebay.gateway.state import GatewayMetrics
 from forebay.schemas.codes import ErrorCode
 
 DEPLOY = Path(__file__).resolve().parents[3] / "deploy"
