@@ -1,4 +1,4 @@
-"""The commands that check a pipeline and its policy, grant spaces and decide reviews."""
+"""The commands that check a pipeline and its policy, grant spaces, decide reviews and revoke candidates."""
 
 import shlex
 from enum import StrEnum
@@ -87,6 +87,27 @@ def grant(
         emit({"space": space, "shared": names, "receipt": receipt, "status": outcome.status})
     else:
         show(f"{one_line(space)} draws on {', '.join(map(one_line, names)) or 'no shared space'}.")
+
+
+def revoke(
+    space: Space,
+    ids: Annotated[list[str], Argument(metavar="ID...", help="The candidates.")],
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Withdraw candidates, and what derives from them. The status is 1 if an id withdrew nothing."""
+    has_missed = False
+    with live_client(url) as client:
+        for id in dict.fromkeys(ids):
+            count = applied(client, space, receipt := client.revoke(space, id)).count or 0
+            if as_json:
+                emit({"space": space, "id": id, "receipt": receipt, "count": count})
+            elif count:
+                show(f"{one_line(id)}: revoked {counted(count, 'candidate')}.")
+            if not count:
+                has_missed = True
+                say(f"{id!r} withdrew nothing: it is not in {space!r}, or was revoked before.")
+    raise Exit(int(has_missed))
 
 
 class ReviewAction(StrEnum):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from forebay.cli.options import AnySpace, Json, Url, format_scope, live_client
+from forebay.cli.options import AnySpace, Json, Since, Until, Url, format_scope, live_client, parse_period
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.reports import Change, Explanation, Happening, Replayed, Stages, Story, Version
@@ -155,8 +155,8 @@ def replay(
     policy: Annotated[Path | None, Option(metavar="FILE", help="Show what this policy would have changed.")] = None,
     space: AnySpace = None,
     request: Annotated[str | None, Option(metavar="ID", help="Only this request.")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Only requests answered at or after this.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Only requests answered at or before this.")] = None,
+    since: Since = None,
+    until: Until = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -168,7 +168,7 @@ def replay(
     warnings: set[str] = set()
     with live_client(url) as client, progress("requests") as report:
         with working("reading the ledger"):
-            outcomes = client.replay(space, request, since, until, policy)
+            outcomes = client.replay(space, request, *parse_period(since, until), policy)
             replayed = next(outcomes, None)
         while replayed is not None:
             results[replayed.result] += 1

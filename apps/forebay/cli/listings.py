@@ -4,7 +4,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from forebay.cli.options import AnySpace, Json, Labels, Url, format_scope, live_client, parse_scope
+from forebay.cli.options import (
+    AnySpace,
+    Json,
+    Labels,
+    Since,
+    Until,
+    Url,
+    format_scope,
+    live_client,
+    parse_period,
+    parse_scope,
+)
 from forebay.schemas.listings import CandidatePage, PastRequest, RequestPage, SpacePage, StoredCandidate
 from forebay.terminal.output import emit, moment, one_line, say, show, show_table, working
 from forebay.terminal.records import describe_candidate
@@ -82,22 +93,23 @@ def requests(
     scope: Labels = None,
     task: Annotated[str | None, Option("--task", metavar="TASK", help="Only requests of this task.")] = None,
     request: Annotated[str | None, Option(metavar="ID", help="Only the answers to this request id.")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Only requests answered at or after this.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Only requests answered at or before this.")] = None,
+    since: Since = None,
+    until: Until = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Find past requests, newest first. `forebay why REQUEST --answer ANSWER` explains one."""
+    start, end = parse_period(since, until)
     with live_client(url) as client, working("reading the ledger"):
         page = client.requests(
             space,
             scope=parse_scope(scope),
             task=task,
             request=request,
-            since=since,
-            until=until,
+            since=start,
+            until=end,
             search=words,
             cursor=cursor,
             limit=limit,

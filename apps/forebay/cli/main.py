@@ -42,6 +42,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "status": "Show each role's lag and the tables' state.",
         "review": "List, approve and reject what the write gate held.",
         "grant": "Let a space draw on shared spaces.",
+        "revoke": "Withdraw candidates from all later bundles.",
         "erase": "Destroy content.",
         "purge": "Remove erased content from every topic and Redis file now.",
         "erasures": "Print the journal of erasures, for a later restore.",
@@ -62,7 +63,7 @@ _MODULES = {
     "bundles": ("admit", "watch", "tail"),
     "listings": ("spaces", "candidates", "requests"),
     "audit": ("why", "history", "funnel", "replay"),
-    "admin": ("status", "policy", "grant", "review"),
+    "admin": ("status", "policy", "grant", "review", "revoke"),
     "erase": ("erase", "purge"),
     "maintenance": ("backup", "restore", "erasures", "rebuild", "reconsume", "reembed"),
 }

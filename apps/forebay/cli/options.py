@@ -1,8 +1,10 @@
 """What many commands share: their options, the pipeline that they mean, and confirming a change."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +33,11 @@ Labels = Annotated[
         "--scope", metavar="LABEL=VALUE", help="A label, such as user=ana. Repeat a label for any of several."
     ),
 ]
+_TIMES = "such as 2026-03-01T09:00Z, yesterday or 2h"
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only requests answered from then on, {_TIMES}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only requests answered up to then, {_TIMES}.")]
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_AGO = re.compile(r"(\d{1,4})\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)(?:\s+ago)?")
 _STACK = Path(".forebay")
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
@@ -74,6 +81,26 @@ def parse_scope(labels: list[str] | None) -> dict[str, str | list[str]]:
             raise typer.BadParameter(f"{label!r} is not LABEL=VALUE, such as user=ana", param_hint="--scope")
         found.setdefault(name, []).append(value)
     return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
+
+
+def parse_when(text: str | None, now: datetime, is_end: bool = False) -> datetime | str | None:
+    """Read `now`, `today`, `yesterday` and `2h`. A day is the local one, and with `is_end` it lasts until midnight.
+
+    Anything else is left for the client, which reads absolute times.
+    """
+    word = (text or "").strip().lower()
+    if word in ("today", "yesterday"):
+        day = now.astimezone().date() - timedelta(days=word == "yesterday")
+        return datetime.combine(day, time.max if is_end else time.min).astimezone()
+    if ago := _AGO.fullmatch(word):
+        seconds = next(seconds for unit, seconds in _SECONDS.items() if unit[0] == ago[2][0])
+        return now - timedelta(seconds=int(ago[1]) * seconds)
+    return now if word == "now" else text
+
+
+def parse_period(since: str | None, until: str | None) -> tuple[datetime | str | None, datetime | str | None]:
+    now = datetime.now().astimezone()
+    return parse_when(since, now), parse_when(until, now, is_end=True)
 
 
 def format_scope(scope: Mapping[str, str | Sequence[str]]) -> str:

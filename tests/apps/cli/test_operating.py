@@ -1,5 +1,9 @@
 import shlex
+from datetime import UTC, datetime, timedelta
 
+import pytest
+
+from forebay.cli.options import parse_when
 from support.commands import forebay, put
 
 
@@ -62,3 +66,28 @@ def test_a_grant_and_its_withdrawal(live, space):
     assert forebay("grant", "--space", space).status == 2
     assert forebay("grant", "--space", space, "--none", "--json").json[0]["shared"] == []
     assert live.admit(space, "q", 99).shared_positions is None
+
+
+def test_revoke_takes_descendants_and_reports_a_misspelt_id(live, space):
+    live.wait(space, live.publish_many([put(space, "a", "One."), put(space, "b", "Two.", derived_from=["a"])]))
+    done = forebay("revoke", "--space", space, "a", "typo")
+    assert (done.status, done.out) == (1, "a: revoked 2 candidates.\n") and "'typo' withdrew nothing" in done.err
+    assert {each.state for each in live.candidates(space).items} == {"revoked"}
+
+
+@pytest.mark.parametrize(
+    ("text", "hours"), [("now", 0), ("2h", 2), ("120 min ago", 2), (" 3 Days ago", 72), ("1w", 168)]
+)
+def test_a_time_may_be_given_as_an_age(text, hours):
+    now = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    assert parse_when(text, now) == now - timedelta(hours=hours)
+
+
+def test_yesterday_is_a_whole_local_day_and_other_words_are_refused(live, space):
+    noon = datetime(2026, 3, 1, 12).astimezone()
+    assert parse_when("yesterday", noon) == datetime(2026, 2, 28).astimezone()
+    assert parse_when("Yesterday", noon, is_end=True) == parse_when("today", noon) - timedelta(microseconds=1)
+    live.admit(space, "When is tea?", 9)
+    assert len(forebay("requests", "--space", space, "--since", "yesterday", "--json").json) == 1
+    assert forebay("requests", "--space", space, "--until", "2 days ago", "--json").json == []
+    assert forebay("requests", "--space", space, "--since", "3 months").status == 1
