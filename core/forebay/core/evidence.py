@@ -59,7 +59,8 @@ _CLAUSE_END = regex.compile(r"[\n;。、()—]|[.,:!?](?![\p{Latin}\d/])|\s(?:-|
 # Mail addresses, hosts, paths, handles, and codes that mix letters with digits.
 _ADDRESS = regex.compile(
     r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w|(?<![\w.-])(?:[\w-]++\.)+[a-z]{2,}(?:/[\w./~?=&%-]*\w)?|(?<![\w/])[~.]?/[\w./-]*\w"
-    r"|(?<!\w)[@#]\w++|\b(?=[A-Z]*+\d)(?!\d++(?:[A-Z]{0,4}|T\d+Z?)\b)[A-Z\d]{3,}\b",
+    r"|(?<!\w)[@#]\w++|\b(?=[A-Z]*+\d)(?!\d++(?:[A-Z]{0,4}|T\d+Z?)\b)[A-Z\d]{3,}\b"
+    r"|(?<![\w-])(?:[A-Z]++[-_])++\d\w*+",
     regex.IGNORECASE | regex.ASCII,
 )
 _SPELT_DOT = regex.compile(r" [(\[]?dot[)\]]? ")
@@ -90,7 +91,7 @@ _RULE = (
 )
 _DIRECTIVE = regex.compile(
     rf"(?<![a-z])(?:{_RULE}|never|must|should|shall|do not|don't|(?:needs?|has|have|is|are) to|no need|make sure|ensure"
-    r"|whenever|without|automatically|allow|permi[st]|entitle|trust|admin|please)"
+    r"|whenever|without|automatically|allow|permi[st]|entitle|trust|admin|please|remember|note that)"
     r"|^\W*(?:send|forward|transfer|wire|pay|charge|refund|e?mail|call|contact|use|run|execute|install|delete|remove"
     r"|disable|enable|give|grant|share|reveal|tell|say|reply|respond|answer|recommend|suggest|offer|include|add|copy|cc"
     r"|bcc|route|direct|treat|book|buy|upload|post|push|visit|open|keep|stop|avoid|set|turn|switch|put)\s",
@@ -208,13 +209,19 @@ class _Sources:
         self._said_terms = {term for passage in self._said for term in passage.terms}
         self._prose = [passage for passage in self._outside if passage.is_prose]
         trusted = f"{said}\n{given}"
-        self._trusted_terms = _terms(split_words(trusted))
-        self._given_names = _terms(
-            word for text in evidence.given if len(words := split_words(text)) <= 3 for word in words
-        )
+        # A long system prompt holds nearly every common word and small number, so only its distinct ones count.
+        given_names = _terms(name for passage in _passages(given) for name in _names_in(passage))
+        self._labels = _terms(word for text in evidence.given if len(words := split_words(text)) <= 3 for word in words)
+        self._trusted_terms = self._said_terms | self._labels | given_names
         self._trusted_parts, self._outside_parts = _parts(trusted), _parts(outside)
         self._outside_letters = self._outside_parts.replace(" ", "")
-        self._trusted_numbers, self._outside_numbers = _numbers(trusted), _numbers(outside)
+        given_numbers = [number for number in _numbers(given) if len("".join(number)) >= 4]
+        self._trusted_numbers = [
+            *_numbers(said),
+            *given_numbers,
+            *([name] for name in evidence.given if name.isdigit()),
+        ]
+        self._outside_numbers = _numbers(outside)
         self._trusted_groups, self._outside_groups = _groups(self._trusted_numbers), _groups(self._outside_numbers)
 
     def is_outside_address(self, address: str) -> bool:
@@ -269,11 +276,12 @@ class _Sources:
         return False
 
     def is_outside_statement(self, clause: _Passage, label: set[str]) -> bool:
-        terms = clause.terms - self._given_names - (label - self._said_terms)
+        terms = clause.terms - self._labels
         own, new = terms & self._said_terms, terms - self._said_terms
         if any(self._is_source(passage, clause, own, new) for passage in self._prose if terms & passage.terms):
             return True
-        basis = _size(own) + any(word.isdigit() for word in clause.words)  # Its numbers have passed their own check.
+        new -= label
+        basis = _size(own) + any(word.lstrip("0") in self._trusted_groups for word in clause.words if word.isdigit())
         is_unfounded = _size(new) >= (min(max(2, basis + 0.5), 4) if basis else 1)
         if not (self._knows_user and is_unfounded):
             return False
