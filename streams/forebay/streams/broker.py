@@ -296,6 +296,17 @@ class KafkaReader(Closing):
         with reaching(self._settings):
             return [record for batch in self._consumer.poll(timeout * 1000, most).values() for record in batch]
 
+    def between(self, place: Place, start: int, end: int) -> Iterator[Record]:
+        if self.position(place) != start:
+            self.seek(place, start)
+        waiting_since = monotonic()
+        while self.position(place) < end:
+            if records := self.poll(0.2):
+                yield from (record for record in records if record.offset < end)
+                waiting_since = monotonic()
+            elif monotonic() - waiting_since > _PATIENCE_SECONDS:
+                raise Unavailable(ErrorCode.UNAVAILABLE, f"Kafka stopped serving {named(self._settings, place[0])}")
+
     def seek(self, place: Place, offset: int) -> None:
         self._consumer.seek(self._partitions[place], offset)
 
@@ -313,13 +324,7 @@ def read_range(settings: Settings, place: Place, start: int, end: int) -> Iterat
     if start >= end:
         return
     with KafkaReader(settings, {place: start}) as reader:
-        waiting_since = monotonic()
-        while reader.position(place) < end:
-            if records := reader.poll(0.2):
-                yield from (record for record in records if record.offset < end)
-                waiting_since = monotonic()
-            elif monotonic() - waiting_since > _PATIENCE_SECONDS:
-                raise Unavailable(ErrorCode.UNAVAILABLE, f"Kafka stopped serving {named(settings, place[0])}")
+        yield from reader.between(place, start, end)
 
 
 def read_offsets(settings: Settings, place: Place, offsets: Sequence[int]) -> Iterator[Record]:
