@@ -40,6 +40,7 @@ LIMITS = {
     "MAX_LABELS": "Labels in a scope",
     "MAX_LINKS": "Names in a list, and inline candidates",
     "MAX_VECTOR_SIZE": "Numbers in a `vector`",
+    "MAX_MESSAGES": "Messages in the request of a step",
     "MAX_BUDGET": "Tokens in a budget",
     "MAX_BUNDLE_BYTES": "Bytes in a bundle",
     "MAX_DEADLINE_MS": "`deadline_ms`",

@@ -107,6 +107,7 @@ class AdmissionRole(Role):
                 reply = await self._answer(job, request)
             metrics.REQUEST_SECONDS.observe(monotonic() - started)
             await self.send(self._records(record, request, reply))
+            reply.on_logged()
         finally:
             self._scheduler.leave(request.space, len(record.value))
 

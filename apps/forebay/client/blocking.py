@@ -1,5 +1,6 @@
 """The blocking client. It checks, stamps and orders records; a back end carries them."""
 
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -20,6 +21,7 @@ from forebay.client.fields import (
     RecallFields,
     ReviewFields,
     RevokeFields,
+    Time,
     WatchFields,
 )
 from forebay.client.published import PublishedCache
@@ -183,6 +185,8 @@ class Client:
         policy: str | None = None,
         tokenizer: str | None = None,
         deadline_ms: int = DEFAULT_DEADLINE_MS,
+        at: Time | None = None,
+        abandoned: threading.Event | None = None,
     ) -> Step:
         """Take the body of a provider's request, and give back one that fits the budget and extends the last one.
 
@@ -190,9 +194,14 @@ class Client:
         """
         from forebay.client.stepping import StepOptions, take_step
 
-        fields = {"offer_recall": offer_recall, "policy": policy, "tokenizer": tokenizer, "deadline_ms": deadline_ms}
-        fields["continuity"] = "restart" if restart else "extend"
-        options = StepOptions(budget, format, scope or {}, query, pin_tools, pin_messages, catalogue, fields)
+        fields: dict[str, Any] = {
+            "offer_recall": offer_recall,
+            "policy": policy,
+            "tokenizer": tokenizer,
+            "deadline_ms": deadline_ms,
+        }
+        fields |= {"continuity": "restart" if restart else "extend", "at": at}
+        options = StepOptions(budget, format, scope or {}, query, pin_tools, pin_messages, catalogue, fields, abandoned)
         return take_step(self, space, conversation, request, options)
 
     def recall(self, /, space: str, arguments: str | Data, budget: int = 2000, **fields: Unpack[RecallFields]) -> str:
@@ -343,6 +352,8 @@ class Client:
         for event in batch:
             if isinstance(event, GrantAccess):
                 self._note_grant(event.space, event.shared)
+        for space in {event.space for event in batch if event.type == "erase"}:
+            self._published.forget_texts(space)
 
     def _note_grant(self, space: str, shared: Collection[str]) -> None:
         if shared:

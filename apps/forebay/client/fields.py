@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from forebay.schemas.candidate import Candidate, Claim, Provenance
 from forebay.schemas.continuity import Recall, Transcript
+from forebay.schemas.events import Part
 from forebay.schemas.fields import Authority, Format, ShortForm, Source, StoredForm
 from forebay.schemas.native import Native
 from forebay.schemas.usage import Usage
@@ -66,7 +67,7 @@ class PutFields(RecordFields, VectorFields, total=False):
     hold: bool
     consent: bool | None
     native: Native | Data | None
-    part: Data | None
+    part: Part | Data | None
     within: Labels | None
     owner: Labels | None
 
@@ -122,6 +123,8 @@ class RecallFields(AskFields, total=False):
     continuity: Literal["extend", "restart", "off"]
     reader: str | None
     offer_recall: bool
+    model: str | None
+    since: str | None
     transcript: Transcript | Data | None
 
 

@@ -113,7 +113,10 @@ class LiveBackend(Auditor):
         return keep_watch(self, watch.model_copy(update={"reply_partition": connection.partition}), bundles)
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
-        return self._subscribe("bundles", Bundle, space, from_start).select(self._screen.bundle)
+        from forebay.client.whole_bundles import WholeBundles
+
+        bundles = self._subscribe("bundles", Bundle, space, from_start)
+        return bundles.select(WholeBundles(self.read)).select(self._screen.bundle)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._subscribe("graduation", Verdict, space, from_start)

@@ -1,24 +1,21 @@
 """The back end with no servers: the same pure steps, called in order in this process."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from cachetools import FIFOCache, LRUCache
-
 from forebay.client.auditor import Auditor
+from forebay.client.local_answering import LocalAnswerer
 from forebay.client.local_ledger import LocalLedger
 from forebay.client.local_outputs import Outputs
 from forebay.client.subscription import Subscription
 from forebay.client.watching import keep_watch
+from forebay.client.whole_bundles import WholeBundles, bundle_bytes
 from forebay.core.admission.account import error_bundle
-from forebay.core.admission.admit import Question
-from forebay.core.answers import Answered, answer, entry_of, seal_answer
+from forebay.core.answers import entry_of, seal_answer
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import without_erased
-from forebay.core.continuity.reader import reader_of
 from forebay.core.letters import letter_for
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.grants import drawing_on
@@ -39,25 +36,23 @@ from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
-from forebay.streams.forking import held_during_fork
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
-
-_MANIFEST_BYTES_KEPT = 32 * 1024 * 1024
-_FIRST_ANSWERS_KEPT = 1000
 
 
 class LocalBackend(Auditor):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.toolkit = Toolkit(settings)
-        self.ledger = LocalLedger(settings)
+        self.ledger = LocalLedger(settings, clock.now)
         self.toolkit.is_empty_space = lambda space: not self.ledger.store.scan(space, ROWS)
         self._judge = self.toolkit.judge
-        self._bundles, self._verdicts, self._letters = Outputs[Bundle](), Outputs[Verdict](), Outputs[DeadLetter]()
-        self._turn = held_during_fork(threading.Condition())
-        self._first_answers = FIFOCache[tuple[str, str | None], Bundle](_FIRST_ANSWERS_KEPT)
-        self._manifests = LRUCache[tuple[str, str | None], bytes](_MANIFEST_BYTES_KEPT, len)
+        self._bundles, self._verdicts, self._letters = (
+            Outputs[Bundle](bundle_bytes),
+            Outputs[Verdict](),
+            Outputs[DeadLetter](_letter_bytes),
+        )
+        self._turn, self._answerer = self.ledger.lock, LocalAnswerer(self.ledger)
         self._watchers: dict[str, Watcher] = {}
 
     def settings(self) -> Settings:
@@ -69,9 +64,11 @@ class LocalBackend(Auditor):
             with self._turn:
                 self._announce(self.ledger.append([entry]))
                 self._settle()
+        self._sweep()
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
         end = monotonic() + timeout
+        self._sweep()
         with self._turn:
             while True:
                 self._settle()
@@ -81,6 +78,7 @@ class LocalBackend(Auditor):
                 self._turn.wait(min(end - monotonic(), 0.05))
 
     def ask(self, request: Request) -> Bundle:
+        deadline = monotonic() + request.deadline_ms / 1000
         try:
             question = self.toolkit.resolve_request(request, clock.now(), threads=self.toolkit.lone_threads)
         except Refused as refusal:
@@ -88,10 +86,7 @@ class LocalBackend(Auditor):
         outcomes = self.confirm(request.space, request.after, request.deadline_ms / 1000)
         if problem := verdict_on_receipts(outcomes, is_overdue=True)[1]:
             return self._deliver(error_bundle(request.space, request.id, problem))
-        with self._turn:
-            if (key := (request.space, request.event_id)) not in self._first_answers:
-                self._first_answers[key] = self._answer(question, outcomes)
-            return self._deliver(self._first_answers[key])
+        return self._deliver(self._answerer.answer(question, outcomes, deadline))
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
         subscription = keep_watch(self, watch, self.bundles(watch.space, from_start=False))
@@ -101,7 +96,7 @@ class LocalBackend(Auditor):
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         # A subscription reads ahead, so each bundle is checked again when it is given out.
         bundles = self._bundles.subscribe(space, from_start, self._tick)
-        return bundles.select(self._screen.bundle)
+        return bundles.select(WholeBundles(self.read)).select(self._screen.bundle)
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._verdicts.subscribe(space, from_start, self._tick)
@@ -125,9 +120,7 @@ class LocalBackend(Auditor):
             yield Archive(name, self._records(name), policies, self._records)
 
     def _records(self, space: str) -> Sequence[Logged]:
-        with self._turn:
-            records = self.ledger.records(space)
-        return without_erased(space, records)
+        return without_erased(space, self.ledger.records(space))
 
     def _space_names(self) -> list[str]:
         with self._turn:
@@ -159,6 +152,9 @@ class LocalBackend(Auditor):
         while self.ledger.store.scan(NO_SPACE, DUE) and (write_batches := self.ledger.graduate(self._judge)):
             for write_batch in write_batches:
                 self._announce(write_batch)
+
+    def _sweep(self) -> None:
+        """Call it without the lock, which a sweep takes only for its writes."""
         if self.ledger.sweep_if_due():
             # Readers never see erased content. This frees what little of it `_announce` could not tell by its id.
             self._bundles.rewrite(self._screen.bundle)
@@ -168,9 +164,7 @@ class LocalBackend(Auditor):
         # A withdrawn grant counts too: no later erasure would find the answers that it allowed.
         regranted = write_batch.writes.get((NO_SPACE, GRANTS), {})
         drawing = drawing_on(self.ledger.store, write_batch.erased_spaces) if write_batch.erased_spaces else []
-        for space in write_batch.erased_spaces.union(regranted, drawing):
-            for answered in [key for key in self._first_answers if key[0] == space]:
-                del self._first_answers[answered]
+        self._answerer.forget(write_batch.erased_spaces.union(regranted, drawing))
         for space in write_batch.erased_spaces:
             erased = {id for how, id, _ in write_batch.taken if how == "erased"}
             self._bundles.rewrite(partial(without_ids, space, erased))
@@ -185,6 +179,7 @@ class LocalBackend(Auditor):
         self._turn.notify_all()
 
     def _tick(self) -> None:
+        self._sweep()
         with self._turn:
             self._settle()
             positions = self.ledger.store.positions
@@ -193,21 +188,14 @@ class LocalBackend(Auditor):
                 if watcher.is_due(positions.get(entry.space, 0), now, positions):
                     question = self.toolkit.resolve_request(watcher.request(now), now, entry.embeddings)
                     if news := watcher.admit_if_changed(self.ledger.index(entry.space), question):
-                        self._deliver(self._record(seal_answer(question, news, now)))
-
-    def _answer(self, question: Question, outcomes: dict[str, Outcome]) -> Bundle:
-        space, reader = question.request.space, reader_of(question.request)
-        answered = answer(
-            self.ledger.index(space), question, self._manifests.get((space, reader)), outcomes, clock.now()
-        )
-        if answered.manifest and len(answered.manifest) <= _MANIFEST_BYTES_KEPT:
-            self._manifests[space, reader] = answered.manifest
-        return self._record(answered)
-
-    def _record(self, answered: Answered) -> Bundle:
-        self.ledger.append([answered.entry] if answered.entry else [])
-        return answered.bundle
+                        answered = seal_answer(question, news, now)
+                        self.ledger.append([answered.entry] if answered.entry else [])
+                        self._deliver(answered.bundle)
 
     def _deliver(self, bundle: Bundle) -> Bundle:
         self._bundles.add(bundle.space, bundle)
         return bundle
+
+
+def _letter_bytes(letter: DeadLetter) -> int:
+    return len(letter.text or letter.base64 or "")

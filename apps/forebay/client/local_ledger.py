@@ -1,6 +1,7 @@
 """A ledger and its tables in this process's memory."""
 
-from collections.abc import Callable, Container, Iterable
+import threading
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -24,14 +25,20 @@ from forebay.core.tables.records import FOREVER, read_receipt
 from forebay.core.tables.store import ENDED, GRANTS, RECEIPTS, ROWS, UNSWEPT, MemoryStore, WriteBatch, trimmed
 from forebay.schemas.ledger import NO_SPACE, Entry, Swept, decode_entry, encode_entry
 from forebay.streams import clock
+from forebay.streams.forking import held_during_fork
 from forebay.streams.settings import Settings
 
 
 class LocalLedger:
-    """Stands in for the ledger topic and Redis. It is not thread-safe. Tests pass `now` to move time by hand."""
+    """Stands in for the ledger topic and Redis. Tests pass `now` to move time by hand.
+
+    Hold `lock` to use it, except for `records`, `load_index` and `sweep_if_due`, which take it only for moments.
+    """
 
     def __init__(self, settings: Settings, now: Callable[[], int] = clock.now) -> None:
         self.store = MemoryStore()
+        self.lock = held_during_fork(threading.Condition())
+        self._sweeping = held_during_fork(threading.RLock())
         # The encoded records of each space, by offset.
         self.log: dict[str, dict[int, bytes]] = {}
         self._settings, self._now = settings, now
@@ -49,17 +56,34 @@ class LocalLedger:
         return list(self.log)
 
     def records(self, space: str, skipped: Container[int] = ()) -> list[Logged]:
-        return [(at, decode_entry(raw)) for at, raw in self.log.get(space, {}).items() if at not in skipped]
+        with self.lock:
+            log = self.log.get(space, {}).copy()
+        return [(at, decode_entry(raw)) for at, raw in log.items() if at not in skipped]
+
+    def load_index(self, space: str) -> None:
+        with self.lock:
+            if space in self._indexes:
+                return
+            index = index_for(shared := granted(self.store, space))
+            rows = {name: dict(self.store.scan(name, ROWS)) for name in (space, *shared)}
+        for name, own in rows.items():
+            IndexPart(index, name).update(own.items())
+        with self.lock:
+            if space not in self._indexes and granted(self.store, space) == shared:
+                self._catch_up(space, index, rows)
 
     def index(self, space: str) -> SpaceIndex:
-        if (index := self._indexes.get(space)) is None:
-            index = index_for(granted(self.store, space))
-            for name in (space, *index.shared):
-                self._update(index, name, self.store.scan(name, ROWS))
-            if index.slots:  # A program may use a new space for every task, so an empty index is not kept.
-                self._indexes[space] = index
-                for name in index.shared:
-                    self._drawing.setdefault(name, set()).add(space)
+        return self._indexes.get(space) or self._catch_up(space, index_for(granted(self.store, space)), {})
+
+    def _catch_up(self, space: str, index: SpaceIndex, rows: Mapping[str, Mapping[str, bytes]]) -> SpaceIndex:
+        """Bring an index of these earlier rows, by space, up to date, and keep it so."""
+        for name in (space, *index.shared):
+            then, now = rows.get(name, {}), self.store.scan(name, ROWS)
+            self._update(index, name, [id for id in {**then, **now} if then.get(id) is not now.get(id)])
+        if index.slots:  # A program may use a new space for every task, so an empty index is not kept.
+            self._indexes[space] = index
+            for name in index.shared:
+                self._drawing.setdefault(name, set()).add(space)
         return index
 
     def append(self, entries: Iterable[Entry]) -> WriteBatch:
@@ -85,11 +109,21 @@ class LocalLedger:
         return [self.append(entries)] if entries else []
 
     def sweep_if_due(self) -> bool:
-        """Returns whether it swept every space for old records."""
+        """Returns whether it swept every space for old records. It does nothing while another thread sweeps."""
+        if not self._sweeping.acquire(blocking=False):
+            return False
+        try:
+            return self._sweep_if_due()
+        finally:
+            self._sweeping.release()
+
+    def _sweep_if_due(self) -> bool:
         now, settings = self._now(), self._settings
         window_start = now - int(settings.replay_window_seconds * 1e6)
-        if self._history.is_over_limit:
-            self._age(max(self._history.cut(), window_start), keeps_receipts=True)
+        with self.lock:
+            cut = self._history.cut() if self._history.is_over_limit else None
+        if cut is not None:
+            self._age(max(cut, window_start), keeps_receipts=True)
             return True
         if now - self._aged >= settings.sweep_seconds * 1e6:
             self._aged = now
@@ -107,9 +141,10 @@ class LocalLedger:
         return plan_sweep(space, records, self._now(), cutoff)
 
     def carry_out(self, space: str, sweep: Sweep) -> None:
-        self.append([*sweep.before, *sweep.after])
-        for offset in sweep.tombstones:
-            del self.log[space][offset]
+        with self.lock:
+            self.append([*sweep.before, *sweep.after])
+            for offset in sweep.tombstones:
+                del self.log[space][offset]
 
     def _age(self, cutoff: int, keeps_receipts: bool) -> None:
         """Remove what was over before the cutoff. Receipts that a client may still wait for can be kept longer."""
@@ -121,16 +156,18 @@ class LocalLedger:
             if keeps_receipts:
                 sweep = replace(sweep, before=[e for e in sweep.before if not getattr(e.body, "receipts_before", 0)])
             self.carry_out(space, sweep)
-            self._forget_receipts(space, self._history.receipts_before(now))
+            with self.lock:
+                self._forget_receipts(space, self._history.receipts_before(now))
             # The end of a task with any record that is younger than its receipt's life must stay.
             kept = [(offset, entry) for offset, entry in records if offset in self.log[space]]
             young = {offset for offset, entry in kept if entry.appended >= now - RECEIPT_MICROSECONDS}
             ended += (task for task in bare_ended_tasks(kept) if young.isdisjoint(task.offsets))
-        for task in sorted(ended, key=lambda task: task.offsets[-1])[:-ENDED_TASKS_KEPT]:
-            self._forget_task(task)
-        for space in self.spaces:
-            self._drop_if_empty(space)
-        self._history.note_sweep(sum(len(raw) for log in self.log.values() for raw in log.values()))
+        with self.lock:
+            for task in sorted(ended, key=lambda task: task.offsets[-1])[:-ENDED_TASKS_KEPT]:
+                self._forget_task(task)
+            for space in self.spaces:
+                self._drop_if_empty(space)
+            self._history.note_sweep(sum(len(raw) for log in self.log.values() for raw in log.values()))
 
     def _forget_receipts(self, space: str, before: int) -> None:
         offsets = (read_receipt(raw).offset for raw in self.store.scan(space, RECEIPTS).values())

@@ -12,30 +12,32 @@ from forebay.schemas.errors import Unavailable
 from forebay.streams.forking import held_during_fork
 
 T = TypeVar("T")
-_KEPT = 1000
+_KEPT, _BYTES_KEPT = 1000, 64 << 20
 _TICK_SECONDS = 0.05
 
 
 class Outputs(Generic[T]):
-    def __init__(self) -> None:
-        self._kept: deque[tuple[str | None, T]] = deque(maxlen=_KEPT)
-        self._count = 0
+    def __init__(self, size_of: Callable[[T], int] = lambda _: 0) -> None:
+        self._kept: deque[tuple[str | None, T, int]] = deque()
+        self._size_of, self._count, self._bytes = size_of, 0, 0
         self._arrival = held_during_fork(threading.Condition())
 
     def add(self, space: str | None, output: T) -> None:
         with self._arrival:
-            self._kept.append((space, output))
-            self._count += 1
+            self._kept.append((space, output, size := self._size_of(output)))
+            self._count, self._bytes = self._count + 1, self._bytes + size
+            while len(self._kept) > _KEPT or self._bytes - size > _BYTES_KEPT:
+                self._bytes -= self._kept.popleft()[2]
             self._arrival.notify_all()
 
     def rewrite(self, change: Callable[[T], T]) -> None:
         with self._arrival:
-            self._kept = deque(((of, change(old)) for of, old in self._kept), maxlen=_KEPT)
+            self._kept = deque((of, change(old), size) for of, old, size in self._kept)
 
     def kept(self, space: str | None, first: int = 0) -> list[T]:
         with self._arrival:
             rest = islice(self._kept, max(first - (self._count - len(self._kept)), 0), None)
-            return [output for of, output in rest if space in (None, of)]
+            return [output for of, output, _ in rest if space in (None, of)]
 
     def subscribe(self, space: str | None, from_start: bool, tick: Callable[[], None]) -> Subscription[T]:
         """Subscribe to the outputs. There are no background threads, so `tick` is called while the reader waits."""
@@ -47,9 +49,9 @@ class Outputs(Generic[T]):
             with self._arrival:
                 self._arrival.wait_for(lambda: self._count > read, min(timeout, _TICK_SECONDS))
                 first, read = read, self._count
-                if read - first > _KEPT:
-                    read -= _KEPT
-                    raise Unavailable(ErrorCode.OVERLOADED, f"this subscriber fell over {_KEPT} outputs behind")
+                if read - first > (kept := len(self._kept)):
+                    read -= kept
+                    raise Unavailable(ErrorCode.OVERLOADED, f"this subscriber fell over {kept} outputs behind")
                 return self.kept(space, first)
 
         return Subscription(poll, lambda: None)

@@ -6,6 +6,7 @@ and would also hide a change from A to B and back. So a client remembers what it
 
 import threading
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
@@ -13,7 +14,11 @@ from forebay.client.stamps import new_id
 from forebay.schemas.events import Put
 from forebay.streams.forking import after_fork
 
-_MOST_ORIGINS = 4096
+if TYPE_CHECKING:
+    from forebay.ingest.bodies import LastBody
+
+_MOST_BYTES = 256 << 20
+_BYTES_AN_ORIGIN, _BYTES_AN_ID = 2000, 500
 
 
 @dataclass
@@ -25,13 +30,16 @@ class Sent:
     events: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     # By id: the digest of each message and tool that the space is believed to hold.
     digests: dict[str, str] = field(default_factory=dict)
-    # The digests of the last transcript, chunk by chunk, so that its unchanged part need not be read again.
-    chunks: dict[str, dict[str, str]] = field(default_factory=dict)
+    last: "LastBody | None" = None
     # How many instructions and turns the transcript had.
     ends: tuple[int, int] | None = None
     # When the model was last called, and the first message after an erasure of the conversation.
     stepped_at: int | None = None
     erased_before: int | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_AN_ORIGIN + _BYTES_AN_ID * len(self.events) + (self.last.nbytes if self.last else 0)
 
     def to_send(self, put: Put, force: bool = False) -> Put:
         """Give the put a new event id if its content differs from what was last sent, or else the id last used."""
@@ -56,8 +64,22 @@ class PublishedCache:
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
-        self._origins: LRUCache[tuple[str, str], Sent] = LRUCache(_MOST_ORIGINS)
+        self._origins: LRUCache[tuple[str, str], Sent] = LRUCache(
+            _MOST_BYTES, lambda sent: min(sent.nbytes, _MOST_BYTES)
+        )
 
     def of(self, space: str, origin: str) -> Sent:
         with self._lock:
             return self._origins.setdefault((space, origin), Sent())
+
+    def keep(self, space: str, origin: str, sent: Sent) -> None:
+        """Take note of its new size."""
+        with self._lock:
+            self._origins[space, origin] = sent
+
+    def forget_texts(self, space: str) -> None:
+        """After an erasure. The next step reads its whole transcript again."""
+        with self._lock:
+            for (own, _), sent in self._origins.items():
+                if own == space:
+                    sent.last = None

@@ -45,4 +45,5 @@ def publish_messages(
         receipts = client.publish_many(ready)
         sent.note(puts, ready)
         sent.ends = messages.ends if len(messages) else sent.ends
+    client._published.keep(space, origin.key, sent)
     return receipts

@@ -1,20 +1,25 @@
 """One step of an agent: publish what is new in its request, admit, and give back a request that is ready to send."""
 
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain, count, groupby
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from forebay.client.published import Sent
-from forebay.core.formats import as_text, parse_object
+from forebay.core.formats import parse_object
 from forebay.core.scopes import TASK, Labels, values, without_task
 from forebay.ingest.bodies import Body
-from forebay.ingest.drafts import ContentOwner
+from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import Refused, Unavailable
 from forebay.schemas.events import Put
 from forebay.schemas.fields import from_micros
+from forebay.schemas.limits import DEFAULT_DEADLINE_MS
 from forebay.schemas.step import Step
 from forebay.streams import clock
 
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 
 _QUERY_CHARS = 4000
 _ATTEMPTS = 4
+_PUTS_AT_ONCE = 200
 # A recalled page takes this share of the budget, so that it enters the next step whole.
 _PAGE_SHARE, _LEAST_PAGE, _MOST_PAGE = 0.2, 100, 4000
 
@@ -39,29 +45,23 @@ class StepOptions:
     pin_messages: Collection[int] = ()
     catalogue: bool = False
     fields: Mapping[str, Any] = field(default_factory=dict)
+    # Once it is set, nobody waits for the step any more.
+    abandoned: threading.Event | None = None
 
 
 def take_step(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> Step:
-    stepper, sent = _prepare(client, space, conversation, request, options)
-    # An earlier step may be stuck on the network. Waiting here keeps their number at one.
-    if not sent.lock.acquire(timeout=options.fields.get("deadline_ms", 30_000) / 1000):
-        raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "an earlier step of this conversation has not finished")
-    try:
-        return stepper.run(sent) or stepper.after_erasure(request, sent.erased_before or 0)
-    finally:
-        sent.lock.release()
+    with _stepper(client, space, conversation, request, options) as stepper:
+        return stepper.run() or stepper.after_erasure(request)
 
 
 def publish_reply(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> None:
     """Publish what is new in a request without asking for a bundle, as for a run's last answer."""
-    stepper, sent = _prepare(client, space, conversation, request, options)
-    with sent.lock:
-        if sent.erased_before is None:
-            stepper.publish_new(sent)
+    with _stepper(client, space, conversation, request, options) as stepper:
+        stepper.publish_unless_erased()
 
 
 def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, Any], fields: Mapping[str, Any]) -> str:
@@ -81,25 +81,35 @@ def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, An
         return f"Nothing was found: {refusal.message}."
 
 
-def _prepare(
+@contextmanager
+def _stepper(
     client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
-) -> tuple["_Stepper", Sent]:
+) -> Iterator["_Stepper"]:
+    """Take the conversation's turn. An earlier step may be stuck on the network, and waiting keeps them at one."""
+    seconds = options.fields.get("deadline_ms", DEFAULT_DEADLINE_MS) / 1000
+    deadline = monotonic() + seconds
     # Ids follow from the scope. With its token's labels in it, two users may give their conversations one name.
     options = replace(options, scope={**client._backend.labels(), **options.scope})
     origin = ContentOwner(space, conversation, without_task(options.scope))
-    body, sent = Body(request, origin, options.format), client._published.of(space, origin.key)
-    digests, sent.chunks = body.messages.digests(sent.chunks)
-    return _Stepper(client, origin, body, digests, options), sent
+    sent = client._published.of(space, origin.key)
+    if not sent.lock.acquire(timeout=seconds):
+        raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "an earlier step of this conversation has not finished")
+    try:
+        body = Body(request, origin, options.format, sent.last)
+        yield _Stepper(client, origin, sent, body, options, deadline)
+    finally:
+        sent.lock.release()
+        client._published.keep(space, origin.key, sent)
 
 
 class _Stepper:
     def __init__(
-        self, client: "Client", origin: ContentOwner, body: Body, digests: dict[str, str], options: StepOptions
+        self, client: "Client", origin: ContentOwner, sent: Sent, body: Body, options: StepOptions, deadline: float
     ) -> None:
-        self._client, self._origin, self._body, self._options = client, origin, body, options
+        self._client, self._origin, self._sent, self._body = client, origin, sent, body
+        self._options, self._deadline = options, deadline
         messages = self._messages = body.messages
-        self._digests = digests | {draft.fields["id"]: draft.fields["native"]["digest"] for draft in body.tools}
-        self._question = next((at for at in reversed(range(len(messages))) if messages.is_users(at)), None)
+        self._digests, self._question = body.seen.digests, body.seen.question
         transcript = {
             "thread": origin.thread,
             "tools": list(dict.fromkeys(body.tool_ids)),
@@ -112,66 +122,78 @@ class _Stepper:
             **{key: value for key, value in options.fields.items() if key in ("policy", "tokenizer", "reader")},
         }
 
-    def run(self, sent: Sent) -> Step | None:
+    def run(self) -> Step | None:
         """None if the conversation was erased during the present turn."""
+        sent, body = self._sent, self._body
         if sent.erased_before is not None and (self._question or 0) < sent.erased_before <= len(self._messages):
             return None
         sent.erased_before = None
         if not sent.digests and self._messages.ends[1] > 1:  # Another client may have begun this conversation.
             sent.digests = self._stored()
-        places = map(self._body.place_of, self._new_ids(sent))
-        new = sorted(at for at in places if at is not None and at >= self._messages.leading)
-        receipts = self.publish_new(sent)
+        new = sorted(
+            at for at in map(body.place_of, self._new_ids()) if at is not None and at >= self._messages.leading
+        )
+        receipts = self._publish(self._new_ids(), is_repair=False)
         stored: dict[str, str] | None = None
         for _ in range(_ATTEMPTS):
-            bundle = self._admit(stored, self._body.must_call_a_tool)
-            if bundle is None or not self._is_as_given(bundle):
+            reply = self._admit(stored, body.must_call_a_tool)
+            bundle = reply and body.whole(reply)
+            if not (reply and bundle and self._is_as_given(bundle, reply)):
                 # Another client published another version, or the space has lost some of the conversation.
                 stored = self._stored()
                 if self._messages.ends[1] and self._messages.id(len(self._messages) - 1) not in stored:
                     self._refuse_if_ended(receipts)
                     # While the user's turn stands, only a result went, as a recall's answer does with its source.
                     if self._question is None or self._messages.id(self._question) not in stored:
-                        sent.erased_before = new[0] if new else len(self._messages)
+                        sent.erased_before, sent.last = new[0] if new else len(self._messages), None
                         return None
                 if wrong := self._to_repair(stored):
-                    self._publish(sent, wrong, is_repair=True)
+                    self._publish(wrong, is_repair=True)
                     continue
-            if bundle is not None:
-                sent.stepped_at = clock.now()
-                return self._body.step(bundle, self._recall_fields())
+            if reply and bundle:
+                step = body.step(bundle, reply.edit.messages if reply.edit else 0, self._recall_fields())
+                sent.stepped_at, sent.last = clock.now(), body.seen
+                return step
         message = "the conversation keeps changing; give each branch that runs at the same time a name of its own"
         raise Unavailable(ErrorCode.OVERLOADED, message)
 
-    def publish_new(self, sent: Sent) -> list[str]:
-        return self._publish(sent, self._new_ids(sent), is_repair=False)
+    def publish_unless_erased(self) -> None:
+        if self._sent.erased_before is None:
+            self._publish(self._new_ids(), is_repair=False)
 
-    def after_erasure(self, request: Mapping[str, Any], start: int) -> Step:
+    def after_erasure(self, request: Mapping[str, Any]) -> Step:
         from forebay.client.erased_turn import step_after_erasure
 
-        settings = self._client._backend.settings()
+        settings, start = self._client._backend.settings(), self._sent.erased_before or 0
         step = step_after_erasure(settings, self._origin.space, request, self._body, start, self._options)
         return step.model_copy(update={"recall": self._recall_fields()})
 
-    def _publish(self, sent: Sent, ids: set[str], is_repair: bool) -> list[str]:
-        messages, origin = self._messages, self._origin
+    def _publish(self, ids: set[str], is_repair: bool) -> list[str]:
+        """Publish in batches. What was sent stays sent, so the retry of a long step goes on where it was abandoned."""
+        sent, receipts = self._sent, list[str]()
         wanted = {at for id in ids if (at := self._body.place_of(id)) is not None}
         tools = {draft.fields["id"]: draft for draft in self._body.tools if draft.fields["id"] in ids}
-        puts = origin.puts([*tools.values(), *messages.drafts(wanted)])
-        ready = [sent.to_send(put, is_repair or put.id in sent.digests) for put in puts]
-        receipts = self._client.publish_many(ready if is_repair else self._dated(sent, ready))
-        sent.note(puts, ready)
+        is_answer = False
+        times = None if is_repair or sent.stepped_at is None else count(sent.stepped_at)
+        for batch in _batches(chain(tools.values(), self._messages.drafts(wanted))):
+            self._remaining_ms()
+            puts, ready = self._origin.puts(batch), list[Put]()
+            for put in (sent.to_send(put, is_repair or put.id in sent.digests) for put in puts):
+                times = None if put.authority == "user" and not put.pin else times
+                # The model's answer and its results date from its call. So if a tool erases its user, they go too.
+                if not (put.native and put.native.piece):  # An older piece would pass for a leftover of an edit.
+                    is_answer = put.id not in sent.digests and put.kind != "capability" and not put.pin
+                ready.append(put.model_copy(update={"time": from_micros(next(times))}) if times and is_answer else put)
+            receipts += self._client.publish_many(ready)
+            sent.note(puts, ready)
         return receipts
 
-    def _dated(self, sent: Sent, puts: list[Put]) -> list[Put]:
-        """The model's answer and its results date from the model's call. So if a tool erases its user, they go too."""
-        dated, time = list[Put](), sent.stepped_at
-        for put in puts:
-            if put.authority == "user" and not put.pin:
-                time = None
-            is_answer = time is not None and put.id not in sent.digests and put.kind != "capability" and not put.pin
-            dated.append(put.model_copy(update={"time": from_micros(time + len(dated))}) if is_answer and time else put)
-        return dated
+    def _remaining_ms(self) -> int:
+        """Raises Unavailable if the step's caller has given up."""
+        left = int((self._deadline - monotonic()) * 1000)
+        if left <= 0 or (self._options.abandoned and self._options.abandoned.is_set()):
+            raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, "the step was not finished in time; a retry goes on")
+        return left
 
     def _admit(self, stored: Mapping[str, str] | None, pins_all_tools: bool) -> Bundle | None:
         """None if the space lacks one of the caller's own pins.
@@ -179,29 +201,33 @@ class _Stepper:
         A model that must call a tool may also answer by one, so it keeps them all unless they cannot fit.
         """
         options, messages = self._options, self._messages
-        count = len(messages) - messages.apart
-        turns = [messages.id(messages.apart + at % count) for at in options.pin_messages if -count <= at < count]
+        given = len(messages) - messages.apart
+        turns = [messages.id(messages.apart + at % given) for at in options.pin_messages if -given <= at < given]
         pins = [
             *(self._body.tool_ids if pins_all_tools else self._body.needed_tools({RECALL_TOOL, *options.pin_tools})),
             *(id for id in turns if id in (stored or turns)),
         ]
         fields = {**options.fields, **self._reader, "pin": [*pins, *options.fields.get("pin", ())]}
+        last, query = self._body.last.bundle, self._body.seen.query if options.query is None else options.query
+        fields |= {"since": last and last.hash, "model": self._body.model, "deadline_ms": self._remaining_ms()}
         try:
-            return self._client.admit(self._origin.space, self._query(), options.budget, **fields)
+            return self._client.admit(self._origin.space, query, options.budget, **fields)
         except Refused as refusal:
             if pins_all_tools and refusal.code is ErrorCode.PINS_EXCEED_BUDGET:
                 return self._admit(stored, pins_all_tools=False)
-            is_own_pin = refusal.code is ErrorCode.PIN_UNAVAILABLE and any(repr(id) in refusal.message for id in pins)
+            is_own_pin = refusal.code is ErrorCode.PIN_UNAVAILABLE and refusal.id in pins
             if is_own_pin and (stored is None or self._to_repair(stored)):
                 return None
             raise
 
-    def _is_as_given(self, bundle: Bundle) -> bool:
+    def _is_as_given(self, bundle: Bundle, reply: Bundle) -> bool:
         """Whether it shows only the caller's version, and has the instructions, a tool and the last message."""
         shown, messages = bundle.origins.digests if bundle.origins else {}, self._messages
         needed = [*range(messages.leading), *range(len(messages))[-1:]]
         has_tool = not self._body.tool_ids or not shown.keys().isdisjoint(self._body.tool_ids)
-        is_same = all(self._digests.get(id, digest) == digest for id, digest in shown.items())
+        # What an edit keeps was checked at the last step.
+        unchecked = [*(reply.origins.digests if reply.origins else ()), *self._body.changed]
+        is_same = all(self._digests[id] == shown[id] for id in unchecked if id in shown and id in self._digests)
         return is_same and has_tool and all(messages.id(at) in shown for at in needed)
 
     def _to_repair(self, stored: Mapping[str, str]) -> set[str]:
@@ -220,17 +246,18 @@ class _Stepper:
         if any(outcome.decision for outcome in outcomes):
             raise Refused(ErrorCode.NOT_FOUND, "this conversation's task has ended; go on under a new name")
 
-    def _new_ids(self, sent: Sent) -> set[str]:
-        known = sent.digests
-        return {id for id, digest in self._digests.items() if known.get(id) != digest}
-
-    def _query(self) -> str:
-        if self._options.query is not None or self._question is None:
-            return self._options.query or ""
-        pieces = self._messages.pieces(self._question)
-        return "\n".join(as_text(piece.message.parts) for piece in pieces if piece.message.role == "user")[
-            :_QUERY_CHARS
-        ]
+    def _new_ids(self) -> set[str]:
+        return {id for id, digest in self._body.changed.items() if self._sent.digests.get(id) != digest}
 
     def _recall_fields(self) -> dict[str, Any]:
         return {**self._reader, "budget": min(max(int(self._options.budget * _PAGE_SHARE), _LEAST_PAGE), _MOST_PAGE)}
+
+
+def _batches(drafts: Iterable[PutDraft]) -> Iterator[list[PutDraft]]:
+    """The pieces of one message stay together, because the first stands for them all."""
+    batch: list[PutDraft] = []
+    for _, pieces in groupby(drafts, lambda draft: draft.where):
+        if len(batch := [*batch, *pieces]) >= _PUTS_AT_ONCE:
+            yield batch
+            batch = []
+    yield from [batch] if batch else []

@@ -99,7 +99,7 @@ class Conditions:
     def _remove_and_restore(self) -> Iterator[tuple[str, Context]]:
         """Forebay's bundle without every decisive item, and with them. One that it lacked is put last."""
         scene, bundle = self._scene, self._scene.bundle(self._budget)
-        admitted = [scene.as_admitted(item) for item in scene.admission.bundle.items]
+        admitted = list(scene.admission.order)
         lacking = [item for item in self._oracle if not self._is_covered(item, bundle)]
         kept = [item for item in admitted if all(item.candidate.id != other.candidate.id for other in lacking)]
         yield REMOVED, scene.labelled([item for item in admitted if item.candidate.id not in self._task.decisive])

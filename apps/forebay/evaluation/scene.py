@@ -10,7 +10,6 @@ import numpy as np
 from forebay.client.local import LocalBackend
 from forebay.client.stamps import stamped
 from forebay.core.admission.admit import Admission, Question, admit, gate, inline_rows
-from forebay.core.admission.excerpt import excerpt, with_cut_marks
 from forebay.core.admission.view import View
 from forebay.core.layouts.base import Placed
 from forebay.core.layouts.text import TextLayout
@@ -18,7 +17,6 @@ from forebay.core.row import Row, decode_row
 from forebay.core.tables.store import ROWS
 from forebay.evaluation.baselines import Corpus
 from forebay.evaluation.study import EvaluationTask
-from forebay.schemas.bundle import Item
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import Refused, SetupError
 from forebay.schemas.events import Event, Put
@@ -75,7 +73,7 @@ class Scene:
 
     def labelled(self, items: Sequence[Placed]) -> Context:
         """The items under Forebay's labels, in the order given."""
-        shown = self._layout.lay_out(items, {})
+        shown = self._layout.lay_out(list(items), {})
         shortened = frozenset(item.candidate.id for item in items if item.form != "full")
         return Context(shown.text, shown.tokens, {item.candidate.id: item.tokens for item in items}, shortened)
 
@@ -94,18 +92,6 @@ class Scene:
             section="state" if candidate.source == "tool" else candidate.source,
             pinned=False,
             score=0.0,
-        )
-
-    def as_admitted(self, item: Item) -> Placed:
-        whole = self.whole(item.id)
-        if item.form == "excerpt":
-            # A bundle does not say which stretch it took, so one of that length is cut again.
-            found = excerpt(whole.text, self.task.query, item.tokens, self.counter)
-            text = with_cut_marks(whole.text, *found[0]) if found else whole.text
-        else:
-            text = whole.text if item.form == "full" else whole.candidate.forms[item.form]
-        return replace(
-            whole, form=item.form, text=text, tokens=item.tokens, conflict=item.conflict, section=item.section
         )
 
     def _size(self, id: str) -> int:

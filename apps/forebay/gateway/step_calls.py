@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from forebay.schemas.continuity import Transcript
-from forebay.schemas.fields import Count, Format, Model, Name, Names, Scope, Text
+from forebay.schemas.fields import Count, Format, Model, Name, Names, Scope, Text, Time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS
 from forebay.schemas.request import DeadlineMs, Tokens
 
@@ -28,6 +28,7 @@ class StepCall(Model):
     policy: Name | None = None
     tokenizer: Name | None = None
     deadline_ms: DeadlineMs = DEFAULT_DEADLINE_MS
+    at: Time | None = Field(None, description="When the step is taken; by default now.")
 
 
 class RecallCall(Model):

@@ -1,60 +1,148 @@
-"""A provider's request body: taken apart for a step, and put together again from the step's bundle."""
+"""A provider's request body: taken apart for a step, and put together again from the step's bundle.
 
-from collections.abc import Iterator, Mapping
+Both cost only what differs from the conversation's last body.
+"""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
+from typing import Any, NamedTuple
 
+from forebay.core.admission.task_context import question_in
+from forebay.core.edits import apply_to_bundle
 from forebay.core.formats import (
     ANTHROPIC,
     CHAT,
     COMMON,
+    FORMATS,
     MCP,
     RESPONSES,
     WRITERS,
     Json,
     Unreadable,
+    as_text,
     copy_cache_mark,
     detach_media,
     format_shown_by,
     read_tool,
     reattach_media,
+    typed_words,
     without_cache_marks,
 )
-from forebay.ingest.drafts import ContentOwner
+from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.plain import plain
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.continuity import Origins
 from forebay.schemas.errors import InvalidRecord
+from forebay.schemas.limits import MAX_LINKS, MAX_MESSAGES, MAX_NAME_CHARS
 from forebay.schemas.step import Step
 
-_INSTRUCTIONS_KEY = {ANTHROPIC: "system", RESPONSES: "instructions"}
 # Members that the model is shown, beside the messages and tools. They are counted as one tool that is always sent.
 _ALSO_SHOWN = ("response_format", "text", "output_config", "output_format", "functions")
 _ALSO_SHOWN_NAME = "forebay_also_sent"
+_BYTES_A_MESSAGE = 3000
+
+
+class _Altered(NamedTuple):
+    """A message that is not the caller's own: the caller's that it draws on, and its pickle, for making copies."""
+
+    places: list[int]
+    pickled: bytes
+
+
+@dataclass
+class LastBody:
+    """What a conversation's last step read and gave back. It has its own copies, since a caller may edit in place."""
+
+    format: str = ""
+    messages: list[Any] = field(default_factory=list)
+    leading: int = 0
+    question: int | None = None
+    query: str = ""
+    tools: list[Any] | None = None
+    tool_drafts: list[PutDraft] = field(default_factory=list)
+    # By id, of each message and tool.
+    digests: dict[str, str] = field(default_factory=dict)
+    nbytes: int = 0
+    bundle: Bundle | None = None
+    # For each message that was sent: the caller's that it came from, and the same with 0 for an altered one.
+    sources: list[int | None] = field(default_factory=list)
+    picks: list[int] = field(default_factory=list)
+    altered: dict[int, _Altered] = field(default_factory=dict)
 
 
 class Body:
-    def __init__(self, request: Mapping[str, Any], origin: ContentOwner, format: str | None) -> None:
+    """`changed` has the digests, by id, of the messages and tools that may differ from the last body's."""
+
+    def __init__(
+        self, request: Mapping[str, Any], origin: ContentOwner, format: str | None, last: LastBody | None = None
+    ) -> None:
         if not isinstance(request, Mapping):
             raise InvalidRecord("`request`: expected the body of a request, with its `messages` or `input`")
-        self._request, self.format = request, _format_of(request, format)
-        self._key = "input" if self.format == RESPONSES else "messages"
-        given = request.get(self._key)
-        given = [{"role": "user", "content": given}] if isinstance(given, str) and self.format == RESPONSES else given
-        tools = request.get("tools") or []
+        self._request, self.format = request, _format_of(request, format, last)
+        last = self.last = last if last and last.format == self.format else LastBody()
+        api = FORMATS[self.format]
+        self._key, given, tools = api.key, api.messages_in(dict(request)), request.get("tools") or []
         if not isinstance(given, list | tuple) or not isinstance(tools, list | tuple):
             raise InvalidRecord(f"`request`: `{self._key}` and `tools` must be lists")
+        if len(given) > MAX_MESSAGES or len(tools) >= MAX_LINKS:
+            raise InvalidRecord(f"`request`: over the limit of {MAX_MESSAGES:,} messages or {MAX_LINKS - 1:,} tools")
         self.given, self.given_tools = list(given), list(tools)
-        instructions = request.get(_INSTRUCTIONS_KEY.get(self.format, ""))
-        self.messages = MessageList(
-            [instructions] if instructions else [], self.given, origin, self.format, is_light=True
-        )
-        also = {key: value for key in _ALSO_SHOWN if (value := request.get(key)) and _is_shown(key, value)}
-        counted = [{"type": _ALSO_SHOWN_NAME, "schema": also}] if also else []
-        self.tools = tool_drafts(plain([*self.given_tools, *counted]), origin, self.format, is_light=True)
+        instructions = request.get(api.instructions_key)
+        self.messages = MessageList([instructions] if instructions else [], given, origin, self.format, is_light=True)
+        self.seen = LastBody(self.format, digests=last.digests.copy())
+        self.changed: dict[str, str] = {}
+        self._read_messages(last)
+        self._read_tools(last, origin)
+        self.seen.digests |= self.changed
+        self.tools = self.seen.tool_drafts
         self.tool_ids: list[str] = [draft.fields["id"] for draft in self.tools]
+
+    def _read_messages(self, last: LastBody) -> None:
+        messages, seen, known = self.messages, self.seen, len(last.messages)
+        places = [*compress(count(), map(ne, messages.given, last.messages)), *range(known, len(messages))]
+        if places[:1] > [last.leading] or (not places and last.leading < len(messages)):
+            messages.leading = last.leading
+        seen.leading, seen.messages = messages.leading, last.messages[: len(messages)]
+        if messages.leading != last.leading or len(messages) < known:  # Ids have moved, or gone.
+            seen.digests, places = {}, list(range(len(messages)))
+        self._places = set(places)
+        for at in places:
+            self.changed[messages.id(at)] = messages.digest(at)
+            seen.messages[at : at + 1] = [_copy_of(messages.given[at], messages.value(at))]
+        new = sum(at >= known for at in places)
+        seen.nbytes = last.nbytes + new * (_BYTES_A_MESSAGE + 2 * messages.bytes_read // max(len(places), 1))
+        if last.question is None or (last.question < len(messages) and last.question not in self._places):
+            later = (at for at in reversed(places) if last.question is None or at > last.question)
+            seen.question = next(filter(messages.is_users, later), last.question)
+        else:
+            seen.question = next(filter(messages.is_users, reversed(range(len(messages)))), None)
+        if (at := seen.question) is not None:
+            seen.query = last.query if at == last.question and at not in self._places else self._question_at(at)
+
+    def _question_at(self, at: int) -> str:
+        said = [piece.message for piece in self.messages.pieces(at) if piece.message.role == "user"]
+        return question_in("\n".join(map(typed_words, said)).strip() or "\n".join(as_text(each.parts) for each in said))
+
+    def _read_tools(self, last: LastBody, origin: ContentOwner) -> None:
+        also = {key: value for key in _ALSO_SHOWN if (value := self._request.get(key)) and _is_shown(key, value)}
+        tools = [*self.given_tools, *([{"type": _ALSO_SHOWN_NAME, "schema": also}] if also else [])]
+        if tools == last.tools and self.seen.digests:
+            self.seen.tools, self.seen.tool_drafts = last.tools, last.tool_drafts
+            return
+        self.seen.tools = _copy_of(tools, values := plain(tools))
+        self.seen.tool_drafts = tool_drafts(values, origin, self.format, is_light=True)
+        self.changed |= {draft.fields["id"]: draft.fields["native"]["digest"] for draft in self.seen.tool_drafts}
+
+    @property
+    def model(self) -> str | None:
+        return model[-MAX_NAME_CHARS:].strip() or None if isinstance(model := self._request.get("model"), str) else None
 
     @property
     def must_call_a_tool(self) -> bool:
@@ -75,14 +163,21 @@ class Body:
         at = int(digits) - 1 + (0 if number.startswith("system") else messages.leading)
         return at if 0 <= at < len(messages) else None
 
-    def step(self, bundle: Bundle, recall: dict[str, Any]) -> Step:
-        """The caller's own objects go back wherever the bundle did not change them."""
-        origins = bundle.origins or Origins()
-        messages, sources, altered = self._messages(bundle, origins)
+    def whole(self, reply: Bundle) -> Bundle:
+        return apply_to_bundle(self.last.bundle, reply) if reply.edit and self.last.bundle else reply
+
+    def step(self, bundle: Bundle, kept: int, recall: dict[str, Any]) -> Step:
+        """The caller's own objects go back wherever the bundle did not change them.
+
+        Its first `kept` messages are those of the last body's bundle.
+        """
+        origins, seen = bundle.origins or Origins(), self.seen
+        self._trace_messages(bundle, origins, kept)
+        seen.bundle, sources, altered = bundle, seen.sources, seen.altered
         tools, tool_sources = self._tools(bundle, origins)
         blocks = zip(bundle.system if isinstance(bundle.system, list) else (), origins.system, strict=True)
-        others = [block for block, ids in blocks if self.place_of(ids[0]) is None]
-        has_all = not altered and sorted(s for s in sources if s is not None) == list(range(len(self.given)))
+        others = [dict(block) for block, ids in blocks if self.place_of(ids[0]) is None]
+        has_all = not altered and len(sources) == len(set(sources)) == len(self.given)
         has_all_tools = len(tools) == len(set(self.tool_ids[: len(self.given_tools)])) and all(
             source is not None and tool is self.given_tools[source]
             for tool, source in zip(tools, tool_sources, strict=True)
@@ -91,7 +186,9 @@ class Body:
         if has_all:
             sources = list(range(len(self.given)))
         else:
-            request[self._key] = messages
+            messages = request[self._key] = list(map((self.given or [None]).__getitem__, seen.picks))
+            for at, each in altered.items():
+                messages[at] = pickle.loads(each.pickled)
         if has_all_tools:
             tool_sources = list(range(len(self.given_tools)))
         elif tools:
@@ -112,30 +209,40 @@ class Body:
             recall=recall,
         )
 
-    def _messages(self, bundle: Bundle, origins: Origins) -> tuple[list[Any], list[int | None], list[int]]:
-        apart = self.messages.apart
-        # Anthropic's bundle has all leading instructions in `system`, also those that came as messages.
-        sources: list[int | None] = list(range(self.messages.leading - apart)) if self.format == ANTHROPIC else []
-        messages, altered, changed = [self.given[at] for at in range(len(sources))], [], set(origins.altered)
-        for number, (message, ids) in enumerate(zip(bundle.messages or (), origins.messages, strict=True)):
-            places = list(dict.fromkeys(at for id in ids if (at := self.place_of(id)) is not None))
+    def _trace_messages(self, bundle: Bundle, origins: Origins, kept: int) -> None:
+        """Find which of the caller's messages each of the bundle's is, and restore what was left out of the others."""
+        last, seen, apart, given = self.last, self.seen, self.messages.apart, bundle.messages or []
+        if last.bundle is None or kept <= self.messages.leading or self.messages.leading != last.leading:
+            # Anthropic's bundle has all leading instructions in `system`, also those that came as messages.
+            seen.picks = list(range(self.messages.leading - apart)) if bundle.system is not None else []
+            seen.sources, kept = [*seen.picks], 0
+        else:
+            shift = len(last.sources) - len(last.bundle.messages or ())
+            seen.sources, seen.picks = last.sources[: kept + shift], last.picks[: kept + shift]
+            for at, each in last.altered.items():
+                if at < kept + shift:
+                    is_same = self._places.isdisjoint(each.places)  # A cache mark may have moved.
+                    seen.altered[at] = each if is_same else self._restored(given[at - shift], each.places)
+        changed, as_data = set(origins.altered), set(origins.as_data)
+        for number in range(kept, len(given)):
+            ids = origins.messages[number]
+            places = [at for at in dict.fromkeys(map(self.place_of, ids)) if at is not None]
             if places and places[0] < apart:
                 continue
             is_whole = len(places) == 1 and (
                 self.format != ANTHROPIC or len(ids) == len(self.messages.pieces(places[0]))
             )
             if number in changed or not is_whole:
-                altered.append(len(messages))
-                for value in map(self.messages.value, places):
-                    message = reattach_media(message, detach_media(without_cache_marks(value))[1])
-                    message = copy_cache_mark(value, message)
-            else:
-                message = self.given[places[0] - apart]
-            messages.append(message)
+                seen.altered[len(seen.picks)] = self._restored(given[number], places)
+            seen.picks.append(0 if len(seen.picks) in seen.altered else places[0] - apart)
             # Old turns that were recalled as data make a message of Forebay's own.
-            is_own = places and places[0] == self.place_of(ids[0]) and not self._is_data(bundle, ids[0])
-            sources.append(places[0] - apart if is_own else None)
-        return messages, sources, altered
+            is_own = places and places[0] == self.place_of(ids[0]) and ids[0] not in as_data
+            seen.sources.append(places[0] - apart if is_own else None)
+
+    def _restored(self, message: Json, places: list[int]) -> _Altered:
+        for value in map(self.messages.value, places):
+            message = copy_cache_mark(value, reattach_media(message, detach_media(without_cache_marks(value))[1]))
+        return _Altered(places, pickle.dumps(message))
 
     def _with_lost_cache_mark(self, tools: list[Any], sources: list[int | None]) -> list[Any]:
         """A caller marks its last tool to cache them all. If that tool is left out, the last loaded one takes over."""
@@ -146,9 +253,6 @@ class Body:
             return tools
         return [{**tool, "cache_control": marks[-1]} if at == loaded[-1] else tool for at, tool in enumerate(tools)]
 
-    def _is_data(self, bundle: Bundle, id: str) -> bool:
-        return bundle.origins is not None and id in bundle.origins.as_data
-
     def _tools(self, bundle: Bundle, origins: Origins) -> tuple[list[Any], list[int | None]]:
         places = {id: at for at, id in reversed(list(enumerate(self.tool_ids)))}
         tools, sources = [], []
@@ -156,26 +260,35 @@ class Body:
             at = places.get(ids[0]) if ids else None
             if at is None or at < len(self.given_tools):
                 is_own = at is not None and self.tools[at].fields["native"]["format"] == self.format
-                tools.append(self.given_tools[at] if is_own and at is not None else definition)
+                tools.append(self.given_tools[at] if is_own and at is not None else deepcopy(definition))
                 sources.append(at)
         return tools, sources
 
 
-def _format_of(request: Mapping[str, Any], format: str | None) -> str:
+def _copy_of(given: Any, value: Any) -> Any:
+    """A copy that equals what the caller gave for as long as that stays the same. `value` is its plain JSON."""
+    with suppress(TypeError):  # An iterator cannot be copied, and so is read again at each step.
+        return value if value == given else deepcopy(given)
+    return value
+
+
+def _format_of(request: Mapping[str, Any], format: str | None, last: LastBody | None) -> str:
     if format is not None:
-        if (known := str(format).strip().lower()) not in WRITERS:
+        if (name := str(format).strip().lower()) not in WRITERS:
             raise InvalidRecord(f"`format`: must be one of {', '.join(WRITERS)}")
-        return known
+        return name
     if "input" in request:
         return RESPONSES
     if "system" in request:
         return ANTHROPIC
-    return next((each for each in _formats_shown(request) if each not in (COMMON, MCP, RESPONSES)), CHAT)
-
-
-def _formats_shown(request: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the format of each message and then each tool, lazily, so that a long history is not read again."""
     messages, tools = (own if isinstance(own := request.get(key), list) else [] for key in ("messages", "tools"))
+    known = last if last and last.messages[:1] == messages[:1] else LastBody(CHAT)
+    shown = _formats_shown(messages[len(known.messages) :], [] if tools == known.tools else tools)
+    return next((each for each in shown if each not in (COMMON, MCP, RESPONSES)), known.format)
+
+
+def _formats_shown(messages: Sequence[Any], tools: list[Any]) -> Iterator[str]:
+    """Yield the format of each message and then each tool, lazily, so that a long history is not read to its end."""
     for message in map(plain, messages):
         if isinstance(message, dict) and "stop_reason" not in message:
             yield format_shown_by(message)

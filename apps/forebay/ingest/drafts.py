@@ -10,6 +10,7 @@ import orjson
 
 from forebay.core.row import digest
 from forebay.core.scopes import TASK
+from forebay.schemas import exact_json
 from forebay.schemas.codec import check
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.events import Put
@@ -66,7 +67,7 @@ class ContentOwner:
             # What follows an edit in a sequence is put again, and so stays after it.
             before = last.get(draft.sequence, "") if draft.sequence else ""
             event_id = last[draft.sequence] = (
-                f"m{digest(orjson.dumps([before, _content(fields)], option=orjson.OPT_SORT_KEYS))}"
+                f"m{digest(exact_json.dumps([before, _content(fields)], option=orjson.OPT_SORT_KEYS))}"
             )
             try:
                 puts.append(_checked({**fields, "event_id": event_id, "time": from_micros(clock.now())}))

@@ -1,14 +1,12 @@
 """A transcript's messages as candidates, with their kinds, groups and pins. Only the messages asked for are read."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import orjson
 
-from forebay.core.continuity.sources import sources_in
 from forebay.core.formats import (
     ANTHROPIC,
     RESPONSES,
@@ -21,6 +19,7 @@ from forebay.core.formats import (
     as_parameter,
     as_text,
     calls_in,
+    canonical,
     detach_media,
     format_shown_by,
     is_same_response,
@@ -32,11 +31,13 @@ from forebay.core.formats import (
     without_credentials,
     without_text,
 )
+from forebay.core.layouts.markers import sources_in
 from forebay.core.row import digest
 from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.media import media_tokens
 from forebay.ingest.oversize import within_record_limit
 from forebay.ingest.plain import plain
+from forebay.schemas import exact_json
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.limits import MAX_NAME_CHARS
@@ -49,8 +50,6 @@ _KIND_AND_AUTHORITY = {
     "assistant": {"source": "state", "kind": "message", "authority": "agent"},
     "tool": {"source": "tool", "kind": "observation", "authority": "live"},
 }
-# How many messages are compared with the last step's at once.
-_CHUNK = 32
 _OTHER_WORDS_FOR_CONTENT = ("parts", "text", "message", "value", "body")
 
 
@@ -81,12 +80,15 @@ class MessageList:
         is_light: bool = False,
     ) -> None:
         self.apart = len(instructions)
-        self._given = [*({"role": "system", "content": content} for content in instructions), *messages]
+        self.given = [*({"role": "system", "content": content} for content in instructions), *messages]
         self._origin, self._format, self._is_light = origin, format, is_light
         self._pieces: dict[int, list[MessagePiece]] = {}
+        self._values: dict[int, Json] = {}
+        self._digests: dict[int, str] = {}
+        self.bytes_read = 0
 
     def __len__(self) -> int:
-        return len(self._given)
+        return len(self.given)
 
     @cached_property
     def leading(self) -> int:
@@ -103,39 +105,22 @@ class MessageList:
         return f"{self._origin.thread}:{number}"
 
     def value(self, at: int) -> Json:
-        if not isinstance(value := plain(self._given[at]), dict):
-            raise InvalidRecord(f"{self._where(at)}: expected an object with a `role`, or a Responses item")
-        return as_parameter(value)
+        if at not in self._values:
+            if not isinstance(value := plain(self.given[at]), dict):
+                raise InvalidRecord(f"{self._where(at)}: expected an object with a `role`, or a Responses item")
+            self._values[at] = as_parameter(value)
+        return self._values[at]
 
     def digest(self, at: int) -> str:
-        """Hash what a message says, ignoring cache marks and a text block that was added only to carry one."""
-        value = self._given[at]
-        if isinstance(value, dict) and as_parameter(value) is value and not _is_one_text_block(value.get("content")):
-            with suppress(orjson.JSONEncodeError):  # The usual message needs no copy.
-                if b'"cache_control"' not in (raw := orjson.dumps(value, option=orjson.OPT_SORT_KEYS)):
-                    return digest(raw)[:16]
-        value = without_cache_marks(self.value(at))
-        if _is_one_text_block(value.get("content")):
-            value["content"] = value["content"][0]["text"]
-        return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))[:16]
-
-    def digests(self, known: Mapping[str, dict[str, str]]) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
-        """Return every message's digest by its id, and the same in chunks, to pass as `known` at the next step."""
-        found, chunks = dict[str, str](), dict[str, dict[str, str]]()
-        for start in range(0, len(self), _CHUNK):
-            given = self._given[start : start + _CHUNK]
-            try:
-                key = digest(orjson.dumps([self.id(start), self.leading, given]))
-            except orjson.JSONEncodeError:  # An SDK's own objects are read one by one.
-                key = ""
-            chunk = known.get(key) or {self.id(at): self.digest(at) for at in range(start, start + len(given))}
-            found |= chunk
-            chunks |= {key: chunk} if key else {}
-        return found, chunks
+        """Hash what a message says, without the cache marks and stamps that change from request to request."""
+        if at not in self._digests:
+            raw = exact_json.dumps(canonical(self.value(at)), option=orjson.OPT_SORT_KEYS)
+            self._digests[at], self.bytes_read = digest(raw)[:16], self.bytes_read + len(raw)
+        return self._digests[at]
 
     def is_users(self, at: int) -> bool:
         """Whether the user says anything in it. Most messages of a long loop are ruled out without being read."""
-        if isinstance(value := self._given[at], dict):
+        if isinstance(value := self.given[at], dict):
             blocks = value.get("content") if isinstance(value.get("content"), list) else None
             is_results = blocks and all(isinstance(b, dict) and b.get("type") == "tool_result" for b in blocks)
             if is_results or value.get("role") in (None, "assistant", "tool"):
@@ -230,8 +215,3 @@ class MessageList:
 
     def _where(self, at: int) -> str:
         return "`system`" if at < self.apart else f"message {at - self.apart + 1}"
-
-
-def _is_one_text_block(content: object) -> bool:
-    block = content[0] if isinstance(content, list) and len(content) == 1 else None
-    return isinstance(block, dict) and block.keys() == {"type", "text"} and block["type"] == "text"

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from forebay.client.blocking import Client
 from forebay.client.local import LocalBackend
-from forebay.core.continuity.sources import sources_in
 from forebay.core.formats import Format, Json
+from forebay.core.layouts.markers import sources_in
 from forebay.core.row import digest
 from forebay.core.scopes import TASK, without_task
 from forebay.core.tokens import Counter
@@ -62,6 +62,7 @@ class Steps:
                 offer_recall=offer_recall,
                 policy=self._options.policy,
                 deadline_ms=self._deadline_ms,
+                abandoned=abandoned,
             )
 
         with self._metrics.seconds.time():
@@ -81,7 +82,8 @@ class Steps:
                 return body
             settings = caller.tenant.settings().model_copy(update={"encoder": "none"})
             with Client(LocalBackend(settings)) as scratch:
-                return scratch.step(caller.space, "fallback", body, budget, format=format.name).request
+                step = scratch.step(caller.space, "fallback", body, budget, format=format.name, abandoned=abandoned)
+                return step.request
 
         return await _on_thread(self._fallbacks, take)
 

@@ -6,14 +6,15 @@ its slot, and `ids` maps it back. The slot of a removed candidate is reused, so 
 may depend on their values or their order.
 """
 
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 from zlib import crc32
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from forebay.core.relevance import RelevanceIndex
@@ -30,7 +31,8 @@ ALWAYS = np.iinfo(np.int64).min
 REVOKED, AUDIT, TOOL, OBSERVATION, STANDING, STATES_NEED, MESSAGE, WEIGHED = (1 << bit for bit in range(8))
 # A turn of a task's timeline; a transcript's leading instruction; a stretch of a text too large for one record.
 TURN, LEADING, CONTINUATION = (1 << bit for bit in range(8, 11))
-DISPUTED = 1 << 15
+# A memory whose correction is held; a task's working state, or an observation made in it.
+DISPUTED, OF_TASK = (1 << bit for bit in range(11, 13))
 # A message's place in its thread is its position times this, plus the number of its piece.
 PIECES = 1 << 16
 
@@ -47,11 +49,26 @@ _COLUMNS = {
     "place": np.int64,
     "ends": np.bool_,  # It was the last message of its transcript when it was published.
     "fingerprint": np.int64,  # A checksum of the row's bytes, vectors included.
+    "added": np.int64,  # The index's clock when the row was added.
 }
 _SOURCES: tuple[ExactSource, ...] = get_args(ExactSource)
 _STANDING_KINDS = ("instruction", "constraint", "goal", "plan")
-_DECODED_ROWS = 4096
+_DECODED_BYTES, _WINDOW_BYTES = 12 << 20, 256 << 20
 _BYTES_PER = {"space": 6000, "row": 260, "link": 250, "scope": 700, "decoded": 2400, "memo": 1000}
+
+
+class Window(Protocol):
+    """A reader's live window. The index keeps it until one of its rows changes, so it never holds an erased text."""
+
+    @property
+    def items(self) -> Mapping[int, object]: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+def _new_windows() -> LRUCache[str, Window]:
+    return LRUCache(_WINDOW_BYTES, lambda window: min(window.nbytes, _WINDOW_BYTES))
 
 
 class _CandidateAt:
@@ -79,18 +96,22 @@ class SpaceIndex:
         self._raw: list[bytes] = []
         self._spare: list[int] = []
         self._links: dict[tuple[str, str], set[int]] = {}
-        # How many rows supersede another, and how many make a claim. Most spaces have none.
-        self.superseding = self.claiming = 0
+        # How many rows supersede each id, and how many make a claim. Most spaces have none.
+        self.superseding: Counter[str] = Counter()
+        self.claiming = 0
+        # It counts the rows that were ever added.
+        self.clock = 0
+        self.windows = _new_windows()
         self._decoded: OrderedDict[int, Row] = OrderedDict()
         self._memos: dict[int, Memo] = {}
-        self._row_bytes = 0
+        self._row_bytes = self._decoded_bytes = 0
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_decoded": None, "_memos": {}}
+        return self.__dict__ | {"_decoded": None, "_decoded_bytes": 0, "_memos": {}, "windows": None}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Python hashes a name differently in each process, so the threads are numbered again."""
-        self.__dict__.update(state, _decoded=OrderedDict())
+        self.__dict__.update(state, _decoded=OrderedDict(), windows=_new_windows())
         threads = self.column("thread")
         slots = np.flatnonzero((threads != 0) & (self.column("scope") != FREE))
         _, firsts, numbers = np.unique(threads[slots], return_index=True, return_inverse=True)
@@ -102,22 +123,22 @@ class SpaceIndex:
         counts = {"space": 1, "row": len(self.ids), "link": len(self._links), "scope": len(self.scopes)}
         counts["memo"] = len(self._memos)
         overhead = sum(_BYTES_PER[part] * count for part, count in counts.items())
-        decoded = len(self._decoded) * (_BYTES_PER["decoded"] + self._row_bytes // max(len(self.slots), 1))
-        return overhead + decoded + self._row_bytes + self.relevance.nbytes
+        cached = self._decoded_bytes + int(self.windows.currsize)
+        return overhead + cached + self._row_bytes + self.relevance.nbytes
 
     def column(self, name: str) -> NDArray[np.int64]:
         """Return one property of every candidate, as an array indexed by slot."""
         return self._columns[name][: len(self.ids)]
 
     def linked(self, relation: str, name: str = "") -> Iterable[int]:
-        """The slots that are a `pin`, in a `group` or `task`, that make a `claim`, or that `supersede` an id."""
+        """The slots that are a `pin`, in a `group`, a `task tool`, that make a `claim`, or that `supersede` an id."""
         return self._links.get((relation, name), ())
 
     def source(self, slot: int) -> ExactSource:
         return _SOURCES[int(self._columns["source"].item(slot))]
 
-    def is_from(self, *sources: ExactSource) -> NDArray[np.bool_]:
-        return np.array([source in sources for source in _SOURCES]).take(self.column("source"))
+    def is_from(self, slots: NDArray[np.intp], *sources: ExactSource) -> NDArray[np.bool_]:
+        return np.array([source in sources for source in _SOURCES]).take(self.column("source")[slots])
 
     def row(self, slot: int) -> Row:
         if (row := self._decoded.get(slot)) is None:
@@ -126,18 +147,30 @@ class SpaceIndex:
 
     def memo(self, slot: int) -> Memo:
         """A place for what follows from a decoded row alone. It is dropped when the row changes or leaves the cache."""
-        return self._memos.setdefault(slot, {})
+        return self._memos.setdefault(slot, {}) if slot in self._decoded else {}
 
     def update(self, changes: Iterable[tuple[str, bytes | None]]) -> None:
         """Set each id to the row's bytes, or remove it. A row that is held already costs next to nothing."""
+        removed = set[int]()
         for id, raw in changes:
             if raw is not None and self._holds(id, raw):
                 continue
             if (slot := self.slots.pop(id, None)) is not None:
                 self._remove(slot)
+                removed.add(slot)
             if raw is not None:
                 slot = self._add(decode_row(raw), raw)
                 self.slots[self.ids[slot]] = slot  # The row's own copy of the id, so that only one is kept.
+        for reader, window in list(self.windows.items()) if removed else ():
+            if not window.items.keys().isdisjoint(removed):
+                del self.windows[reader]
+
+    def adopt_window(self, reader: str, copy: "SpaceIndex") -> None:
+        """Take over a window that was made in a copy of this index, unless one of its rows has changed since."""
+        if (window := copy.windows.get(reader)) is not None:
+            slots = list(window.items)
+            if np.array_equal(self.column("added")[slots], copy.column("added")[slots]):
+                self.windows[reader] = window
 
     @contextmanager
     def with_inline_rows(self, rows: Sequence[Row]) -> Iterator[list[int]]:
@@ -156,9 +189,15 @@ class SpaceIndex:
             self.slots.update({id: slot for id, slot in displaced.items() if slot is not None})
 
     def _keep_decoded(self, slot: int, row: Row) -> None:
-        if len(self._decoded) >= _DECODED_ROWS:  # A cachetools cache costs more than the decoding that it saves.
-            self._memos.pop(self._decoded.popitem(last=False)[0], None)
+        while self._decoded_bytes > _DECODED_BYTES:  # A cachetools cache costs more than the decoding that it saves.
+            self._forget_decoded(next(iter(self._decoded)))
         self._decoded[slot] = row
+        self._decoded_bytes += _BYTES_PER["decoded"] + len(self._raw[slot])
+
+    def _forget_decoded(self, slot: int) -> None:
+        self._memos.pop(slot, None)
+        if self._decoded.pop(slot, None) is not None:
+            self._decoded_bytes -= _BYTES_PER["decoded"] + len(self._raw[slot])
 
     def _holds(self, id: str, raw: bytes) -> bool:
         slot = self.slots.get(id)
@@ -186,12 +225,14 @@ class SpaceIndex:
         native = candidate.native
         is_placed = native is not None and native.position is not None and candidate.thread is not None
         columns["offset"][slot] = row.offset
+        self.clock = columns["added"][slot] = self.clock + 1
         columns["thread"][slot] = hash(candidate.thread) if is_placed else 0
         columns["place"][slot] = _place(native) if native else 0
         columns["ends"][slot] = native is not None and native.ends is not None
         for link in _links(candidate):
             self._links.setdefault(link, set()).add(slot)
-        self.superseding += bool(candidate.supersedes)
+        for id in candidate.supersedes:
+            self.superseding[id] += 1
         self.claiming += bool(candidate.claim)
         self.relevance.add(slot, candidate, row.embedding)
         return slot
@@ -199,18 +240,20 @@ class SpaceIndex:
     def _remove(self, slot: int) -> None:
         candidate = self.row(slot).candidate
         self.relevance.remove(slot, candidate)
-        self.superseding -= bool(candidate.supersedes)
+        for id in candidate.supersedes:
+            self.superseding[id] -= 1
+            if not self.superseding[id]:
+                del self.superseding[id]
         self.claiming -= bool(candidate.claim)
         for link in _links(candidate):
             self._links[link].discard(slot)
             if not self._links[link]:
                 del self._links[link]
         self.scopes.release(int(self._columns["scope"][slot]))
-        self._columns["scope"][slot] = FREE
+        self._columns["scope"][slot], self._columns["added"][slot] = FREE, 0
         self._row_bytes -= len(self._raw[slot])
+        self._forget_decoded(slot)
         self.ids[slot], self._raw[slot] = "", b""
-        self._decoded.pop(slot, None)
-        self._memos.pop(slot, None)
         self._spare.append(slot)
 
     def _free_slot(self) -> int:
@@ -243,6 +286,7 @@ def _flags(row: Row) -> int:
         | STATES_NEED * ((kind == "goal" or from_user) and is_working_state(candidate))
         | MESSAGE * (kind == "message")
         | WEIGHED * (candidate.importance is not None or candidate.confidence is not None)
+        | OF_TASK * _is_of_task(candidate)
         | TURN * (is_turn and _is_of_task(candidate))
         | LEADING * (kind == "instruction" and candidate.pin)
         | CONTINUATION * (kind == "continuation")
@@ -266,8 +310,6 @@ def _links(candidate: Candidate) -> set[tuple[str, str]]:
         links.add(("group", candidate.group))
     if candidate.claim:
         links.add(("claim", candidate.claim.key))
-    if _is_of_task(candidate):
-        links.update(("task", task) for task in values(candidate.scope, TASK))
     if is_tool(candidate):
         links.update(("task tool", task) for task in values(candidate.scope, TASK))
     return links

@@ -32,6 +32,7 @@ WITHHELD = "withheld: this bundle held something that has been erased since, so 
 _WITHOUT_CONTENT = (
     *("space", "request", "status", "error", "tokens", "budget", "tokenizer", "format", "exact", "margin"),
     *("items", "dropped", "dropped_counts", "shares", "position", "shared_positions", "policy", "hash", "watch"),
+    *("edit", "continuity"),
 )
 _CACHE_BYTES, _BYTES_A_RECORD = 128 * 1024 * 1024, 400
 _NEVER = 2**63
@@ -141,7 +142,7 @@ class Screen:
         for space, position in positions.items() if bundle.items else ():
             erasures = self._since(space, position)
             if erasures and erasures.touch_items(bundle, _items_from(space, bundle), position):
-                return _withheld(bundle)
+                return withheld(bundle)
         return bundle
 
     def letter(self, letter: DeadLetter) -> DeadLetter:
@@ -167,10 +168,10 @@ class Screen:
 def without_ids(space: str, erased: Container[str], bundle: Bundle) -> Bundle:
     """Withhold a bundle if it shows one of the ids that an erasure has just taken from the space."""
     is_drawn_on = space == bundle.space or space in (bundle.shared_positions or ())
-    return _withheld(bundle) if is_drawn_on and any(id in erased for id, _ in _items_from(space, bundle)) else bundle
+    return withheld(bundle) if is_drawn_on and any(id in erased for id, _ in _items_from(space, bundle)) else bundle
 
 
-def _withheld(bundle: Bundle) -> Bundle:
+def withheld(bundle: Bundle) -> Bundle:
     return Bundle(**{name: getattr(bundle, name) for name in _WITHOUT_CONTENT}, warnings=(WITHHELD,))
 
 

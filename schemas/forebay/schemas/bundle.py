@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from forebay.schemas.codes import ErrorCode, Reason
-from forebay.schemas.continuity import Continuity, Origins
+from forebay.schemas.continuity import Continuity, Edit, Origins
 from forebay.schemas.fields import ExactSource, Form, Format, Model
 
 Status = Literal["current", "historical"]
@@ -17,6 +17,7 @@ class Problem(Model):
 
     code: ErrorCode
     message: str
+    id: str | None = Field(None, description="For `pin_unavailable`, the pin.")
 
 
 class Item(Model):
@@ -88,6 +89,7 @@ class Bundle(Model):
     tools: list[dict[str, Any]] | None = Field(None, description="In a provider's format.")
     origins: Origins | None = Field(None, description="The candidates behind `system`, `messages` and `tools`.")
     continuity: Continuity | None = Field(None, description="Set when the bundle continues a task.")
+    edit: Edit | None = Field(None, description="Set only if the request had `since`, and the bundle is an edit.")
     items: tuple[Item, ...] = Field((), description="What entered, in rendered order.")
     dropped: tuple[Dropped, ...] = Field((), description="The nearest misses.")
     dropped_counts: dict[Reason, int] = Field(default_factory=dict, description="The other misses, by reason.")
@@ -97,5 +99,5 @@ class Bundle(Model):
     position: int | None = Field(None, description="The ledger offset just past the space's last change.")
     shared_positions: dict[str, int] | None = Field(None, description="The same, for each shared space that it had.")
     policy: PolicyStamp | None = Field(None, description="The policy's name, version and hash.")
-    hash: str | None = Field(None, description="Of the whole bundle but the positions, `watch` and itself.")
+    hash: str | None = Field(None, description="Of the whole bundle, edits applied, but the positions and `watch`.")
     watch: WatchChange | None = Field(None, description="Set on the bundles of a watch.")

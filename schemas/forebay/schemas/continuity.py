@@ -40,6 +40,14 @@ class Continuity(Model):
     recalls: int = Field(0, description="How often the model has called `forebay_recall` in this task.")
 
 
+class Edit(Model):
+    """Marks a bundle that holds only what follows the start of an earlier one."""
+
+    base: str = Field(description="The `hash` of that bundle.")
+    items: int = Field(description="Keep this many of its `items`, and append this bundle's.")
+    messages: int = Field(description="The same for `messages`. Above 0, its `system` and `tools` are kept too.")
+
+
 class Origins(Model):
     """The candidates behind each part of a request in a provider's format."""
 
@@ -68,8 +76,9 @@ class Shown(NamedTuple):
 
 
 class Manifest(Model):
-    """What a reader's last bundle held, in order. It has no content."""
+    """What a reader's last bundle held, in order. It has no content. With a `base`, it is an edit of that manifest."""
 
+    id: str = ""
     step: int
     position: int
     shared_positions: dict[str, int] = Field(default_factory=dict)
@@ -80,6 +89,9 @@ class Manifest(Model):
     recalls: int = 0
     offers_recall: bool = False
     is_compacted: bool = False
+    last_removed: str = Field("", description="The latest turn, if compaction took it. It is not appended again.")
     tokens: int
     items: tuple[Shown, ...]
     segments: tuple[tuple[str, int], ...] = Field(description="A digest and a token count for each rendered part.")
+    base: str = ""
+    kept: tuple[int, int] = Field((0, 0), description="How many of the base's items and segments come first.")

@@ -9,17 +9,16 @@ from forebay.schemas.codes import ErrorCode
 class ForebayError(Exception):
     """Any typed failure. `code` is from the closed set."""
 
-    def __init__(self, code: ErrorCode, message: str) -> None:
+    def __init__(self, code: ErrorCode, message: str, id: str | None = None) -> None:
         super().__init__(code, message)
-        self.code = code
-        self.message = message
+        self.code, self.message, self.id = code, message, id
 
     def __str__(self) -> str:
         return self.message
 
     @property
     def problem(self) -> Problem:
-        return Problem(code=self.code, message=self.message)
+        return Problem(code=self.code, message=self.message, id=self.id)
 
 
 class Refused(ForebayError):
@@ -54,4 +53,4 @@ def error_for(problem: Problem) -> ForebayError:
         return InvalidRecord(problem.message)
     if problem.code is ErrorCode.INTERNAL:
         return ForebayError(problem.code, problem.message)
-    return (Unavailable if problem.code in _TRANSIENT else Refused)(problem.code, problem.message)
+    return (Unavailable if problem.code in _TRANSIENT else Refused)(problem.code, problem.message, problem.id)

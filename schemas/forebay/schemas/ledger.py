@@ -14,7 +14,7 @@ from forebay.schemas.fields import Model, Scope
 from forebay.schemas.outputs import Origin, Verdict
 from forebay.schemas.request import Request
 
-LEDGER_FORMAT = 2
+LEDGER_FORMAT = 3
 # Records about a whole partition use this space, which no producer can name.
 NO_SPACE = ""
 
@@ -48,7 +48,10 @@ class Ended(Model):
 
 
 class Answer(Model):
-    """What replay needs of an answered request. It holds the query, and no stored candidate's content."""
+    """What replay needs of an answered request. It holds the query, and no stored candidate's content.
+
+    A task's step is stored as an edit of the step before it. Read answers through `whole_answers`.
+    """
 
     type: Literal["answer"] = "answer"
     request: Request
@@ -59,13 +62,16 @@ class Answer(Model):
     bundle_hash: str
     tokens: int
     error: Problem | None = None
+    kept: int = Field(0, description="How many items of the answer that it extends come before `items`.")
     items: tuple[Item, ...] = ()
     offsets: dict[str, int] = Field(default_factory=dict, description="Of the put behind each stored item.")
     shortlisted: tuple[str, ...] = Field((), description="Ids that cleared the floor and were left out.")
     watch: WatchChange | None = None
     shares: dict[Section, int] = Field(default_factory=dict)
     continuity: Continuity | None = None
-    previous: Manifest | None = Field(None, description="The manifest that this answer extended.")
+    previous: Manifest | None = Field(None, description="The manifest that it extended, at a checkpoint.")
+    extends: str = Field("", description="Between checkpoints, only that manifest's id.")
+    manifest: Manifest | None = Field(None, description="The manifest that it left, usually as an edit.")
     erased: bool = Field(False, description="An erasure took the query and the inline candidates.")
 
 

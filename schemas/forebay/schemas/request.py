@@ -69,6 +69,8 @@ class Request(Ask, Record):
     reader: Name | None = Field(None, description="Tells apart agents that ask with the same scope and format.")
     offer_recall: bool = Field(False, description="Offer `forebay_recall` once anything is left out. You answer it.")
     recall: Recall | None = Field(None, description="Answer a call of `forebay_recall` in the bundle's `text`.")
+    model: Name | None = Field(None, description="The model that will read the bundle, since their rules differ.")
+    since: Name | None = Field(None, description="The `hash` of your last bundle. The answer may be an edit of it.")
     transcript: Transcript | None = Field(None, description="Set by the step call.")
 
 

@@ -31,6 +31,19 @@ local function perform(at)
 end
 """
 
+# A reader's manifest is a checkpoint, and a hash that has the edits since then by number and the latest one's `id`.
+_MANIFEST = """
+local function has_manifest(checkpoint, edits, id)
+  return id ~= '' and redis.call('HGET', edits, 'id') == id and redis.call('TYPE', checkpoint).ok == 'string'
+end
+local function read_manifest(checkpoint, edits)
+  local lines = {redis.call('GET', checkpoint)}
+  if not lines[1] then return false end
+  for at = 1, redis.call('HLEN', edits) - 1 do lines[at + 1] = redis.call('HGET', edits, at) or '' end
+  return table.concat(lines, '\\n')
+end
+"""
+
 # The partition's state, and the commands' replies as of that state.
 READ = _PRELUDE + "return {state(), perform(1)}"
 
@@ -49,18 +62,19 @@ return 1
 )
 
 # KEYS: meta, positions, the space's change log, rows, receipts and first answers; the partition's grants;
-# the manifest of the request's reader, if it has one.
+# the checkpoint and the edits of the request's reader, if it has one.
 # ARGV: the space; the epoch and position that the caller holds; the log's capacity; the most rows to give in one step;
-# the request's event id; its receipts.
+# the request's event id; the id of the manifest that the caller holds; the request's receipts.
 # Gives: the state, the position, the receipts, the first answer, `changes`, `all` or `scan`, ids with rows, the
-# space's grant, and the manifest.
+# space's grant, and the manifest, or 1 if it is the one that the caller holds.
 LOOK = (
     _PRELUDE
+    + _MANIFEST
     + """
 local now = state()
 local position = tonumber(redis.call('ZSCORE', KEYS[2], ARGV[1]) or 0)
 local receipts = {}
-for at = 7, #ARGV do receipts[at - 6] = redis.call('HGET', KEYS[5], ARGV[at]) end
+for at = 8, #ARGV do receipts[at - 7] = redis.call('HGET', KEYS[5], ARGV[at]) end
 local first = redis.call('HGET', KEYS[6], ARGV[6])
 local held, mode, rows = tonumber(ARGV[3]), 'scan', {}
 local follows = now[3] == ARGV[2] and held <= position
@@ -78,19 +92,22 @@ if follows then
 elseif redis.call('HLEN', KEYS[4]) <= tonumber(ARGV[5]) then
   mode, rows = 'all', redis.call('HGETALL', KEYS[4])
 end
-local manifest = #KEYS > 7 and redis.call('GET', KEYS[8])
+local manifest = #KEYS > 7 and (has_manifest(KEYS[8], KEYS[9], ARGV[7]) and 1 or read_manifest(KEYS[8], KEYS[9]))
 return {now, position, receipts, first, mode, rows, redis.call('HGET', KEYS[7], ARGV[1]), manifest}
 """
 )
 
-# KEYS: meta, erasures, the space's first answers and their order, the reader's manifest, and its latest request.
+# KEYS: meta, erasures, the space's first answers and their order, the reader's checkpoint, latest request and edits.
 # ARGV: the space, the bundle's position, the request's event id, the answer, how many to keep, for how many seconds,
-# the new manifest, if any, with its seconds, and the request's partition, offset and timestamp.
+# the new manifest, if any, with its seconds; the request's partition, offset and timestamp; the id of the
+# manifest that the new one edits, if any; and its own id.
 # The answer and the manifest are stored in one step, so a worker's death cannot part them.
 # A request that its caller gave up on may be answered after the retry, and must not set the manifest back. Offsets
 # start again in a new topic and producers' clocks differ, so it counts as overtaken only if both say so.
-# Gives the first answer, if this is not it.
-REMEMBER = """
+# Gives the first answer, if this is not it, or 0 without storing anything if the edit's base is not the stored one.
+REMEMBER = (
+    _MANIFEST
+    + """
 local first = redis.call('HGET', KEYS[3], ARGV[3])
 if first then return first end
 if ARGV[7] ~= '' then
@@ -98,7 +115,17 @@ if ARGV[7] ~= '' then
   local is_overtaken = latest[1] == ARGV[9]
     and tonumber(latest[2]) > tonumber(ARGV[10]) and tonumber(latest[3]) >= tonumber(ARGV[11])
   if not is_overtaken then
-    redis.call('SET', KEYS[5], ARGV[7], 'EX', ARGV[8])
+    if ARGV[12] == '' then
+      redis.call('SET', KEYS[5], ARGV[7])
+      redis.call('DEL', KEYS[7])
+    elseif has_manifest(KEYS[5], KEYS[7], ARGV[12]) then
+      redis.call('HSET', KEYS[7], redis.call('HLEN', KEYS[7]), ARGV[7])
+    else
+      return 0
+    end
+    redis.call('HSET', KEYS[7], 'id', ARGV[13])
+    redis.call('EXPIRE', KEYS[5], ARGV[8])
+    redis.call('EXPIRE', KEYS[7], ARGV[8])
     redis.call('HSET', KEYS[6], 'partition', ARGV[9], 'offset', ARGV[10], 'timestamp', ARGV[11])
     redis.call('EXPIRE', KEYS[6], ARGV[6])
   end
@@ -118,6 +145,7 @@ redis.call('EXPIRE', KEYS[3], ARGV[6])
 redis.call('EXPIRE', KEYS[4], ARGV[6])
 return false
 """
+)
 
 # KEYS: meta, erasures, the space's snapshot. ARGV: the space, the index's epoch and position, the writer, and for how
 # many seconds to keep it.

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 from redis import Redis
 from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError
 
+from forebay.core.edits import encode_manifest
 from forebay.core.tables.grants import read_grant
 from forebay.core.tables.store import GRANTS, RECEIPTS, ROWS, TABLES_FORMAT, Table, WriteBatch
 from forebay.schemas.codes import ErrorCode
+from forebay.schemas.continuity import Manifest
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE
 from forebay.streams import redis_scripts
@@ -84,6 +86,8 @@ class RequestKeys(NamedTuple):
     event_id: str = ""
     receipts: Sequence[str] = ()
     reader: str = ""
+    # The id of the manifest that the caller holds, which is then not read again.
+    manifest: str = ""
 
 
 NO_REQUEST = RequestKeys()
@@ -104,6 +108,7 @@ class SpaceChanges:
     rows: dict[str, bytes | None]
     shared: tuple[str, ...]
     manifest: bytes | None
+    is_manifest_held: bool = False
 
 
 class RequestOrder(NamedTuple):
@@ -203,13 +208,13 @@ class Partition:
             self.positions,
             *(self.key(space, table) for table in ("changes", ROWS, RECEIPTS, "answers")),
             self.key(NO_SPACE, GRANTS),
-            *([self.key(space, f"manifest:{request.reader}")] if request.reader else []),
+            *(self.key(space, f"{name}:{request.reader}") for name in ("manifest", "edits") if request.reader),
         ]
-        arguments = [space, epoch, position, CHANGE_LOG_SIZE, _PAGE, request.event_id, *request.receipts]
+        arguments = [space, epoch, position, CHANGE_LOG_SIZE, _PAGE, request.event_id, request.manifest]
+        arguments += request.receipts
         state, position, outcomes, first, mode, rows, grant, manifest = self.tables.run("LOOK", keys, arguments)
-        return SpaceChanges(
-            _state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant), manifest
-        )
+        found = _state(state), position, outcomes, first, mode.decode(), as_dict(rows), read_grant(grant)
+        return SpaceChanges(*found, None, is_manifest_held=True) if manifest == 1 else SpaceChanges(*found, manifest)
 
     def remember(
         self,
@@ -218,19 +223,28 @@ class Partition:
         event_id: str,
         answer: bytes,
         reader: str,
-        manifest: bytes | None,
+        manifest: Manifest | None,
         order: RequestOrder,
     ) -> bytes | None:
         """Store a request's answer for redeliveries, unless the space has had an erasure since `position`.
 
         If an answer is stored already, that one is returned and nothing changes. The manifest is stored too, unless a
-        later request of the same reader has been answered first.
+        later request of the same reader has been answered first. If it is an edit, and Redis no longer
+        holds its base, this raises PartitionMoved.
         """
-        of_reader = [self.key(space, f"{name}:{reader}") for name in ("manifest", "latest-request")]
+        of_reader = [self.key(space, f"{name}:{reader}") for name in ("manifest", "latest-request", "edits")]
         keys = [self.meta, self.erasures, *self._answer_keys(space), *of_reader]
-        kept = [FIRST_ANSWERS, FIRST_ANSWER_SECONDS, manifest or b"", MANIFEST_SECONDS, *order]
-        first: bytes | None = self.tables.run("REMEMBER", keys, [space, position, event_id, answer, *kept])
-        return first
+        kept = [
+            FIRST_ANSWERS,
+            FIRST_ANSWER_SECONDS,
+            encode_manifest(manifest) if manifest else b"",
+            MANIFEST_SECONDS,
+            *order,
+        ]
+        kept += (manifest.base, manifest.id) if manifest else ()
+        if (first := self.tables.run("REMEMBER", keys, [space, position, event_id, answer, *kept])) == 0:
+            raise PartitionMoved
+        return bytes(first) if first else None
 
     def since(self, key: str, position: int) -> tuple[PartitionState, dict[str, int]]:
         """The spaces in `positions` or `erasures` that moved past a position."""

@@ -7,7 +7,6 @@ import pytest
 
 from forebay.client import Client, Refused, connect
 from forebay.client.local import LocalBackend
-from forebay.client.local_ledger import LocalLedger
 from forebay.streams import clock
 from forebay.streams.settings import load_settings
 
@@ -33,9 +32,8 @@ class Life:
         monkeypatch.setattr("forebay.client.receipts.monotonic", lambda: clock.now() / 1e6)
         monkeypatch.setattr("forebay.client.local_ledger.ENDED_TASKS_KEPT", 10)
         settings = load_settings(encoder="none", local_history_bytes=60_000)
-        backend = LocalBackend(settings)
-        self.ledger = backend.ledger = LocalLedger(settings, clock.now)
-        self.client = Client(backend)
+        self.client = Client(backend := LocalBackend(settings))
+        self.ledger = backend.ledger
 
     def size(self):
         ledger = self.ledger

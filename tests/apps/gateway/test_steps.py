@@ -40,7 +40,9 @@ def test_a_step_publishes_only_what_is_new(guarded, space, token, monkeypatch):
 
 
 def test_the_route_takes_every_argument_of_the_step_call():
-    assert list(StepCall.model_fields) == list(inspect.signature(Client.step).parameters)[1:]
+    assert list(StepCall.model_fields) == [
+        name for name in inspect.signature(Client.step).parameters if name not in ("self", "abandoned")
+    ]
 
 
 def test_two_users_may_give_their_conversations_one_name(guarded, space):

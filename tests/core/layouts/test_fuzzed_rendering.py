@@ -10,6 +10,7 @@ import pytest
 from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Placed
 from forebay.core.policy import Policy
+from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import check
 from forebay.streams.counters import Counters
 from support.provider_rules import FORMATS, check_body, said
@@ -61,6 +62,9 @@ def test_any_items_render_validly_whole_and_unforged(format):
         assert output == layout_for(format, counter, Policy()).render(rng.sample(items, len(items)))
         assert sorted(item.candidate.id for item in output.order) == sorted(item.candidate.id for item in items)
         assert sum(output.shares.values()) == output.tokens
+        output = Bundle(
+            space="s", request="r", status="ok", format=format, tokens=output.tokens, **output.fields(0, 0, {})
+        )
         everything = output.text + json.dumps([output.system, output.messages, output.tools])
         for item in items:
             assert item.candidate.native or f"<{item.candidate.source}{item.candidate.id[1:]}>" in everything

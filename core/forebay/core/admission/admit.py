@@ -1,32 +1,34 @@
-"""Admission: from a space's index and a question to a bundle. The same inputs give the same bytes."""
+"""Admission: from a space's index and a question to a bundle. The same inputs give the same bytes.
 
-from dataclasses import dataclass, field, replace
+Every request extends a window. A task's window is its reader's last one, so that the provider's prompt cache stays
+valid. A request with no task extends an empty one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from forebay.core.admission.account import error_bundle, item_of, list_misses, replaced_by, seal
-from forebay.core.admission.claims import Claims
-from forebay.core.admission.forms import Forms
-from forebay.core.admission.offers import Offer, make_offers
-from forebay.core.admission.packing import Packer
-from forebay.core.admission.pins import find_pins
-from forebay.core.admission.question import Question
-from forebay.core.admission.scoring import Need, score
-from forebay.core.admission.units import Units
+from forebay.core.admission.compaction import make_room
+from forebay.core.admission.manifest import carry_over, entries_of, live_window, manifest_of
+from forebay.core.admission.offers import Offer
+from forebay.core.admission.recall import look_up
+from forebay.core.admission.scoring import Need
+from forebay.core.admission.selection import Selection
+from forebay.core.admission.tools import Toolset
+from forebay.core.admission.turns import add_pins, append_turns, drop_unbound_thinking, has_lost_its_present
 from forebay.core.admission.view import View
-from forebay.core.continuity.extend import extend
-from forebay.core.continuity.lookup import look_up
-from forebay.core.continuity.window import no_need
+from forebay.core.admission.window import ContextWindow, LiveWindow, Question, no_need
+from forebay.core.edits import apply_to_bundle, by_item, common_prefix
+from forebay.core.formats import calls_in, read_native
 from forebay.core.index import SpaceIndex
-from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Placed, Rendered
-from forebay.core.relevance import Query
 from forebay.core.row import INLINE, Row
-from forebay.core.scopes import TASK
 from forebay.schemas.bundle import Bundle
-from forebay.schemas.codes import Reason
-from forebay.schemas.continuity import Manifest, Origins, Recall
+from forebay.schemas.codes import BreakCause, Reason
+from forebay.schemas.continuity import RECALL_TOOL, Continuity, Edit, Manifest, Origins, Recall
 from forebay.schemas.errors import Refused
 from forebay.schemas.fields import micros
 from forebay.schemas.request import Request
@@ -36,7 +38,10 @@ __all__ = ["Admission", "Question", "admit", "decide", "gate", "inline_rows"]
 
 @dataclass
 class Admission:
-    """A bundle, with the details that the ledger and explanations need, and the manifest for the next step."""
+    """A whole bundle, with the details that the ledger and explanations need, and what the next step starts from.
+
+    `edit` is the same bundle as an edit of the last one, if that was at hand.
+    """
 
     bundle: Bundle
     offsets: dict[str, int] = field(default_factory=dict)
@@ -44,13 +49,16 @@ class Admission:
     need: Need = field(default_factory=no_need)
     offers: list[Offer] = field(default_factory=list)
     misses: dict[int, Reason] = field(default_factory=dict)
+    order: Sequence[Placed] = ()
+    edit: Bundle | None = None
     manifest: Manifest | None = None
+    live: LiveWindow | None = None
 
 
-def admit(index: SpaceIndex, question: Question) -> Admission:
+def admit(index: SpaceIndex, question: Question, live: LiveWindow | None = None) -> Admission:
     """Decide what enters the context window for one request. A refusal is returned as an error bundle."""
     with index.with_inline_rows(inline_rows(question)) as displaced:
-        return decide(gate(index, question.request, displaced), question)
+        return decide(gate(index, question.request, displaced), question, live=live)
 
 
 def inline_rows(question: Question) -> list[Row]:
@@ -64,59 +72,107 @@ def gate(index: SpaceIndex, request: Request, displaced: list[int]) -> View:
     return View(index, request.scope, micros(request.at) if request.at else 0, displaced, request.transcript)
 
 
-def decide(view: View, question: Question, also: int | None = None) -> Admission:
+def decide(view: View, question: Question, also: int | None = None, live: LiveWindow | None = None) -> Admission:
     """Run steps 2 to 6. `also` is a slot to score for an explanation, which does not change the bundle."""
     request = question.request
     try:
         if request.recall is not None:
             return _answer_recall(view, question, request.recall)
-        return (_continue_task if TASK in request.scope else _select)(view, question, also)
+        return _extend(view, question, also, live)
     except Refused as refusal:
         return Admission(error_bundle(request.space, request.id, refusal.problem, **_terms(view, question)))
 
 
-def _select(view: View, question: Question, also: int | None) -> Admission:
-    """Choose the bundle of a request that names no task."""
-    request, policy, counter = question.request, question.policy, question.counter
-    layout = layout_for(request.format, counter, policy)
-    claims = Claims(view, resolve=policy.conflicts == "resolve")
-    units = Units(view, claims)
-    # 2. Pin.
-    pins = find_pins(view, units, request.pin)
-    # 3. Score.
-    query = Query(request.query, question.embeddings.get(""), view.at)
-    need = score(view, claims, query, policy, [] if also is None else [also])
-    # 4 and 5. Pack, with history and conflicts marked.
-    forms = Forms(view, claims, pins, need, request.query, counter, policy.packing)
-    offers, barred = make_offers(view, claims, units, forms, pins, need, policy, request.ceiling)
-    margin = layout.margin(request.ceiling)
-    packed = Packer(view, forms, layout, policy.packing, request.ceiling, request.ceiling - margin).pack(pins, offers)
+def _extend(view: View, question: Question, also: int | None, live: LiveWindow | None) -> Admission:
+    window, previous = ContextWindow(view, question), question.previous
+    toolset, new_turns = Toolset(window), list[int]()
+    # 2. Keep what the reader has seen and may still see, and append the present: pins, turns and tools.
+    heirs = carry_over(window, previous, live)
+    if view.has_task:
+        if has_lost_its_present(window):
+            window.start_afresh()
+        add_pins(window)
+        new_turns = append_turns(window)
+        toolset.update(new_turns)
+        window.mark_the_present()
+    # 3. Score all else.
+    selection = Selection(window, new_turns, heirs, also)
+    # 4 and 5. If the window is full, make room once. Then pack into what is left, with history and conflicts marked.
+    rendered = make_room(window, toolset, new_turns, selection.room_wanted()) if view.has_task else Rendered()
+    rendered = selection.add(rendered)
     # 6. Render, and account for all that was visible.
-    fields = {"exact": layout.exact, "margin": margin, "warnings": need.relevance.warnings}
-    admission = _account(view, question, claims, packed.rendered, packed.items, barred | packed.misses, need, fields)
-    return replace(admission, offers=offers)
+    if view.has_task and drop_unbound_thinking(window, previous, rendered):
+        rendered = window.render()
+    is_kept = view.has_task and question.request.continuity != "off"
+    admission = _account(
+        window, question, rendered, _report(window, previous, rendered, new_turns) if is_kept else None
+    )
+    admission.offers, admission.order = selection.offers, rendered.order
+    if is_kept:
+        shown, bundle = entries_of(window), admission.bundle
+        admission.manifest = manifest_of(window, shown, rendered, bundle)
+        admission.live = live_window(window, shown, rendered, bundle, admission.manifest, admission.offsets)
+    return admission
 
 
-def _continue_task(view: View, question: Question, also: int | None) -> Admission:
-    """Choose the bundle of a task's request, by extending the last one that its reader got."""
-    extension, request = extend(view, question, also), question.request
-    window, rendered = extension.window, extension.rendered
-    by_id = {item.candidate.id: item for item in window.items.values()}
-    rendered = replace(rendered, order=[by_id[item.candidate.id] for item in rendered.order])
-    if request.transcript and rendered.origins:
-        digests = _digests(view, list(window.items))
-        rendered = replace(rendered, origins=rendered.origins.model_copy(update={"digests": digests}))
-    is_kept = request.continuity != "off"
-    fields = {
-        "exact": window.layout.exact,
-        "margin": request.ceiling - window.limit,
-        "warnings": window.warnings,
-        "continuity": extension.report if is_kept else None,
-    }
-    admission = _account(view, question, window.claims, rendered, window.items, window.misses, window.need, fields)
-    contenders = tuple(id for id in admission.shortlisted if view.index.slots[id] in window.need.of)
-    manifest = extension.manifest if is_kept else None
-    return replace(admission, shortlisted=contenders, offers=extension.offers, manifest=manifest)
+def _report(window: ContextWindow, previous: Manifest | None, rendered: Rendered, new_turns: list[int]) -> Continuity:
+    """Say how the result relates to the last bundle."""
+    shared = common_prefix(previous.segments, rendered.counts) if previous else 0
+    if previous and shared < len(previous.segments):
+        cause = next((cause for cause in BreakCause if cause in window.causes), BreakCause.LATE)
+        reused = sum(tokens for _, tokens in rendered.counts[:shared])
+    else:
+        cause, reused = None, previous.tokens if previous else 0
+    candidates = map(window.view.candidate, new_turns if previous is None or window.previous else ())
+    messages = (read_native(candidate) for candidate in candidates if RECALL_TOOL in candidate.text)
+    recalls = sum(call.name == RECALL_TOOL for message in messages if message for call in calls_in(message.parts))
+    return Continuity(
+        step=window.step,
+        reused=min(reused, rendered.tokens),
+        cause=cause,
+        cleared=tuple(dict.fromkeys(window.cleared)),
+        recalls=recalls + (previous.recalls if previous else 0),
+    )
+
+
+def _account(window: ContextWindow, question: Question, output: Rendered, report: Continuity | None) -> Admission:
+    """Build the bundle from the rendered output, with a reason for every visible candidate that was left out."""
+    view, request, admitted, need, live = window.view, window.request, window.items, window.need, window.live
+    if (asked := window.question_turn) is not None and (asked not in admitted or admitted[asked].form != "full"):
+        window.warnings.append(f"the user's latest turn {view.ids[asked]!r} is not shown whole")
+    misses = {slot: reason for slot, reason in window.misses.items() if slot not in admitted}
+    shortlisted = tuple(sorted(view.ids[slot] for slot in misses if slot in need.of or not view.has_task))
+    # Whatever has a claim or supersedes another is touched at every step.
+    superseded = replaced_by(view, admitted, map(admitted.__getitem__, window.touched))
+    misses = dict.fromkeys(superseded, Reason.SUPERSEDED) | misses
+    dropped, dropped_counts = list_misses(view, admitted, misses, need.of, window.policy.nearest_misses)
+
+    # Only what follows the part that is the same as in the last bundle is written out.
+    kept, kept_messages = output.shares_with(live.rendered) if live else (0, 0)
+    new = [view.index.slots[item.candidate.id] for item in output.order[kept:]]
+    bundle = seal(
+        content=output.digest if view.has_task else "",
+        space=request.space,
+        request=request.id,
+        status="ok",
+        tokens=output.tokens,
+        items=tuple(map(item_of, output.order[kept:])),
+        dropped=dropped,
+        dropped_counts=dropped_counts,
+        conflicts=window.claims.report(list(window.touched)),
+        shares=output.shares,
+        exact=window.layout.exact,
+        margin=request.ceiling - window.limit,
+        warnings=window.warnings,
+        continuity=report,
+        edit=Edit(base=live.bundle.hash or "", items=kept, messages=kept_messages) if live else None,
+        **output.fields(kept, kept_messages, _digests(view, new) if request.transcript else {}),
+        **_terms(view, question),
+    )
+    if live is None:
+        return Admission(bundle, _offsets(view, new), shortlisted, need, misses=misses)
+    offsets = by_item(live.offsets, live.bundle.items[kept:], _offsets(view, new))
+    return Admission(apply_to_bundle(live.bundle, bundle), offsets, shortlisted, need, misses=misses, edit=bundle)
 
 
 def _answer_recall(view: View, question: Question, recall: Recall) -> Admission:
@@ -130,47 +186,11 @@ def _answer_recall(view: View, question: Question, recall: Recall) -> Admission:
             for id in (request.transcript.tools if request.transcript else ())
             if (slot := view.find(id)) is not None
         ]
-        return Admission(seal(origins=Origins(digests=_digests(view, slots)), **own))
+        return Admission(seal(origins=Origins(digests=_digests(view, sorted(slots, key=view.ids.__getitem__))), **own))
     found = look_up(view, question, recall)
     items = tuple(map(item_of, found.order))
     bundle = seal(text=found.text, tokens=found.tokens, shares=found.shares, items=items, **own)
     return Admission(bundle, _offsets(view, [view.index.slots[item.id] for item in bundle.items]))
-
-
-def _account(
-    view: View,
-    question: Question,
-    claims: Claims,
-    output: Rendered,
-    admitted: dict[int, Placed],
-    misses: dict[int, Reason],
-    need: Need,
-    fields: dict[str, Any],
-) -> Admission:
-    """Build the bundle from the rendered output, with a reason for every visible candidate that was left out."""
-    misses = {slot: reason for slot, reason in misses.items() if slot not in admitted}
-    shortlisted = tuple(sorted(map(view.ids.__getitem__, misses)))
-    misses = dict.fromkeys(replaced_by(view, admitted), Reason.SUPERSEDED) | misses
-    dropped, dropped_counts = list_misses(view, set(admitted), misses, need.of, question.policy.nearest_misses)
-    bundle = seal(
-        space=question.request.space,
-        request=question.request.id,
-        status="ok",
-        text=output.text,
-        system=output.system,
-        messages=output.messages,
-        tools=output.tools,
-        origins=output.origins,
-        tokens=output.tokens,
-        items=tuple(map(item_of, output.order)),
-        dropped=dropped,
-        dropped_counts=dropped_counts,
-        conflicts=claims.report(list(admitted)),
-        shares=output.shares,
-        **fields,
-        **_terms(view, question),
-    )
-    return Admission(bundle, _offsets(view, list(admitted)), shortlisted, need, misses=misses)
 
 
 def _offsets(view: View, slots: list[int]) -> dict[str, int]:
@@ -179,7 +199,7 @@ def _offsets(view: View, slots: list[int]) -> dict[str, int]:
 
 
 def _digests(view: View, slots: list[int]) -> dict[str, str]:
-    natives = sorted((view.ids[slot], view.candidate(slot).native) for slot in set(slots))
+    natives = ((view.ids[slot], view.candidate(slot).native) for slot in slots)
     return {id: native.digest for id, native in natives if native and native.digest}
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from forebay.core.admission.claims import Claims
-from forebay.core.admission.excerpt import excerpt, with_cut_marks
+from forebay.core.admission.excerpt import OUTPUT_EDGES, Excerpter, spliced
 from forebay.core.admission.pins import Pins
 from forebay.core.admission.scoring import Need
 from forebay.core.admission.view import View
@@ -27,6 +27,7 @@ class Forms:
         self._view, self._claims, self._pins, self._need = view, claims, pins, need
         self._query, self._counter, self._rules = query, counter, rules
         self._stored: dict[int, list[Placed]] = {}
+        self._excerpters: dict[int, Excerpter] = {}
         # Where the forms that are made from now on will stand.
         self.place: Place = "pin"
 
@@ -55,11 +56,15 @@ class Forms:
     def excerpt(self, slot: int, tokens: int) -> Placed | None:
         full = self.stored(slot)[0]
         tokens = min(max(tokens, self._rules.excerpt_least), full.tokens - 1)
-        found = excerpt(full.text, self._query, tokens, self._counter)
-        if found is None:
-            return None
-        span, count = found
-        return replace(full, form="excerpt", text=with_cut_marks(full.text, *span), tokens=count, spans=(span,))
+        if slot not in self._excerpters:
+            edges = OUTPUT_EDGES if full.candidate.kind == "observation" else 0
+            self._excerpters[slot] = Excerpter(full.text, self._query, edges)
+        chars = tokens * len(full.text) // full.tokens
+        while spans := self._excerpters[slot].spans(chars):
+            if (count := self._counter.count(text := spliced(full.text, spans))) <= tokens:
+                return replace(full, form="excerpt", text=text, tokens=count, spans=spans)
+            chars = min(chars * 9 // 10, chars * tokens // count)
+        return None
 
     def allowed(self, slot: int) -> list[Placed]:
         """List every allowed form, including those with no fewer tokens, since their label may be cheaper."""
@@ -79,6 +84,7 @@ class Forms:
             None,
             self.place,
         )
+        full.is_standing = slot in self._need.standing
         if candidate.native:
             full.memo = view.index.memo(slot)
         if (candidate.valid_until or view.index.superseding) and view.is_historical(slot):

@@ -22,15 +22,15 @@ def find_pins(view: View, units: Units, named: Sequence[str]) -> Pins:
     for id in named:
         # An unknown id and a hidden one get the same message, so that it does not reveal which ids exist.
         if (slot := view.find(id)) is None:
-            raise Refused(ErrorCode.PIN_UNAVAILABLE, f"the pin {id!r} is not a candidate that this request sees")
+            raise Refused(ErrorCode.PIN_UNAVAILABLE, f"the pin {id!r} is not a candidate that this request sees", id)
         if fault := view.fault(slot):
-            raise Refused(ErrorCode.PIN_UNAVAILABLE, f"the pin {id!r} cannot enter: {fault}")
+            raise Refused(ErrorCode.PIN_UNAVAILABLE, f"the pin {id!r} cannot enter: {fault}", id)
         explicit.append(slot)
     pins.explicit.update(explicit)
     for slot in explicit:
         unit = [] if slot in pins.slots else units.gather(slot, pins.slots)
         if isinstance(unit, Reason):
             message = f"the pin {view.ids[slot]!r} needs a candidate that is unknown to this request, or cannot enter"
-            raise Refused(ErrorCode.PIN_UNAVAILABLE, message)
+            raise Refused(ErrorCode.PIN_UNAVAILABLE, message, view.ids[slot])
         pins.slots.update(unit)
     return pins

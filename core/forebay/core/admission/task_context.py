@@ -1,9 +1,9 @@
 """What a request's task adds to its query: the turns that led up to it, its goal, and its latest call and result."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from forebay.core.admission.view import View
 from forebay.core.index import MESSAGE, OBSERVATION, STANDING, STATES_NEED
@@ -15,6 +15,12 @@ from forebay.schemas.candidate import Candidate
 _ANSWER_WEIGHT, _FADING, _GOAL_WEIGHT = 0.7, 0.6, 0.8
 _USER_TURNS_READ = 4
 _STEP_CHARS = 600
+# The encoder reads about this much of a query, and a question drowns in more.
+_QUESTION_CHARS = 600
+_ENDS_READ = 20_000
+_FENCED = re.compile(r"^ *(```|~~~).*?^ *\1", re.MULTILINE | re.DOTALL)
+_SENTENCE = re.compile(r"(?:[^\n.!?。！？؟]|[.!?](?=\S))+[.!?。！？؟]*")
+_DIGITS = re.compile(r"\d+")
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,30 @@ class TaskContext:
     step: Query | None = None
 
 
+def question_in(turn: str) -> str:
+    """What a user's turn asks, without what was pasted into it. People ask before a paste or after it."""
+    if len(turn) <= _QUESTION_CHARS:
+        return turn
+    text = _FENCED.sub("", turn if len(turn) <= 2 * _ENDS_READ else f"{turn[:_ENDS_READ]}\n{turn[-_ENDS_READ:]}")
+    sentences = [found for each in _SENTENCE.findall(text) if (found := each.strip())]
+    # The lines of a log or a table differ in little but their numbers.
+    shapes = [_DIGITS.sub("", each)[:24] for each in sentences]
+    repeats = Counter(shapes)
+    sentences = [each for each, shape in zip(sentences, shapes, strict=True) if repeats[shape] < 3] or sentences
+    if sum(map(len, sentences)) > _QUESTION_CHARS:
+        last = len(sentences) - 1
+        ends = sorted({0, 1, last - 1, last}.intersection(range(last + 1)))
+        questions = [sentences[at] for at in ends if sentences[at].endswith(("?", "？", "؟"))]
+        sentences = questions or [sentences[at] for at in ends]
+    half = _QUESTION_CHARS // 2
+    asked = " ".join(sentences) or turn
+    return asked if len(asked) <= _QUESTION_CHARS else f"{asked[:half]} {asked[-half:]}"
+
+
 def read_task(view: View, query: Query) -> TaskContext:
     """Add the task's recent turns to the query. It reads only a few rows, which need not be in `view.visible`."""
-    if not view.working_state:
+    if not len(state := view.state_slots):
         return TaskContext(query)
-    state = np.array(view.working_state)
     flags = view.flags[state]
     goal = state[flags & (STATES_NEED | STANDING) == STATES_NEED | STANDING][-1:].tolist()
     state, flags = state[flags & STANDING == 0], flags[flags & STANDING == 0]
@@ -40,7 +65,8 @@ def read_task(view: View, query: Query) -> TaskContext:
 
     has_query = query.text.strip() or (query.embedding and query.embedding.data)
     if not has_query and (stated := [*state[-1:].tolist(), *goal, *state[asked].tolist()]):
-        query = _said_in(view, stated[-1:], query.at, chars=None)
+        said = question_in(view.candidate(stated[-1]).text)
+        query = Query(said, view.index.relevance.embedding_of(stated[-1:]), query.at)
     query = replace(query, context=earlier_turns([(slot, view.candidate(slot)) for slot in turns], query.text))
 
     since = asked[-1] + 1 if asked else 0
@@ -48,7 +74,7 @@ def read_task(view: View, query: Query) -> TaskContext:
         return TaskContext(query)
     latest = since + results[-1]
     calls = state[since:latest][flags[since:latest] & OBSERVATION == 0]
-    return TaskContext(query, _said_in(view, [*calls[-1:].tolist(), int(state[latest])], query.at, _STEP_CHARS))
+    return TaskContext(query, _said_in(view, [*calls[-1:].tolist(), int(state[latest])], query.at))
 
 
 def earlier_turns(rows: Sequence[tuple[int, Candidate]], query: str) -> tuple[Turn, ...]:
@@ -67,9 +93,10 @@ def earlier_turns(rows: Sequence[tuple[int, Candidate]], query: str) -> tuple[Tu
     return tuple(turns)
 
 
-def _said_in(view: View, slots: list[int], at: int, chars: int | None) -> Query:
+def _said_in(view: View, slots: list[int], at: int) -> Query:
     """Stored rows as a query. Only stored vectors are used, so nothing is embedded and a replay finds the same."""
     texts = [view.candidate(slot).text for slot in slots]
-    if chars:  # A long result says how it ended at its end.
-        texts = [text if len(text) <= chars else f"{text[: chars // 2]} {text[-chars // 2 :]}" for text in texts]
+    # A long result says how it ended at its end.
+    half = _STEP_CHARS // 2
+    texts = [text if len(text) <= _STEP_CHARS else f"{text[:half]} {text[-half:]}" for text in texts]
     return Query("\n".join(texts), view.index.relevance.embedding_of(slots), at)

@@ -9,31 +9,36 @@ from forebay.schemas.continuity import Transcript
 Slots = NDArray[np.intp]
 
 
-def in_order(index: SpaceIndex, slots: Slots) -> list[int]:
+def in_order(index: SpaceIndex, slots: Slots) -> Slots:
     """Sort by time and id, except that a thread's turns keep their stated positions whatever their times."""
     times = index.column("time")
-    slots = slots[times[slots].argsort()]
-    if len(set(times[slots].tolist())) < len(slots):
+    slots = slots[times[slots].argsort(kind="stable")]
+    if np.any(times[slots[1:]] == times[slots[:-1]]):
         ages = zip(times[slots].tolist(), map(index.ids.__getitem__, slots.tolist()), slots.tolist(), strict=True)
         slots = np.array([slot for _, _, slot in sorted(ages)], np.intp)
     return by_position(index, slots)
 
 
-def by_position(index: SpaceIndex, slots: Slots) -> list[int]:
+def by_position(index: SpaceIndex, slots: Slots) -> Slots:
     """The same order, except that each thread's turns swap places until their positions rise."""
     slots = slots.copy()
     threads = np.where(index.column("flags")[slots] & LEADING, 0, index.column("thread")[slots])
-    for thread in set(threads.tolist()) - {0}:
+    for thread in _distinct(threads[threads != 0]):
         turns = slots[threads == thread]
         slots[threads == thread] = turns[index.column("place")[turns].argsort(kind="stable")]
-    return list(slots.tolist())
+    return slots
+
+
+def _distinct(threads: NDArray[np.int64]) -> set[int]:
+    """A task usually has one thread, which is quicker to confirm than to find."""
+    return set((threads if np.any(threads != threads[:1]) else threads[:1]).tolist())
 
 
 def taken_back(index: SpaceIndex, visible: NDArray[np.bool_], transcript: Transcript | None) -> list[int]:
     """The stored messages that lie past the end of their transcript, and the leftover pieces of edited ones."""
     threads, gone = index.column("thread"), []
     placed = np.flatnonzero(visible & (threads != 0))
-    for thread in set(threads[placed].tolist()):
+    for thread in _distinct(threads[placed]):
         slots = placed[threads[placed] == thread]
         if transcript and thread == hash(transcript.thread):
             gone += _past(index, slots, transcript.instructions, transcript.turns).tolist()

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from forebay.core.admission.threads import in_order, taken_back
-from forebay.core.index import AUDIT, CONTINUATION, DISPUTED, REVOKED, SpaceIndex
+from forebay.core.index import AUDIT, CONTINUATION, DISPUTED, OF_TASK, REVOKED, SpaceIndex
 from forebay.core.scopes import TASK, Labels, values
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import Reason
@@ -29,6 +30,7 @@ class View:
         self.index, self.at, self.ids = index, at, index.ids
         self.flags, self._times = index.column("flags"), index.column("time")
         self._tasks = values(scope, TASK)
+        self.has_task = bool(self._tasks)
         self.visible: NDArray[np.bool_] = index.scopes.seen_from(scope).take(index.column("scope"))
         self.visible[list(displaced)] = False
         self._seen = self.visible
@@ -84,16 +86,22 @@ class View:
         return counts
 
     @cached_property
-    def working_state(self) -> list[int]:
+    def state_slots(self) -> NDArray[np.intp]:
         """The current rows of the request's task, oldest first."""
         if not self._tasks:
-            return []
-        of_task = np.zeros(len(self.visible), np.bool_)
-        for task in self._tasks:
-            of_task[np.fromiter(self.index.linked("task", task), np.intp)] = True
-        is_current = self._seen & ~self.invalid & (self._valid_until >= self.at) & (self.flags & CONTINUATION == 0)
-        slots = in_order(self.index, np.flatnonzero(of_task & is_current))
-        return [slot for slot in slots if self.successor(slot) is None] if self.index.superseding else slots
+            return np.zeros(0, np.intp)
+        slots = np.flatnonzero(self._seen & (self.flags & (OF_TASK | CONTINUATION) == OF_TASK))
+        slots = in_order(self.index, slots[~self.invalid[slots] & (self._valid_until[slots] >= self.at)])
+        if not self.index.superseding:
+            return slots
+        named = compress(
+            slots.tolist(), map(self.index.superseding.__contains__, map(self.ids.__getitem__, slots.tolist()))
+        )
+        return slots[~np.isin(slots, [slot for slot in named if self.successor(slot) is not None])]
+
+    @cached_property
+    def working_state(self) -> list[int]:
+        return list(self.state_slots.tolist())
 
     def group(self, name: str) -> list[int]:
         """List a group's members. Audit records, and turns that the transcript has dropped, do not count as members."""

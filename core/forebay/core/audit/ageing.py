@@ -47,7 +47,9 @@ class Ageing:
         binding = {at for at, v in survey.verdicts if v.offset in survey.entries and v.offset not in gone_puts}
         ended = {entry.body.receipt for _, entry in survey.records if isinstance(entry.body, Ended)}
         last_sent = {a.request.id: at for at, _, a in survey.answers if a.watch and a.request.id in self.watches}
-        kept = binding | set(last_sent.values()) | {stored.renewed for stored in self.watches.values()}
+        kept = (
+            binding | self._extended() | set(last_sent.values()) | {stored.renewed for stored in self.watches.values()}
+        )
 
         def is_over(offset: int, entry: Entry) -> bool:
             match entry.body:
@@ -63,6 +65,13 @@ class Ageing:
 
         losers = {at for puts in survey.puts.values() for at, _ in puts if at not in survey.won and self._is_old(at)}
         return losers | {offset for offset, entry in survey.records if offset not in kept and is_over(offset, entry)}
+
+    def _extended(self) -> set[int]:
+        """The answers that hold the edits from which a younger answer's window is rebuilt."""
+        answers = self._survey.answers
+        made = {answer.manifest.id: (at, answer.manifest.base) for at, _, answer in answers if answer.manifest}
+        wanted = {answer.extends for at, _, answer in answers if not self._is_old(at) and not answer.erased}
+        return {made[id][0] for id in _with_ancestors(wanted, {id: [made[id][1]] for id in made}) if id in made}
 
     @cached_property
     def watches(self) -> dict[str, StoredWatch]:

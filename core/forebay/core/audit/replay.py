@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from forebay.core.admission.admit import Question, admit
-from forebay.core.answers import code_version, question_of
+from forebay.core.answers import code_version, question_of, step_of, whole_answers
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
 from forebay.core.sharing import Changes, IndexPart, index_for
@@ -38,11 +38,14 @@ class Archive:
     shared_records: Callable[[str], Sequence[Logged]] = lambda _: ()
 
     def answers(self) -> list[tuple[Entry, Answer]]:
-        """One for each request that was answered, however often it was delivered."""
+        """One for each request that was answered, however often it was delivered, with its edits applied."""
+        stored = [(entry, entry.body) for _, entry in self.records if isinstance(entry.body, Answer)]
+        # A sweep appends an erased answer again, and workers' clocks differ, so only the step numbers give the order.
+        order = sorted(range(len(stored)), key=lambda at: step_of(stored[at][1]))
+        whole = dict(zip(order, whole_answers(stored[at][1] for at in order), strict=True))
         first: dict[str, tuple[Entry, Answer]] = {}
-        for _, entry in self.records:
-            if isinstance(entry.body, Answer):
-                first.setdefault(entry.event_id, (entry, entry.body))
+        for at, (entry, _) in enumerate(stored):
+            first.setdefault(entry.event_id, (entry, whole[at]))
         return sorted(first.values(), key=lambda pair: pair[0].appended)
 
 
@@ -108,7 +111,8 @@ class Replayer:
             return "erased"
         offsets = {offset for tables in self._tables for offset, _ in tables.records}
         is_swept = any(isinstance(body, Swept) and (body.ids or body.receipts_before >= at) for body, at in later)
-        return "aged_out" if is_swept or not offsets.issuperset(answer.offsets.values()) else "different"
+        is_incomplete = answer.extends or not offsets.issuperset(answer.offsets.values())
+        return "aged_out" if is_swept or is_incomplete else "different"
 
 
 def replay(

@@ -3,16 +3,23 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Protocol
 
+import orjson
+
+from forebay.core.edits import common_prefix
 from forebay.core.row import Memo
 from forebay.schemas.bundle import Section, Status
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.continuity import Origins, Spans
+from forebay.schemas.continuity import Spans
 from forebay.schemas.fields import Form
 
 # Where an item stands in a task's window: among the pins, the tools, the task's turns, or the recalled data.
 Place = Literal["pin", "tool", "turn", "data"]
+_FACTS = attrgetter(
+    "candidate.id", "candidate.version", "form", "status", "tokens", "section", "pinned", "conflict", "score"
+)
 
 
 @dataclass(slots=True)
@@ -38,15 +45,21 @@ class Placed:
     lists_names: bool = False
     keeps_media: bool = True
     keeps_thinking: bool = True
-    # Set for a stored message, which a task lays out again at every step.
+    # A fact that enters whatever the query. It only decides where the item is first placed.
+    is_standing: bool = field(default=False, compare=False)
+    # Set for a stored message, which a task lays out again after each break.
     memo: Memo | None = field(default=None, compare=False, repr=False)
     # Kept by `label`, which planning and rendering ask for many times.
     label: str = field(default="", init=False, compare=False)
 
 
 class Segment(NamedTuple):
-    """A part of the output that is cached, or not, as a whole. Equal digests mean equal bytes."""
+    """A part of the output that is cached, or not, as a whole.
 
+    Equal digests mean equal bytes. Equal chains mean that all up to here is equal, in its bytes and in its items.
+    """
+
+    chain: bytes
     digest: str
     tokens: int
     items: Sequence[Placed]
@@ -56,19 +69,39 @@ def segment_digest(content: bytes) -> str:
     return blake2b(content, digest_size=6).hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
+def segment_after(earlier: Sequence[Segment], digest: str, tokens: int, items: Sequence[Placed]) -> Segment:
+    facts = [(*_FACTS(item), item.candidate.native and item.candidate.native.digest) for item in items]
+    chain = blake2b((earlier[-1].chain if earlier else b"") + orjson.dumps([digest, tokens, facts]), digest_size=16)
+    return Segment(chain.digest(), digest, tokens, items)
+
+
+@dataclass(frozen=True)
 class Rendered:
-    """`shares` sum to `tokens`, and `order` holds every item that was handed in."""
+    """`shares` sum to `tokens`, and `order` holds every item that was handed in.
+
+    `counts` has each segment's digest and tokens, as a manifest keeps them.
+    """
 
     order: Sequence[Placed] = ()
     tokens: int = 0
     shares: dict[Section, int] = field(default_factory=dict)
     text: str = ""
-    system: list[dict[str, Any]] | str | None = None
-    messages: list[dict[str, Any]] | None = None
-    tools: list[dict[str, Any]] | None = None
-    origins: Origins | None = None
     segments: Sequence[Segment] = ()
+    counts: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def digest(self) -> str:
+        """Stands for all of the output and its items."""
+        return self.segments[-1].chain.hex() if self.segments else "empty"
+
+    def shares_with(self, last: "Rendered") -> tuple[int, int]:
+        """How many items, and how many messages, at the start are the same as in an earlier output."""
+        changed = self.segments[common_prefix(last.segments, self.segments) :]
+        return len(self.order) - sum(len(segment.items) for segment in changed), 0
+
+    def fields(self, items: int, messages: int, digests: dict[str, str]) -> dict[str, Any]:
+        """The bundle's fields for the output, less so many items and messages at its start."""
+        return {"text": self.text}
 
 
 class Layout(Protocol):
@@ -90,5 +123,8 @@ class Layout(Protocol):
     def render(self, items: Sequence[Placed]) -> Rendered:
         """Order the items, render them and count the result. With no items, the output has no tokens."""
 
-    def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
-        """Render the items in the given order, with segments. `known` has token counts by segment digest, to reuse."""
+    def lay_out(self, items: list[Placed], known: Mapping[str, int], last: Rendered | None = None) -> Rendered:
+        """Render the items in the given order, with segments.
+
+        `known` has token counts by segment digest, and `last` is an earlier output. Both only save time.
+        """

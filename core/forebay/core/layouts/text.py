@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from forebay.core.formats import attachments, not_shown
-from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
+from forebay.core.layouts.base import Placed, Rendered, Segment, segment_after, segment_digest
 from forebay.core.layouts.labels import escape, label
 from forebay.core.row import is_tool
 from forebay.core.tokens import Counter, Paragraph
@@ -55,16 +55,16 @@ class TextLayout:
             shares[item.section] = shares.get(item.section, 0) + tokens
         return self._rendered(order, paragraphs, shares, [])
 
-    def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
+    def lay_out(self, items: list[Placed], known: Mapping[str, int], last: Rendered | None = None) -> Rendered:
         paragraphs: list[Paragraph] = []
-        segments, shares, last = [], dict[Section, int](), None
+        segments, shares, before = list[Segment](), dict[Section, int](), None
         for number, item in enumerate(items, 1):
             shown, paragraph = label(item), _paragraph(item, is_last=number == len(items))
-            heading = "" if shown == last else shown + "\n"
+            heading = "" if shown == before else shown + "\n"
             paragraphs += [(shown, self._count(shown), "\n"), paragraph] if heading else [paragraph]
-            piece = (_GAP if last else "") + heading + paragraph[0]
-            tokens, last = item.tokens + self._count(heading), shown
-            segments.append(Segment(segment_digest(piece.encode()), tokens, [item]))
+            piece = (_GAP if before else "") + heading + paragraph[0]
+            tokens, before = item.tokens + self._count(heading), shown
+            segments.append(segment_after(segments, segment_digest(piece.encode()), tokens, [item]))
             shares[item.section] = shares.get(item.section, 0) + tokens
         return self._rendered(items, paragraphs, shares, segments)
 
@@ -73,7 +73,7 @@ class TextLayout:
     ) -> Rendered:
         tokens = self._counter.count_joined(paragraphs)
         text = "".join([text + breaks for text, _, breaks in paragraphs])
-        return Rendered(order, tokens, apportion(tokens, shares), text, segments=segments)
+        return Rendered(order, tokens, apportion(tokens, shares), text, segments, tuple(each[1:3] for each in segments))
 
 
 def _paragraph(item: Placed, is_last: bool) -> Paragraph:
@@ -87,14 +87,15 @@ def _keeps_its_order(item: Placed) -> bool:
 
 
 def arrange(items: Sequence[Placed]) -> list[Placed]:
-    """Order the items: pins, then tools, then recalled data, then the task's state."""
+    """Order the items: pins, then tools, then standing facts, then recalled data, then the task's state."""
 
     def of(*sections: Section) -> list[Placed]:
-        return [item for item in items if item.section in sections]
+        return [item for item in items if item.section in sections and not item.is_standing]
 
     return [
         *sorted(of("pinned"), key=lambda item: (not is_tool(item.candidate), *chronological(item))),
         *sorted(of("tools"), key=lambda item: (label(item), item.candidate.id)),
+        *sorted((item for item in items if item.is_standing), key=chronological),
         *_by_rising_need(of(*RECALLED)),
         *in_order(of("state", "observation")),
     ]

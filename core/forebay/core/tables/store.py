@@ -10,7 +10,7 @@ from forebay.schemas.bundle import Problem
 from forebay.schemas.ledger import Entry
 from forebay.schemas.outputs import Verdict
 
-TABLES_FORMAT = 2
+TABLES_FORMAT = 3
 
 # Tables of a space.
 ROWS = "rows"  # id: what admission sees. Only this table has a change log.

@@ -1,7 +1,6 @@
 """Joins what was written into the request's list of messages, and keeps track of where each one came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from forebay.core.formats import ANTHROPIC, Json, with_text_added
 from forebay.core.layouts.providers.conversation import WrittenMessages
@@ -10,38 +9,33 @@ from forebay.core.layouts.providers.conversation import WrittenMessages
 FILLER = "[context follows]"
 
 
-@dataclass(slots=True)
-class Assembled:
+class Assembled(NamedTuple):
     message: Json
-    ids: list[str]
+    ids: tuple[str, ...]
     is_altered: bool
 
 
-def assemble(written: Sequence[WrittenMessages], format: str) -> list[Assembled]:
-    messages: list[Assembled] = []
-    for before, each in zip([None, *written], written, strict=False):
-        ids = [item.candidate.id for item in each.items]
-        if each.addition:
+def assemble(messages: list[Assembled], before: WrittenMessages | None, each: WrittenMessages, format: str) -> None:
+    """Add what was written to the messages. It may join the last of them. `before` was written just before it."""
+    ids = tuple(item.candidate.id for item in each.items)
+    if each.addition:
+        last = messages[-1]
+        messages[-1] = Assembled(with_text_added(last.message, each.addition), last.ids + ids, True)
+    for message in each.messages:
+        new = Assembled(message, ids, each.is_altered)
+        if format != ANTHROPIC:
+            messages.append(new)
+        elif messages and _joins(messages[-1].message, message, before, each):
             last = messages[-1]
-            messages[-1] = Assembled(with_text_added(last.message, each.addition), [*last.ids, *ids], True)
-        for message in each.messages:
-            new = Assembled(message, ids, each.is_altered)
-            if format != ANTHROPIC:
-                messages.append(new)
-            elif messages and _joins(messages[-1].message, message, before, each):
-                last = messages[-1]
-                joined = {**last.message, "content": [*blocks_of(last.message), *blocks_of(message)]}
-                is_one_message = before is not None and _turn_number(before) == _turn_number(each) is not None
-                is_altered = last.is_altered or new.is_altered or not is_one_message
-                messages[-1] = Assembled(joined, list(dict.fromkeys([*last.ids, *ids])), is_altered)
-            else:
-                follows_user = bool(messages) and messages[-1].message["role"] != "assistant"
-                if message["role"] == "assistant" and not follows_user and not _are_neighbours(before, each):
-                    messages.append(
-                        Assembled({"role": "user", "content": [{"type": "text", "text": FILLER}]}, [], True)
-                    )
-                messages.append(new)
-    return messages
+            joined = {**last.message, "content": [*blocks_of(last.message), *blocks_of(message)]}
+            is_one_message = before is not None and _turn_number(before) == _turn_number(each) is not None
+            is_altered = last.is_altered or new.is_altered or not is_one_message
+            messages[-1] = Assembled(joined, tuple(dict.fromkeys(last.ids + ids)), is_altered)
+        else:
+            follows_user = bool(messages) and messages[-1].message["role"] != "assistant"
+            if message["role"] == "assistant" and not follows_user and not _are_neighbours(before, each):
+                messages.append(Assembled({"role": "user", "content": [{"type": "text", "text": FILLER}]}, (), True))
+            messages.append(new)
 
 
 def _joins(last: Json, message: Json, before: WrittenMessages | None, each: WrittenMessages) -> bool:

@@ -1,34 +1,38 @@
 """A request for a provider: its tools, its instructions, and the task's turns with the data recalled among them."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import ceil
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-import orjson
-
+from forebay.core.edits import common_prefix
 from forebay.core.formats import (
     ANTHROPIC,
     EMPTY,
     Call,
+    Json,
     Meter,
     Writer,
     add_breakpoints,
     as_text,
-    attachments,
     limit_cache_marks,
+    media_in,
     results_in,
 )
-from forebay.core.layouts.base import Placed, Rendered, Segment, segment_digest
+from forebay.core.layouts.base import Placed, Rendered, Segment, segment_after, segment_digest
 from forebay.core.layouts.labels import label
-from forebay.core.layouts.providers.assembly import assemble, blocks_of
-from forebay.core.layouts.providers.conversation import MessageBuilder, WrittenMessages
+from forebay.core.layouts.providers.assembly import Assembled, assemble, blocks_of
+from forebay.core.layouts.providers.conversation import MessageBuilder, WrittenMessages, pair
 from forebay.core.layouts.providers.roles import PreparedItem, as_data, prepare_item
 from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
 from forebay.core.layouts.text import apportion, arrange, in_order
 from forebay.core.policy import Policy
 from forebay.core.tokens import Counter
+from forebay.schemas import exact_json
 from forebay.schemas.bundle import Section
-from forebay.schemas.continuity import Origins
+from forebay.schemas.candidate import Candidate
 
 
 @dataclass
@@ -41,8 +45,111 @@ class LayoutOptions:
     # Nothing of that transcript is missing from the store.
     is_whole: bool = False
     offers_recall: bool = False
-    # The names of all the tools that the request sees.
-    catalogue: Callable[[], Iterable[str]] = tuple
+    # All the tools that the request sees.
+    catalogue: Sequence[Candidate] = ()
+    check: Callable[[], None] = field(default=lambda: None, compare=False)
+
+
+class _Head(NamedTuple):
+    """The tools and instructions. `system` has those that the provider wants apart, each with its item's id."""
+
+    box: Toolbox
+    system: list[tuple[Json, str]] | None
+    is_as_it_came: bool
+
+
+class _Stop(NamedTuple):
+    """A turn from which laying out can be taken up again, with the lengths and totals of all that came before it."""
+
+    item: int
+    segments: int
+    order: int
+    messages: int
+    call_ids: int
+    as_data: int
+    tokens: int
+    shares: dict[Section, int]
+    before: WrittenMessages | None
+    last_message: list[Assembled]
+
+
+@dataclass
+class _Progress:
+    """A request in the making. `groups` has where each group's first member stands among the items."""
+
+    head: _Head
+    segments: list[Segment] = field(default_factory=list)
+    order: list[Placed] = field(default_factory=list)
+    messages: list[Assembled] = field(default_factory=list)
+    call_ids: list[str] = field(default_factory=list)
+    as_data: list[str] = field(default_factory=list)
+    tokens: int = 0
+    shares: dict[Section, int] = field(default_factory=dict)
+    before: WrittenMessages | None = None
+    stops: list[_Stop] = field(default_factory=list)
+    groups: dict[str | None, int] = field(default_factory=dict)
+
+    def stop_at(self, item: int, call_ids: int) -> None:
+        lengths = len(self.segments), len(self.order), len(self.messages), call_ids, len(self.as_data)
+        self.stops.append(_Stop(item, *lengths, self.tokens, self.shares.copy(), self.before, self.messages[-1:]))
+
+    def back_to(self, number: int) -> "_Progress":
+        stop = self.stops[number]
+        messages = self.messages[: max(stop.messages - 1, 0)] + stop.last_message
+        return _Progress(
+            self.head,
+            self.segments[: stop.segments],
+            self.order[: stop.order],
+            messages,
+            self.call_ids[: stop.call_ids],
+            self.as_data[: stop.as_data],
+            stop.tokens,
+            stop.shares.copy(),
+            stop.before,
+            self.stops[:number],
+            self.groups.copy(),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderedRequest(Rendered):
+    """Its messages belong to rows that later requests read, so whoever changes one must copy it."""
+
+    items: list[Placed]
+    options: LayoutOptions
+    progress: _Progress
+
+    def shares_with(self, last: Rendered) -> tuple[int, int]:
+        items, own = super().shares_with(last)[0], self.progress
+        # Where Forebay sets the cache marks, they move among the messages.
+        if not (isinstance(last, RenderedRequest) and self.options.is_step and last.options.is_step):
+            return items, 0
+        return items, common_prefix(last.progress.messages, own.messages) if last.progress.head == own.head else 0
+
+    def fields(self, items: int, messages: int, digests: dict[str, str]) -> dict[str, Any]:
+        (box, system, is_as_it_came), own = self.progress.head, self.progress
+        tail, new = own.messages[messages:], {item.candidate.id for item in self.order[items:]}
+        origins: dict[str, Any] = {
+            "messages": [each.ids for each in tail],
+            "altered": [at for at, each in enumerate(tail, messages) if each.is_altered],
+            "as_data": [id for id in own.as_data[-len(new) :] if id in new],
+            "digests": digests,
+        }
+        if messages:
+            return {"messages": [each.message for each in tail], "origins": origins}
+        origins["system"], origins["names"] = [(id,) for _, id in system or ()], box.own_names
+        origins["tools"] = [[item.candidate.id for item in sharers] for sharers in box.items]
+        body = [box.definitions, [block for block, _ in system or ()], [each.message for each in tail]]
+        if not self.options.is_step:  # A step's caller sets its own marks.
+            body = exact_json.loads(exact_json.dumps(body))
+            if system is not None and not limit_cache_marks(*body) and (origins["altered"] or not is_as_it_came):
+                add_breakpoints(*body)
+        return {
+            "tools": body[0],
+            "system": None if system is None else body[1],
+            "messages": body[2],
+            "origins": origins,
+        }
 
 
 class ProviderLayout:
@@ -82,59 +189,106 @@ class ProviderLayout:
 
         tools = sorted(placed_as("tool"), key=lambda item: (tool_in(item.candidate).name, item.candidate.id))
         data, turns = arrange(placed_as("data")), in_order(placed_as("turn", "result", "event"))
-        pinned, recalled = ([item for item in data if (item.section == "pinned") == is_pin] for is_pin in (True, False))
+        pinned, recalled = ([item for item in data if _is_stable(item) == is_stable] for is_stable in (True, False))
         # A question stays last.
         at = len(turns) - bool(turns and self._prepare(turns[-1]).message.role == "user")
         return self.lay_out(
             [*tools, *in_order(placed_as("instruction")), *pinned, *turns[:at], *recalled, *turns[at:]], {}
         )
 
-    def lay_out(self, items: Sequence[Placed], known: Mapping[str, int]) -> Rendered:
+    def lay_out(self, items: list[Placed], known: Mapping[str, int], last: Rendered | None = None) -> Rendered:
+        options, writer = self._options, self._writer
+        progress, places = self._resume(items, last) or self._begin(items, known)
+        box = progress.head.box
+        self._meter.deferred = box.deferred
+        timeline = [self._prepare(items[at]) for at in places]
+        as_call = self._policy.window.recalled_as == "call"
+        builder = MessageBuilder(writer, box.renamed, as_call, options.is_step, options.is_whole, progress.call_ids)
+        call_ids = len(progress.call_ids)
+        for start, run in builder.write(timeline, pair(timeline), progress.before):
+            # Only turns may follow a stop, because a later tool or instruction belongs to the head.
+            if start is not None and len(items) - places[start] == len(places) - start:
+                progress.stop_at(places[start], call_ids)
+            for written in run:
+                self._add(progress, written, known)
+            call_ids = len(progress.call_ids)
+        for at in reversed(places):
+            if progress.groups.get(group := items[at].candidate.group, at) >= places[0]:
+                progress.groups[group] = at
+
+        shares, segments = progress.shares.copy(), progress.segments
+        if segments:  # The request's own few tokens go with its last segment.
+            self._charge(shares, segments[-1].items, Meter.PER_REQUEST, is_first=len(segments) == 1)
+        kept = common_prefix(last.segments, segments) if last else 0
+        return RenderedRequest(
+            order=progress.order,
+            tokens=progress.tokens + Meter.PER_REQUEST if segments else 0,
+            shares=shares,
+            segments=segments,
+            counts=(last.counts[:kept] if last else ()) + tuple(each[1:3] for each in segments[kept:]),
+            items=items,
+            options=replace(options, check=LayoutOptions.check),
+            progress=progress,
+        )
+
+    def _resume(self, items: list[Placed], last: Rendered | None) -> tuple[_Progress, Sequence[int]] | None:
+        """Go back to the last stop before the first change. None if what follows it has ties to what precedes it."""
+        if not isinstance(last, RenderedRequest) or last.options != self._options:
+            return None
+        number = bisect_left(last.progress.stops, common_prefix(last.items, items), key=attrgetter("item")) - 1
+        if number < 0:
+            return None
+        start = last.progress.stops[number].item
+        tail = [self._prepare(item) for item in items[start:]]
+        groups = {each.item.candidate.group for each in tail} - {None}
+        if any(each.placement in ("tool", "instruction") for each in tail) or pair(tail)[1]:
+            return None
+        if any(last.progress.groups.get(group, start) < start for group in groups):
+            return None
+        return last.progress.back_to(number), range(start, len(items))
+
+    def _begin(self, items: list[Placed], known: Mapping[str, int]) -> tuple[_Progress, Sequence[int]]:
+        """Write the tools and the instructions. Also gives the places of the other items."""
         options, writer = self._options, self._writer
         prepared = [self._prepare(item) for item in items]
         tools = [each.item for each in prepared if each.placement == "tool"]
         box = toolbox(tools, writer, options.own_tools, options.catalogue, options.offers_recall)
-        self._meter.deferred = {
-            each["name"]: each for each in box.definitions if each.get("defer_loading") and "name" in each
-        }
-        offered = {item.candidate.id for sharers in box.items for item in sharers}
+        self._meter.deferred = box.deferred
+        offered = [item for sharers in box.items for item in sharers]
         instructions = [self._instruction(each) for each in prepared if each.placement == "instruction"]
-        timeline = [
-            each for each in prepared if each.placement != "instruction" and each.item.candidate.id not in offered
-        ]
-        as_call = self._policy.window.recalled_as == "call"
-        turns = MessageBuilder(writer, box.renamed, as_call, options.is_step, options.is_whole).write(timeline)
+        system = [(block, each.items[0].candidate.id) for each in instructions for block in blocks_of(each.messages[0])]
+        is_as_it_came = not any(each.is_altered for each in instructions)
+        is_as_it_came &= all(item.candidate.native and item.candidate.native.format == writer.format for item in tools)
+        progress = _Progress(_Head(box, system if writer.format == ANTHROPIC else None, is_as_it_came))
+        if box.definitions:
+            digest = segment_digest(exact_json.dumps(box.definitions))
+            tokens = known.get(digest) or writer.tools_preamble + sum(map(self._meter.tool, box.definitions))
+            self._add_segment(progress, digest, tokens, offered)
+        for written in instructions:
+            self._add(progress, written, known, is_apart=progress.head.system is not None)
+        progress.before, ids = None, {item.candidate.id for item in offered}
+        others = (at for at, each in enumerate(prepared) if each.placement != "instruction")
+        return progress, [at for at in others if items[at].candidate.id not in ids]
 
-        segments = [self._tools_segment(box, known)] if box.definitions else []
-        segments += [self._segment(each, known) for each in (*instructions, *turns)]
-        tokens = Meter.PER_REQUEST + sum(segment.tokens for segment in segments) if segments else 0
-        is_apart = writer.format == ANTHROPIC
-        system = [
-            (block, each.items[0].candidate.id)
-            for each in instructions
-            if is_apart
-            for block in blocks_of(each.messages[0])
-        ]
-        messages = assemble(turns if is_apart else [*instructions, *turns], writer.format)
-        origins = Origins(
-            messages=tuple(tuple(each.ids) for each in messages),
-            system=tuple((id,) for _, id in system),
-            tools=tuple(tuple(item.candidate.id for item in sharers) for sharers in box.items),
-            altered=tuple(at for at, each in enumerate(messages) if each.is_altered),
-            as_data=tuple(item.candidate.id for each in turns if each.is_data for item in each.items),
-            names=box.own_names,
-        )
-        # A copy, since the messages and definitions belong to rows that later requests read.
-        body = orjson.loads(
-            orjson.dumps([box.definitions, [block for block, _ in system], [m.message for m in messages]])
-        )
-        is_as_it_came = not origins.altered and not any(each.is_altered for each in instructions)
-        is_as_it_came &= all(item.candidate.native and item.candidate.native.format == ANTHROPIC for item in tools)
-        if is_apart and not limit_cache_marks(*body) and not options.is_step and not is_as_it_came:
-            add_breakpoints(*body)
-        order = [item for segment in segments for item in segment.items]
-        shares = self._shares(segments)
-        return Rendered(order, tokens, shares, "", body[1] if is_apart else None, body[2], body[0], origins, segments)
+    def _add(
+        self, progress: _Progress, written: WrittenMessages, known: Mapping[str, int], is_apart: bool = False
+    ) -> None:
+        self._options.check()
+        # Two images may leave the same bytes here, and still differ in price.
+        prices = [price for item in written.items for price in self._media_prices(item)]
+        digest = segment_digest(exact_json.dumps([written.messages, written.addition, *prices]))
+        tokens = known.get(digest) or self._count(written.messages or f"\n\n{written.addition}", written.items)
+        self._add_segment(progress, digest, tokens, written.items)
+        if not is_apart:
+            assemble(progress.messages, progress.before, written, self._writer.format)
+        progress.as_data += [item.candidate.id for item in written.items] if written.is_data else []
+        progress.before = written
+
+    def _add_segment(self, progress: _Progress, digest: str, tokens: int, items: list[Placed]) -> None:
+        self._charge(progress.shares, items, tokens, is_first=not progress.segments)
+        progress.segments.append(segment_after(progress.segments, digest, tokens, items))
+        progress.order += items
+        progress.tokens += tokens
 
     def _prepare(self, item: Placed) -> PreparedItem:
         if (prepared := self._prepared.get(key := _key(item))) is None:
@@ -154,16 +308,6 @@ class ProviderLayout:
             [{"role": prepared.message.role, "content": text if text.strip() else EMPTY}], [prepared.item]
         )
 
-    def _tools_segment(self, box: Toolbox, known: Mapping[str, int]) -> Segment:
-        digest = segment_digest(orjson.dumps(box.definitions))
-        tokens = known.get(digest) or self._writer.tools_preamble + sum(map(self._meter.tool, box.definitions))
-        return Segment(digest, tokens, [item for sharers in box.items for item in sharers])
-
-    def _segment(self, written: WrittenMessages, known: Mapping[str, int]) -> Segment:
-        digest = segment_digest(orjson.dumps([written.messages, written.addition]))
-        tokens = known.get(digest) or self._count(written.messages or f"\n\n{written.addition}", written.items)
-        return Segment(digest, tokens, written.items)
-
     def _count(self, value: object, items: Sequence[Placed]) -> int:
         self._meter.media_seen = 0
         tokens, sent = self._meter.value(value), self._meter.media_seen
@@ -171,26 +315,22 @@ class ProviderLayout:
         return tokens + sum([*sorted(prices, reverse=True), *[self._policy.packing.block_tokens] * sent][:sent])
 
     def _media_prices(self, item: Placed) -> list[int]:
-        native, count = item.candidate.native, len(attachments(item.candidate))
-        if native is None or not count:
+        native = item.candidate.native
+        if native is None or not (count := len(list(media_in(self._prepare(item).message.parts)))):
             return []
         if native.block_tokens is not None:
             return [native.block_tokens] * count
         total = (native.media_tokens or {}).get(self._writer.format)
         return [self._policy.packing.block_tokens if total is None else ceil(total / count)] * count
 
-    def _shares(self, segments: Sequence[Segment]) -> dict[Section, int]:
-        """Each segment is charged to the sources of its own items. The request's few tokens go with the last."""
-        shares: dict[Section, int] = {}
-        for segment in segments:
-            weights: dict[Section, int] = {}
-            for item in segment.items:
-                weights[item.section] = weights.get(item.section, 0) + max(item.tokens, 1)
-            unowned: Section = "tools" if segment is segments[0] and self._options.offers_recall else "state"
-            own = segment.tokens + (Meter.PER_REQUEST if segment is segments[-1] else 0)
-            for section, share in apportion(own, weights or {unowned: 1}).items():
-                shares[section] = shares.get(section, 0) + share
-        return shares
+    def _charge(self, shares: dict[Section, int], items: Sequence[Placed], tokens: int, is_first: bool) -> None:
+        """Charge a segment's tokens to the sections of its own items."""
+        weights: dict[Section, int] = {}
+        for item in items:
+            weights[item.section] = weights.get(item.section, 0) + max(item.tokens, 1)
+        unowned: Section = "tools" if is_first and self._options.offers_recall else "state"
+        for section, share in apportion(tokens, weights or {unowned: 1}).items():
+            shares[section] = shares.get(section, 0) + share
 
     def _cost(self, prepared: PreparedItem) -> int:
         item, writer, message = prepared.item, self._writer, prepared.message
@@ -207,6 +347,10 @@ class ProviderLayout:
             write = writer.assistant if is_answer else writer.user
             return self._count(write(message.parts, message.speaker), [item])
         return item.tokens + 1 + sum(self._media_prices(item) if as_data(prepared)[1] else ())
+
+
+def _is_stable(item: Placed) -> bool:
+    return item.section == "pinned" or item.is_standing
 
 
 def _key(item: Placed) -> Hashable:

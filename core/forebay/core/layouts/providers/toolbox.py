@@ -1,9 +1,10 @@
 """Capabilities as tool definitions, whether they came as a provider's own, as JSON or as prose."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from forebay.core.formats import (
     ANTHROPIC,
@@ -48,6 +49,10 @@ class Toolbox:
     # The own name of each tool that is offered under another.
     own_names: dict[str, str] = field(default_factory=dict)
 
+    @cached_property
+    def deferred(self) -> dict[str, Json]:
+        return {each["name"]: each for each in self.definitions if each.get("defer_loading") and "name" in each}
+
 
 def tool_in(candidate: Candidate) -> Tool:
     tool = _defined(candidate.native.value if candidate.native else None) or _defined(parse_object(candidate.text))
@@ -87,7 +92,7 @@ def toolbox(
     items: Sequence[Placed],
     writer: Writer,
     keeps_name: Collection[str],
-    catalogue: Callable[[], Iterable[str]],
+    catalogue: Iterable[Candidate],
     offers_recall: bool,
 ) -> Toolbox:
     """The definitions in the items' order. `keeps_name` has the ids of tools that the caller sends itself."""
@@ -121,7 +126,7 @@ def _offered_names(
     tools: list[tuple[Placed, Tool]],
     writer: Writer,
     keeps_name: Collection[str],
-    catalogue: Callable[[], Iterable[str]],
+    catalogue: Iterable[Candidate],
 ) -> dict[str, str]:
     """Choose each tool's offered name, by id. A renamed tool never takes a name that any visible tool has."""
     unique, names, seen = UniqueNames(writer.longest_name), dict[str, str](), set[str]()
@@ -137,7 +142,7 @@ def _offered_names(
             else:
                 names[id] = unique.take(tool.name)
         seen.update((tool.name, tool.text))
-    for name in set(catalogue()) - seen if rewritten else ():
+    for name in {tool_in(candidate).name for candidate in catalogue} - seen if rewritten else ():
         unique.take(name)
     return names | {id: unique.take(writer.name(tool.name)) for id, tool in rewritten}
 

@@ -1,16 +1,14 @@
-"""Adds to the window whatever is newly worth recalling: memory, documents, the task's notes, and its old turns."""
+"""Adds to the window whatever is newly worth its room: memory, documents, the task's notes, and its old turns."""
 
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
+from forebay.core.admission.manifest import checksum
 from forebay.core.admission.offers import Offer, make_offers
 from forebay.core.admission.packing import Packer
 from forebay.core.admission.pins import Pins
-from forebay.core.admission.scoring import Need, score
-from forebay.core.continuity.manifest import checksum
-from forebay.core.continuity.window import ContextWindow
+from forebay.core.admission.scoring import score, standing_facts
+from forebay.core.admission.window import ContextWindow
+from forebay.core.layouts.base import Rendered
 from forebay.core.layouts.labels import label
 from forebay.core.row import squashed
 from forebay.schemas.codes import Reason
@@ -19,7 +17,7 @@ from forebay.schemas.codes import Reason
 _BLOCK_TOKENS, _LABEL_TOKENS = 25, 12
 
 
-class Recalling:
+class Selection:
     """Scores the space when it is created, and then adds what is worth recalling.
 
     `heirs` maps the slots that replace items which have just left to the scores that they inherit.
@@ -27,73 +25,97 @@ class Recalling:
 
     def __init__(self, window: ContextWindow, new_turns: list[int], heirs: dict[int, float], also: int | None) -> None:
         self._window, self._new_turns, self._heirs = window, new_turns, heirs
-        previous = window.previous
+        previous, request, view = window.previous, window.request, window.view
         self._is_new_question = (
-            previous is None or previous.query != checksum(window.request.query) or any(map(window.is_users, new_turns))
+            previous is None or previous.query != checksum(request.query) or any(map(window.is_users, new_turns))
         )
         self.offers: list[Offer] = []
         if (data := window.is_data).any():
-            window.need = self._score(data, [also] if also is not None and data[also] else [])
-            window.warnings += window.need.relevance.warnings
+            standing = standing_facts(view, window.claims, window.counter, window.policy, request.ceiling)
+            explained = [also] if also is not None and data[also] else []
+            need = score(view.narrowed(data), window.claims, window.query, window.policy, explained, standing)
+            if data is not view.visible:
+                need.of = {slot: chance for slot, chance in need.of.items() if data[slot]}
+            window.need = need
+            window.warnings += need.relevance.warnings
         for slot, inherited in heirs.items():
             window.need.lift(slot, inherited, "inherited")
 
     def room_wanted(self) -> int:
         """The tokens of the data that is so likely to be needed that it may cost a compaction."""
         window, floor = self._window, self._window.rules.recall_floor
+        if not window.items:
+            return 0
         strong = [
             slot for slot, chance in self._contenders().items() if chance >= floor and window.view.is_current(slot)
         ]
         tokens = sum(window.forms.stored(slot)[0].tokens + _LABEL_TOKENS for slot in strong)
         return tokens + _BLOCK_TOKENS if strong and not window.is_paused else 0
 
-    def add(self, free: int) -> list[int]:
-        """Pack what is newly needed into the free room, and place it where it was recalled. Gives what entered."""
-        window = self._window
+    def add(self, rendered: Rendered) -> Rendered:
+        """Pack what is newly needed into the room that is left, and place it where it was recalled."""
+        window, view, budget = self._window, self._window.view, self._window.request.ceiling
         if self._is_new_question and window.previous and window.request.format == "text":
             # Text has labels for a turn that is out of its order. A provider's model has the recall tool instead.
             for slot, chance in window.asked_about([slot for slot in window.turns if slot not in window.items]).items():
                 window.need.lift(slot, chance, "relevance")
-        if not (contenders := self._contenders()):
-            return []
+        # With no task, nothing has a place to keep, so the pins are packed and ordered together with the data.
+        pins = Pins() if view.has_task else window.pins
+        contenders, free = self._contenders(), window.limit - rendered.tokens
+        if not contenders and view.has_task:
+            return rendered
         if window.is_paused:
             window.misses |= dict.fromkeys(contenders, Reason.OVER_BUDGET)
             window.warnings.append("nothing was recalled, because the provider's turn is paused")
-            return []
-        shown, need = Pins(set(window.items)), replace(window.need, of=contenders)
-        forms = window.forms_for(Pins(), need)
-        forms.place = "data"
+            return rendered
+        need, placed = replace(window.need, of=contenders), Pins({*window.items, *pins.slots}, pins.explicit)
+        forms = window.forms_for(pins, need)
+        forms.place = "data" if view.has_task else "pin"
+        room = free if view.has_task else None
         offers, barred = make_offers(
-            window.view, window.claims, window.units, forms, shown, need, window.policy, window.request.ceiling, free
+            view, window.claims, window.units, forms, placed, need, window.policy, budget, room
         )
-        # The same words on a later day are news.
-        texts = {
-            (squashed(item.candidate.text), label(item))
-            for item in map(window.items.__getitem__, window.in_place("data"))
-        }
-        repeats = {offer.members[0] for offer in offers if (offer.text, label(offer.stored[offer.members[0]])) in texts}
+        repeats = self._repeats(offers)
         self.offers = [offer for offer in offers if offer.members[0] not in repeats]
+        with window.without_recall_tool():
+            packer = Packer(view, forms, window.layout, window.policy.packing, budget, self._room(free), self._spent())
+            packed = packer.pack(pins, self.offers)
+        window.misses |= barred | packed.misses | dict.fromkeys(repeats, Reason.REDUNDANT)
+        if not view.has_task:
+            window.insert(packed.items, None)
+            return packed.rendered
+        entering = {
+            view.index.slots[item.candidate.id]: replace(item, step=window.step) for item in packed.rendered.order
+        }
+        if window.previous is None and (turns := window.in_place("turn")):
+            window.insert({slot: item for slot, item in entering.items() if item.is_standing}, turns[0])
+        window.insert({slot: item for slot, item in entering.items() if slot not in window.items}, self._place())
+        return self._keep_what_fits(list(entering)) if entering else rendered
+
+    def _repeats(self, offers: list[Offer]) -> set[int]:
+        """The offers whose text the window has already. The same words on a later day are news."""
+        items = map(self._window.items.__getitem__, self._window.in_place("data") if offers else ())
+        if not (texts := {(squashed(item.candidate.text), label(item)) for item in items}):
+            return set()
+        return {offer.members[0] for offer in offers if (offer.text, label(offer.stored[offer.members[0]])) in texts}
+
+    def _spent(self) -> dict[str, int]:
+        """What each source with a cap has taken already."""
+        window = self._window
         spent: dict[str, int] = dict.fromkeys(window.policy.packing.caps, 0)
-        for slot, item in window.items.items():
+        for slot, item in window.items.items() if spent else ():
             if item.candidate.source in spent and slot not in window.pins.slots:
                 spent[item.candidate.source] += window.layout.cost(item) + _LABEL_TOKENS
-        offers_recall, window.layout_options.offers_recall = window.layout_options.offers_recall, False
-        rules, budget = window.policy.packing, window.request.ceiling
-        packed = Packer(window.view, forms, window.layout, rules, budget, self._room(free), spent).pack(
-            Pins(), self.offers
-        )
-        window.layout_options.offers_recall = offers_recall
-        window.misses |= barred | packed.misses | dict.fromkeys(repeats, Reason.REDUNDANT)
-        slots = {window.view.ids[slot]: slot for slot in packed.items}
-        entering = {slots[item.candidate.id]: replace(item, step=window.step) for item in packed.rendered.order}
-        window.insert(entering, self._place())
-        return list(entering)
+        return spent
 
-    def _score(self, among: NDArray[np.bool_], also: list[int]) -> Need:
+    def _keep_what_fits(self, entered: list[int]) -> Rendered:
+        """Remove the weakest new data until the window fits. It was counted alone, and joining it can add tokens."""
         window = self._window
-        need = score(window.view.narrowed(among), window.claims, window.query, window.policy, also)
-        need.of = {slot: chance for slot, chance in need.of.items() if among[slot]}
-        return need
+        weakest_last = sorted(entered, key=lambda slot: -window.items[slot].score)
+        while (rendered := window.render()).tokens > window.limit and weakest_last:
+            window.remove([weakest_last.pop()], Reason.OVER_BUDGET)
+            window.remove_incomplete()
+        return rendered
 
     def _contenders(self) -> dict[int, float]:
         """Return the slots that may enter now, with their probabilities.
@@ -102,15 +124,18 @@ class Recalling:
         after a new turn.
         """
         window, floor = self._window, self._window.rules.recall_floor
+        if window.previous is None and not window.items:
+            return window.need.of
         # What has just been withdrawn, or removed to make room, does not come back in the same step.
-        just_left = {shown.id for shown in window.previous.items} if window.previous else set()
+        just_left = window.shown if window.previous else ()
         return {
             slot: chance
             for slot, chance in window.need.of.items()
             if slot not in window.items
-            if slot in self._heirs or window.view.ids[slot] not in just_left
+            if slot in self._heirs or slot not in just_left
             if self._is_new_question
             or slot in self._heirs
+            or slot in window.need.standing
             or window.is_new(slot)
             or (self._new_turns and chance >= floor)
         }

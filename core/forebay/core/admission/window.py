@@ -1,7 +1,12 @@
-"""A task's context window while one request works on it."""
+"""The context window while one request works on it, and what is kept of it for its reader's next step.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+The "present" is the user's latest turn and the newest tool calls with their results. "Data" is whatever enters by
+relevance. A break is a change to what the reader has seen. A request with no task has no turns and no last step.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -10,12 +15,13 @@ from numpy.typing import NDArray
 from forebay.core.admission.claims import Claims
 from forebay.core.admission.forms import Forms
 from forebay.core.admission.pins import Pins, find_pins
-from forebay.core.admission.question import Question
 from forebay.core.admission.scoring import Need
+from forebay.core.admission.task_context import question_in
+from forebay.core.admission.turn_forms import TurnForms
 from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
-from forebay.core.continuity.turn_forms import TurnForms
-from forebay.core.formats import is_paused, read_native
+from forebay.core.edits import common_prefix
+from forebay.core.formats import WRITERS, is_paused, read_native
 from forebay.core.index import (
     CONTINUATION,
     LEADING,
@@ -29,16 +35,62 @@ from forebay.core.index import (
 from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Place, Placed, Rendered
 from forebay.core.layouts.providers.layout import LayoutOptions
-from forebay.core.layouts.providers.toolbox import tool_in
+from forebay.core.policy import Policy
 from forebay.core.relevance import Query, Scores
 from forebay.core.relevance.scores import ScoreDetails
 from forebay.core.scopes import TASK, values
 from forebay.core.sharing import shared_space_of
+from forebay.core.tokens import Counter
+from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import BreakCause, Reason
-from forebay.schemas.continuity import Manifest
+from forebay.schemas.continuity import Manifest, Shown
+from forebay.schemas.ledger import Embedding
+from forebay.schemas.request import Request
 
 _FOCUS_CHARS = 2000
 _OLD_TURNS_ASKED_ABOUT = 2
+_BYTES_AN_ITEM, _BYTES_A_TOKEN = 5000, 10
+
+
+@dataclass(frozen=True)
+class Question:
+    """The inputs of an admission, other than the space's rows.
+
+    The request's `at` and the times of its inline candidates are filled in. `previous` is the manifest of the last
+    bundle that the same reader got. `check` is called during long work, and may raise to abandon it.
+    """
+
+    request: Request
+    embeddings: Mapping[str, Embedding]
+    policy: Policy
+    counter: Counter
+    previous: Manifest | None = None
+    check: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True)
+class LiveWindow:
+    """A reader's window as its last step left it. It only saves time: the manifest alone gives the same next step.
+
+    The index drops it when any row in it changes. `unsettled` are the items that the next step must restore again.
+    """
+
+    manifest: Manifest
+    bundle: Bundle
+    rendered: Rendered
+    items: dict[int, Placed]
+    places: dict[Place, list[int]]
+    shown: dict[int, Shown]
+    offsets: dict[str, int]
+    unsettled: set[int]
+    pins: Pins
+    slots: NDArray[np.intp]
+    invalid: NDArray[np.intp]
+    clock: int
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_AN_ITEM * len(self.items) + _BYTES_A_TOKEN * self.manifest.tokens
 
 
 def no_need() -> Need:
@@ -54,19 +106,26 @@ def no_need() -> Need:
 class ContextWindow:
     """The window that is being built. `items` is what the model will see, by slot and in order.
 
-    `previous` is the manifest that it extends, if any.
+    Change it only through `put`, `insert`, `remove` and `reorder`, so that a step need look only at what it `touched`.
+    `previous` is the manifest that it extends, if any, and `shown` has that manifest's entries by slot.
     """
 
     def __init__(self, view: View, question: Question) -> None:
         request, policy = question.request, question.policy
         self.view, self.request, self.policy, self.rules = view, request, policy, policy.window
         self.query = Query(request.query, question.embeddings.get(""), view.at)
-        self.counter = question.counter
+        self.counter, self.check = question.counter, question.check
+        writer = WRITERS.get(request.format)
+        self.provider_rules = writer.rules_for(request.model or "") if writer else None
         self.claims = Claims(view, resolve=policy.conflicts == "resolve")
         self.units = Units(view, self.claims)
         self._unit_of = cache(self.units.gather)
         self.need = no_need()
         self.items: dict[int, Placed] = {}
+        self.touched: set[int] = set()
+        self.shown: dict[int, Shown] = {}
+        self.live: LiveWindow | None = None
+        self.was_compacted = False
         self.misses: dict[int, Reason] = {}
         self.causes: set[BreakCause] = set()
         self.cleared: list[str] = []
@@ -77,7 +136,8 @@ class ContextWindow:
             is_step=request.transcript is not None,
             own_tools=frozenset(request.transcript.tools if request.transcript else ()),
             is_whole=self._is_transcript_whole(),
-            catalogue=lambda: [tool_in(view.candidate(slot)).name for slot in self.tools],
+            catalogue=[view.candidate(slot) for slot in self.tools] if writer else [],
+            check=question.check,
         )
         self.layout = layout_for(request.format, question.counter, policy, self.layout_options)
         self.limit = request.ceiling - self.layout.margin(request.ceiling)
@@ -85,28 +145,51 @@ class ContextWindow:
         self.pins = self._pins()
         self.forms = self.forms_for(self.pins, self.need)
         self._counts = dict(question.previous.segments) if question.previous else {}
+        self._places: dict[Place, list[int]] = {}
+        self._rendered: Rendered | None = None
+        # The items that may lack something that must come with them. None stands for all.
+        self._doubtful: set[int] | None = set()
+
+    @cached_property
+    def turn_slots(self) -> NDArray[np.intp]:
+        """All the task's current turns, oldest first, whether or not they are shown."""
+        slots = self.view.state_slots
+        return slots.compress(self.view.flags[slots] & TURN != 0)
 
     @cached_property
     def turns(self) -> list[int]:
-        """All the task's current turns, oldest first, whether or not they are shown."""
-        return self.view.flagged(self.view.working_state, TURN)
+        return list(self.turn_slots.tolist())
+
+    @cached_property
+    def is_turn(self) -> NDArray[np.bool_]:
+        mask = np.zeros(len(self.view.visible), np.bool_)
+        mask[self.turn_slots] = True
+        return mask
 
     @cached_property
     def is_tool(self) -> NDArray[np.bool_]:
         """A mask by slot of the callable tools. A capability that comes from memory or a file counts as data."""
-        return np.asarray(np.logical_and(self.view.flags & TOOL, self.view.index.is_from("tool", "state")))
+        mask: NDArray[np.bool_] = self.view.visible & (self.view.flags & TOOL != 0)
+        slots = np.flatnonzero(mask)
+        mask[slots] = self.view.index.is_from(slots, "tool", "state")
+        return mask
 
     @cached_property
     def is_data(self) -> NDArray[np.bool_]:
         """A mask by slot of what enters only by relevance: all but the pins, the tools and the task's turns."""
-        is_data: NDArray[np.bool_] = self.view.visible & ~self.is_tool & (self.view.flags & CONTINUATION == 0)
-        is_data[[*self.turns, *self.pins.slots]] = False
+        if not self.view.has_task:
+            return self.view.visible
+        is_data: NDArray[np.bool_] = self.view.visible & ~(self.is_tool | self.is_turn)
+        is_data &= self.view.flags & CONTINUATION == 0
+        is_data[list(self.pins.slots)] = False
         return is_data
 
     @cached_property
     def tools(self) -> list[int]:
         """The tools that may be offered. A caller that sends its own transcript can run only its own."""
         view, transcript = self.view, self.request.transcript
+        if not view.has_task:
+            return []
         own = [slot for id in transcript.tools if (slot := view.find(id)) is not None] if transcript else []
         others = view.visible & self.is_tool & (transcript is None or transcript.catalogue)
         if transcript:  # A tool that the caller no longer brings is not one of the space's.
@@ -122,7 +205,8 @@ class ContextWindow:
     @cached_property
     def question_turn(self) -> int | None:
         """The user's latest turn."""
-        return next((slot for slot in reversed(self.turns) if self.is_users(slot)), None)
+        asked = self.turn_slots[self.view.flags[self.turn_slots] & (MESSAGE | STATES_NEED) == MESSAGE | STATES_NEED]
+        return int(asked[-1]) if len(asked) else None
 
     @cached_property
     def newest_exchange(self) -> list[int]:
@@ -131,9 +215,9 @@ class ContextWindow:
         for slot in reversed(self.turns):
             candidate = view.candidate(slot)
             if view.flags[slot] & OBSERVATION or candidate.group is not None:
-                places = view.index.column("place") // PIECES
+                place, *places = (view.index.column("place")[[slot, *later]] // PIECES).tolist()
                 # Words that came in one message with a result do not move the conversation on.
-                has_moved_on = any(not places[other] or places[other] != places[slot] for other in later)
+                has_moved_on = any(not other or other != place for other in places)
                 unit = Reason.OVER_BUDGET if has_moved_on else self.units.gather(slot)
                 return [] if isinstance(unit, Reason) else unit
             if view.flags[slot] & MESSAGE and len(later := [*later, slot]) > 2:
@@ -147,11 +231,18 @@ class ContextWindow:
         return {*self.newest_exchange, *([] if isinstance(asked, Reason) else asked)}
 
     @cached_property
+    def asked(self) -> str:
+        """The query or, without one, the question in the user's latest turn."""
+        if self.request.query or self.question_turn is None:
+            return self.request.query
+        return question_in(self.view.candidate(self.question_turn).text)
+
+    @cached_property
     def focus(self) -> str:
         """What the agent is doing now: its latest calls, the query, and the user's latest turn."""
         calls = [slot for slot in self.newest_exchange if not self.view.flags[slot] & OBSERVATION]
         asked = [] if self.question_turn is None else [self.view.candidate(self.question_turn).text]
-        texts = [*(self.view.candidate(slot).text for slot in calls), self.request.query, *asked]
+        texts = [*(self.view.candidate(slot).text for slot in calls), self.asked, *asked]
         return "\n".join(text[:_FOCUS_CHARS] for text in texts)
 
     @cached_property
@@ -161,6 +252,13 @@ class ContextWindow:
         exchange = [slot for slot in self.turns[-64:] if slot in self.newest_exchange or slot == last]
         messages = [message for slot in exchange if (message := read_native(self.view.candidate(slot)))]
         return last is not None and not self.is_users(last) and is_paused(messages)
+
+    def trailing_turns(self) -> Iterator[str]:
+        """The ids of the turns that come after the last one that is shown, newest first."""
+        for slot in reversed(self.turns):
+            if (item := self.items.get(slot)) and item.place == "turn":
+                return
+            yield self.view.ids[slot]
 
     def is_users(self, slot: int) -> bool:
         return bool(self.view.flags[slot] & MESSAGE and self.view.flags[slot] & STATES_NEED)
@@ -187,59 +285,104 @@ class ContextWindow:
         return {slot: chance for slot, chance in ranked[:_OLD_TURNS_ASKED_ABOUT] if chance >= self.rules.recall_floor}
 
     def forms_for(self, pins: Pins, need: Need) -> Forms:
-        return Forms(self.view, self.claims, pins, need, self.request.query, self.counter, self.policy.packing)
+        return Forms(self.view, self.claims, pins, need, self.asked, self.counter, self.policy.packing)
 
     def placed(self, slot: int, place: Place, score: float = 1.0) -> Placed:
         """The candidate in its richest form, entering at this step."""
         return replace(self.forms.stored(slot)[0], place=place, step=self.step, score=score)
 
+    def resume(self, live: LiveWindow) -> None:
+        """Start from the items of the last step."""
+        self.live, self._rendered = live, live.rendered
+        self.items, self.shown = live.items.copy(), live.shown
+        self._places = {place: slots.copy() for place, slots in live.places.items()}
+
+    def start_afresh(self) -> None:
+        self.items, self.touched, self._places, self.previous = {}, set(), {}, None
+
+    def put(self, slot: int, item: Placed) -> None:
+        """Replace an item where it stands, or else append it."""
+        self.check()
+        if (old := self.items.get(slot)) is None and item.place in self._places:
+            self._places[item.place].append(slot)
+        elif old is not None and old.place != item.place:
+            self._places = {}
+        self.items[slot] = item
+        self.touched.add(slot)
+        if self._doubtful is not None:
+            self._doubtful.add(slot)
+
     def insert(self, items: Mapping[int, Placed], before: int | None) -> None:
         """Put these before a slot that is shown, or else at the end."""
-        if before is None:
-            self.items.update(items)
-            return
-        entries = list(self.items.items())
-        at = list(self.items).index(before)
-        self.items = dict([*entries[:at], *items.items(), *entries[at:]])
+        later = list(self.items)[list(self.items).index(before) :] if items and before is not None else []
+        for slot, item in items.items():
+            self.put(slot, item)
+        for slot in (slot for slot in later if slot not in items):
+            self.items[slot] = self.items.pop(slot)
+        for place in {item.place for item in items.values()} if later else ():
+            self._places.pop(place, None)
+
+    def reorder(self, slots: Iterable[int]) -> None:
+        self.items, self._places = {slot: self.items[slot] for slot in slots}, {}
 
     def remove(self, slots: Iterable[int], reason: Reason | None = None) -> None:
         for slot in slots:
-            if self.items.pop(slot, None) is not None and reason:
-                self.misses[slot] = reason
+            if (item := self.items.pop(slot, None)) is not None:
+                self.touched.discard(slot)
+                self._places.pop(item.place, None)
+                self._doubtful = None
+                self.misses.update({slot: reason} if reason else {})
 
     def remove_incomplete(self) -> list[int]:
-        """Remove whatever lacks a member of its group or something that it requires, and tell what that was."""
+        """Remove whatever lacks something that must come with it, and tell what that was."""
         removed: list[int] = []
-        while broken := self._incomplete():
+        while broken := self._incomplete(self.items if self._doubtful is None else self._doubtful):
             self.remove(broken, Reason.REQUIREMENT_MISSING)
             removed += broken
+        self._doubtful = set()
         return removed
 
     def mark_the_present(self) -> None:
         for slot in (slot for slot in self.present if slot in self.items):
             item = self.items[slot]
             is_newest = item.place == "turn" and slot in self.newest_exchange
-            self.items[slot] = replace(item, pinned=True, section="observation" if is_newest else item.section)
+            self.put(slot, replace(item, pinned=True, section="observation" if is_newest else item.section))
 
     def in_place(self, place: Place) -> list[int]:
-        return [slot for slot, item in self.items.items() if item.place == place]
+        """The slots in this place, in order. Do not change the list, nor add items while you go through it."""
+        if place not in self._places:
+            self._places[place] = [slot for slot, item in self.items.items() if item.place == place]
+        return self._places[place]
+
+    @contextmanager
+    def without_recall_tool(self) -> Iterator[None]:
+        """For packing some items apart from the window, whose count has that tool."""
+        offers_recall, self.layout_options.offers_recall = self.layout_options.offers_recall, False
+        try:
+            yield
+        finally:
+            self.layout_options.offers_recall = offers_recall
 
     def cost(self, slots: Iterable[int]) -> int:
         return sum(self.layout.cost(self.items[slot]) for slot in slots if slot in self.items)
 
     def render(self) -> Rendered:
-        rendered = self.layout.lay_out(list(self.items.values()), self._counts)
-        self._counts.update((segment.digest, segment.tokens) for segment in rendered.segments)
+        """Lay out what has changed since the last time."""
+        last = self._rendered
+        rendered = self._rendered = self.layout.lay_out(list(self.items.values()), self._counts, last)
+        self._counts.update(rendered.counts[common_prefix(last.counts, rendered.counts) if last else 0 :])
         return rendered
 
-    def _incomplete(self) -> list[int]:
+    def _incomplete(self, slots: Iterable[int]) -> list[int]:
         broken, checked = [], set[int]()
-        for slot in self.items:
+        for slot in slots:
             if slot not in checked and slot not in self.pins.slots:
                 unit = self._unit_of(slot)
                 if isinstance(unit, Reason) or not all(map(self.items.__contains__, unit)):
                     broken.append(slot)
-                else:
+                elif (rival := self.claims.stronger(slot)) is not None and rival not in self.items:
+                    broken += [slot] if self.items[slot].place == "data" else []
+                elif not self.view.index.claiming:
                     checked.update(unit)
         return broken
 
@@ -253,6 +396,6 @@ class ContextWindow:
         if (transcript := self.request.transcript) is None:
             return False
         view = self.view
-        own = view.visible & ~view.invalid & (view.index.column("thread") == hash(transcript.thread))
-        firsts = own & (view.flags & LEADING == 0) & (view.index.column("place") % PIECES == 0)
+        own = np.flatnonzero(view.visible & (view.index.column("thread") == hash(transcript.thread)))
+        firsts = ~view.invalid[own] & (view.flags[own] & LEADING == 0) & (view.index.column("place")[own] % PIECES == 0)
         return int(np.count_nonzero(firsts)) == transcript.turns

@@ -9,14 +9,15 @@ from functools import partial
 from typing import NamedTuple
 
 from forebay.core.admission.packing import too_many_pins
-from forebay.core.continuity.toolset import Toolset
-from forebay.core.continuity.trimming import Trimmer
-from forebay.core.continuity.turns import pack_pins
-from forebay.core.continuity.usefulness import usefulness
-from forebay.core.continuity.window import ContextWindow
+from forebay.core.admission.tools import Toolset
+from forebay.core.admission.trimming import Trimmer
+from forebay.core.admission.turns import pack_pins
+from forebay.core.admission.usefulness import usefulness
+from forebay.core.admission.window import ContextWindow
 from forebay.core.formats import Sealed, read_native
 from forebay.core.index import OBSERVATION
-from forebay.schemas.codes import Reason
+from forebay.core.layouts.base import Rendered
+from forebay.schemas.codes import BreakCause, Reason
 
 # A result of this usefulness stays whole, up to the high-water mark.
 _IN_USE = 1.2
@@ -28,6 +29,52 @@ _LATEST_TURNS = 2
 _MANY_NAMES = 50
 _REMINDERS_KEPT = 3
 _LEAST_TURN_TOKENS = 32
+# The most of the window that a compaction frees for data that is about to be recalled.
+_MOST_RESERVE = 0.25
+
+
+def make_room(window: ContextWindow, toolset: Toolset, new_turns: list[int], wanted: int) -> Rendered:
+    """Make the window fit, with room for `wanted` tokens of new data if that is worth a break."""
+    compactor, reserve = Compactor(window, toolset), min(wanted, int(window.limit * _MOST_RESERVE))
+    split = [
+        slot for slot in window.touched if (native := window.items[slot].candidate.native) and native.continuations
+    ]
+    for slot in window.view.oldest_first(split):
+        if (item := window.items[slot]).place == "turn" and item.form == "full":
+            window.put(slot, window.turn_forms.within(slot, item, window.limit * 3 // 4, window.focus))
+            window.cleared.append(item.candidate.id)
+    if compactor.hold_caps():
+        window.causes.add(BreakCause.OVERFLOW)
+    _offer_recall(window, is_about_to_cut=False)
+    rendered = window.render()
+    if rendered.tokens > window.limit:
+        _offer_recall(window, is_about_to_cut=True)
+        compactor.shorten_new_results(window.render().tokens, reserve)
+        rendered = window.render()
+    if rendered.tokens + reserve <= window.limit or (rendered.tokens <= window.limit and not _is_worth_it(window)):
+        return rendered
+    window.causes.add(BreakCause.OVERFLOW)
+    _offer_recall(window, is_about_to_cut=True)
+    compactor.compact(reserve, window.previous is None or any(map(window.is_users, new_turns)))
+    window.was_compacted = True
+    return window.render()
+
+
+def _is_worth_it(window: ContextWindow) -> bool:
+    """Whether there are enough old turns and old data to justify a compaction that makes room for new data."""
+    old = [slot for slot in (*window.in_place("data"), *window.in_place("turn")[:-2]) if slot not in window.pins.slots]
+    return window.cost(old) > window.limit * _MOST_RESERVE
+
+
+def _offer_recall(window: ContextWindow, is_about_to_cut: bool) -> None:
+    """Offer the recall tool from the first step at which anything is left out, and at every step after it."""
+    if not window.request.offer_recall or window.request.format == "text" or window.layout_options.offers_recall:
+        return
+    was_offered = window.previous is not None and window.previous.offers_recall
+    lacks_some = len(window.in_place("tool")) < len(window.tools) or len(window.in_place("turn")) < len(window.turns)
+    window.layout_options.offers_recall = was_offered or is_about_to_cut or lacks_some or bool(window.cleared)
+    if window.layout_options.offers_recall and not was_offered:
+        window.causes.add(BreakCause.TOOLS)
 
 
 class _Plan(NamedTuple):
@@ -71,7 +118,8 @@ class Compactor:
         by_worth = sorted(worths, key=worths.__getitem__)
         plan = self._plan(reserve, words, [slot for slot in reversed(by_worth) if worths[slot] >= _IN_USE])
         unused = [slot for slot in by_worth if slot not in plan.in_use and self._is_result(slot)]
-        data = sorted(self._optional("data", "pin"), key=lambda slot: window.need.of.get(slot, 0.0))
+        data = [slot for slot in self._optional("data", "pin") if slot not in window.need.standing]
+        data.sort(key=lambda slot: window.need.of.get(slot, 0.0))
         stale = [slot for slot in data if window.need.of.get(slot, 0.0) < window.policy.relevance.floor]
         bulky = (slot for slot in turns if slot not in words and window.cost([slot]) > plan.room / 4)
         for_names = int(plan.room * _MENTIONS) if unused else 0
@@ -119,7 +167,7 @@ class Compactor:
         window = self._window
         window.remove_incomplete()
         trim, optional = self._trim, [*self._optional("data", "pin"), *self._last_to_go()]
-        words = self._users_words()
+        words = self._users_words() | set(window.need.standing)
         steps: list[Callable[[int], object]] = [
             lambda over: trim.until(trim.size - over, (slot for slot in optional if slot not in words), trim.remove),
             lambda over: self._shorten_present(window.newest_exchange, over, least=window.limit // 4),
@@ -150,14 +198,16 @@ class Compactor:
         if pins := {slot for slot in window.pins.slots if window.items[slot].place != "turn"}:
             size = window.layout.render([window.items[slot] for slot in pins]).tokens
             shorter = pack_pins(window, pins, size - over, or_shortest=True)
-            window.items.update({slot: replace(item, step=window.items[slot].step) for slot, item in shorter.items()})
+            for slot, item in shorter.items():
+                window.put(slot, replace(item, step=window.items[slot].step))
 
     def _withhold_recall(self, _: int) -> None:
         self._window.layout_options.offers_recall = False
 
     def _standing(self) -> list[int]:
         window = self._window
-        return [slot for slot, item in window.items.items() if item.place == "tool" or slot in window.pins.slots]
+        fixed = window.pins.slots.union(window.need.standing)
+        return [slot for slot, item in window.items.items() if item.place == "tool" or slot in fixed]
 
     def _optional(self, *places: str) -> list[int]:
         kept = self.present | self._window.pins.slots

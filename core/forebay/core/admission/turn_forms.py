@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from forebay.core.admission.excerpt import OUTPUT_EDGES, Excerpter, spliced
 from forebay.core.admission.view import View
-from forebay.core.continuity.shortening import select_spans, spliced
 from forebay.core.formats import as_text, native_value, read_message, read_native, with_short_strings
 from forebay.core.layouts.base import Layout, Placed
 from forebay.core.layouts.markers import cleared_marker, cut_marker
@@ -49,7 +49,7 @@ class TurnForms:
         spans = ((0, _LEAST_STRING_CHARS),) if self._has_fixed_shape(item) else ()
         return self.cut(slot, replace(item, keeps_media=False, lists_names=False), spans)
 
-    def within(self, slot: int, item: Placed, cost: int, focus: str, edges: float = 0.4) -> Placed:
+    def within(self, slot: int, item: Placed, cost: int, focus: str) -> Placed:
         """As much of the turn as the layout expects to fit in `cost`. Its images go only if they leave no room."""
         item = replace(item, lists_names=False)
         bare = self._layout.cost(self.cut(slot, replace(item, keeps_media=False), ()))
@@ -57,8 +57,9 @@ class TurnForms:
             item, floor = replace(item, keeps_media=item.keeps_media and floor <= bare), min(bare, floor)
         is_fixed, text = self._has_fixed_shape(item), whole_text(self._view, slot)
         chars = min((cost - floor * (not is_fixed)) * _CHARS_A_TOKEN, _MOST_STRING_CHARS if is_fixed else len(text))
+        excerpter = None if is_fixed else Excerpter(text, focus, OUTPUT_EDGES)
         while chars > (_LEAST_STRING_CHARS if is_fixed else 16):
-            short = self.cut(slot, item, ((0, chars),) if is_fixed else select_spans(text, focus, chars, edges))
+            short = self.cut(slot, item, excerpter.spans(chars) if excerpter else ((0, chars),))
             if (actual := self._layout.cost(short)) <= cost:
                 return short
             chars = int(chars * min(0.95 * max(cost - floor * (not is_fixed), 0) / max(actual - floor, 1), 0.9))

@@ -1,23 +1,30 @@
-"""Chooses the tools that a task is offered: all if they fit their share of the budget, or else a stable subset."""
+"""Chooses the tools that a task is offered: all if they fit their share of the budget, or else a stable subset.
 
-from collections.abc import Iterable, Iterator
+A request with no task has no later step to keep tools stable for, so there they compete as any other data does.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
+from math import log
 from statistics import fmean
 
 import numpy as np
 
-from forebay.core.continuity.tool_ranking import coverage, is_general
-from forebay.core.continuity.window import ContextWindow
+from forebay.core.admission.window import ContextWindow
 from forebay.core.formats import WRITERS, Tool, calls_in, read_native
 from forebay.core.index import LEADING, STATES_NEED
 from forebay.core.layouts.providers.toolbox import can_offer, tool_in
 from forebay.core.relevance import Query
+from forebay.core.relevance.terms import count_terms, split_identifier
 from forebay.core.row import time_of
 from forebay.core.scopes import TASK
 from forebay.schemas.codes import BreakCause, Reason
 from forebay.schemas.continuity import RECALL_TOOL
 
 _TURNS_CONSULTED = 6
+_DESCRIPTION_CHARS = 300
 _CONTEXT_CHARS = 20_000
 # Of a catalogue larger than this, only what a search finds is weighed.
 _MOST_WEIGHED = 1000
@@ -34,13 +41,16 @@ class Toolset:
     def __init__(self, window: ContextWindow) -> None:
         self._window, self._view = window, window.view
         share = min(window.rules.tool_share, window.policy.packing.caps.get("tool", 1.0))
-        self.share = int(share * window.limit)
+        # A provider's own words about tools may take most of a small budget.
+        preamble = WRITERS[format].tools_preamble if (format := window.request.format) in WRITERS else 0
+        self.share = min(int(share * window.limit), max(int(window.rules.high_water * window.limit) - preamble, 0))
         self._read: dict[int, Tool] = {}
 
     def update(self, new_turns: list[int]) -> None:
         """Keep the offered tools, and add one only if it is needed. New turns show what the model called or found."""
         window, offered = self._window, set(self._window.in_place("tool"))
-        available = set(window.tools)
+        if not (available := set(window.tools)) and not offered:
+            return
         if gone := offered - available - window.pins.slots:
             window.remove(gone)
             window.causes.add(BreakCause.TOOLS)
@@ -109,14 +119,14 @@ class Toolset:
         window, tools = self._window, {slot: self._tool(slot) for slot in usable}
         suits = coverage(tools, self._context())
         latest = [self._view.candidate(slot).text for slot in self._asking_turns()[-1:]]
-        asked = coverage(tools, "\n".join([window.query.text, *latest])[:_CONTEXT_CHARS])
+        asked = coverage(tools, "\n".join([window.request.query, *latest])[:_CONTEXT_CHARS])
         servers: dict[object, list[int]] = {}
         for slot in sorted(usable, key=lambda slot: -(chances.get(slot, 0.0) + suits[slot])):
             servers.setdefault(self._server_of(slot), []).append(slot)
         # Tools of one server lend each other relevance.
         fit = {name: fmean(suits[slot] for slot in slots) for name, slots in servers.items()}
         best, is_small = max(fit.values(), default=0), self.share * _SMALL_SERVER
-        musts = [slot for slot in usable if is_general(tools[slot], window.rules.general_tools)]
+        musts = [slot for slot in usable if _is_general(tools[slot], window.rules.general_tools)]
         extras, room = [], self.share - self._total(musts)
         has_whole_server = False
         for name in sorted(servers, key=lambda name: (not self._is_brought(servers[name][0]), -fit[name])):
@@ -196,7 +206,8 @@ class Toolset:
             return
         first = [slot for slot, item in window.items.items() if item.place == "pin" and window.request.format == "text"]
         order = [*first, *(slot for slot in window.tools if slot in window.items)]
-        window.items = {slot: window.items[slot] for slot in [*order, *window.items]}
+        if order != list(islice(window.items, len(order))):
+            window.reorder([*order, *window.items])
 
     def _fitting(self, first: list[int], then: list[int]) -> list[int]:
         chosen, room = dict.fromkeys(first), self.share - self._total(set(first) - self._window.pins.slots)
@@ -227,4 +238,31 @@ class Toolset:
         return self._read[slot]
 
     def _total(self, slots: Iterable[int]) -> int:
-        return sum(self._window.layout.cost(self._window.forms.stored(slot)[0]) for slot in slots)
+        """What these tools cost, with all that must come along."""
+        window = self._window
+        units = ([slot] if isinstance(unit := window.units.gather(slot), Reason) else unit for slot in slots)
+        return sum(window.layout.cost(window.forms.stored(slot)[0]) for slot in set().union(*units))
+
+
+def _terms_in(text: str) -> set[str]:
+    return set(count_terms(split_identifier(text)))
+
+
+def _is_general(tool: Tool, words: Iterable[str]) -> bool:
+    """Whether the tool suits any task although it matches no query, like a shell or one that the provider runs."""
+    own = split_identifier(tool.name).lower().split()
+    return tool.raw is not None or tool.is_deferred or any(word in own for word in words)
+
+
+def coverage(tools: Mapping[int, Tool], text: str) -> dict[int, float]:
+    """For each tool, the share of its name's and description's words that the text has. Rarer words count for more."""
+    spoken = _terms_in(text)
+    names = {slot: _terms_in(tool.name) for slot, tool in tools.items()}
+    terms = {slot: names[slot] | _terms_in(tool.description[:_DESCRIPTION_CHARS]) for slot, tool in tools.items()}
+    uses = Counter(term for own in terms.values() for term in own)
+    shares = {}
+    for slot, own in terms.items():
+        weights = {term: log(1 + len(tools) / uses[term]) * (3 if term in names[slot] else 1) for term in sorted(own)}
+        found = sum(weight for term, weight in weights.items() if term in spoken)
+        shares[slot] = round(found / (sum(weights.values()) or 1), 6)
+    return shares

@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from forebay.core.continuity.turn_forms import whole_text
-from forebay.core.continuity.window import ContextWindow
+from forebay.core.admission.turn_forms import whole_text
+from forebay.core.admission.window import ContextWindow
 from forebay.core.index import OBSERVATION
 from forebay.schemas.continuity import Spans
 
@@ -29,14 +29,15 @@ def usefulness(window: ContextWindow, results: Sequence[int]) -> dict[int, float
     A new result that has not been used gets about 1.
     """
     view, turns = window.view, window.in_place("turn")
-    used: set[str] = set()
+    used, rated = set[str](), set(results)
     worths, answers, age = {}, 0, 0
     for slot in reversed(turns):
+        window.check()
         if not view.flags[slot] & OBSERVATION:
             answers += 1
             used |= _identifiers(view.candidate(slot).text) if answers <= _ANSWERS_CONSULTED else set()
             continue
-        if slot in results:
+        if slot in rated:
             shared = len(_identifiers(window.items[slot].text) & used)
             worths[slot] = round((1 + shared) ** 0.5 / (1 + age / _RESULT_FADES), 6)
         age += 1
@@ -49,13 +50,15 @@ def mentions(window: ContextWindow, cleared: Sequence[int], tokens: int) -> dict
     Names that are frequent, recent, short and like the agent's latest words come first. None is shown twice.
     """
     view = window.view
-    shown = "\n".join(item.text[:_CHARS_READ] for slot, item in window.items.items() if slot not in cleared)
+    is_cleared = set(cleared).__contains__
+    shown = "\n".join(item.text[:_CHARS_READ] for slot, item in window.items.items() if not is_cleared(slot))
     known = set(_NAME.findall(shown))
     answers = [slot for slot in window.in_place("turn") if not view.flags[slot] & OBSERVATION][-3:]
     topic = set(_PLAIN_WORD.findall(" ".join(view.candidate(slot).text[:_CHARS_READ] for slot in answers).lower()))
     weights: defaultdict[str, float] = defaultdict(float)
     places: dict[str, tuple[int, int]] = {}
     for age, slot in zip(range(len(cleared), 0, -1), cleared, strict=True):
+        window.check()
         text = whole_text(view, slot)[:_CHARS_READ]
         for name, count in Counter(_NAME.findall(text)).items():
             if len(name) <= _LONGEST_NAME and name not in known and _IS_SPECIFIC.search(name):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from forebay.core.continuity.usefulness import mentions
-from forebay.core.continuity.window import ContextWindow
+from forebay.core.admission.usefulness import mentions
+from forebay.core.admission.window import ContextWindow
 from forebay.core.layouts.base import Placed
 from forebay.schemas.codes import Reason
 
@@ -57,7 +57,7 @@ class Trimmer:
         listed = mentions(window, cleared, tokens)
         for slot in cleared:
             marker = replace(items[slot], lists_names=slot in listed)
-            items[slot] = window.turn_forms.cut(slot, marker, listed.get(slot, ()))
+            window.put(slot, window.turn_forms.cut(slot, marker, listed.get(slot, ())))
         self.size += window.cost(cleared)
 
     def _shorten(self, slot: int, tokens: int) -> None:
@@ -65,7 +65,7 @@ class Trimmer:
         short = self._shorter(slot, item, tokens)
         if (saved := window.layout.cost(item) - window.layout.cost(short)) > 0:
             self.size -= saved
-            window.items[slot] = short
+            window.put(slot, short)
             window.cleared.append(item.candidate.id)
 
     def _shorter(self, slot: int, item: Placed, tokens: int) -> Placed:

@@ -7,18 +7,16 @@ from math import log
 
 import numpy as np
 
-from forebay.core.admission.question import Question
+from forebay.core.admission.excerpt import Excerpter, focus_terms, spliced
 from forebay.core.admission.scoring import score
+from forebay.core.admission.tools import coverage
+from forebay.core.admission.turn_forms import whole_text
 from forebay.core.admission.view import View
-from forebay.core.continuity.shortening import focus_terms, select_spans, spliced
-from forebay.core.continuity.sources import sources_line
-from forebay.core.continuity.tool_ranking import coverage
-from forebay.core.continuity.turn_forms import whole_text
-from forebay.core.continuity.window import ContextWindow
+from forebay.core.admission.window import ContextWindow, Question
 from forebay.core.index import TOOL
 from forebay.core.layouts.base import Placed, Rendered
 from forebay.core.layouts.labels import escape, label
-from forebay.core.layouts.markers import cut_marker, handle_of
+from forebay.core.layouts.markers import cut_marker, handle_of, sources_line
 from forebay.core.layouts.providers.toolbox import tool_in
 from forebay.core.layouts.text import apportion
 from forebay.schemas.bundle import Section
@@ -139,7 +137,7 @@ def _hit(window: ContextWindow, slot: int, chars: int) -> Placed:
         text = f"The tool {tool.name} is offered from now on. {tool.description}"
     if len(text) <= chars:
         return _with_text(window, slot, text, is_whole=True)
-    spans = select_spans(text, window.request.query, chars, edges=0)
+    spans = Excerpter(text, window.request.query, edges=0).spans(chars)
     return _with_text(window, slot, spliced(text, spans, cut_marker(id)), is_whole=False)
 
 
