@@ -26,19 +26,19 @@ _BUDGET = 200_000
 _LOADS = {"long": (1, 100_000, 40), "many": (50, 10_000, 5)}
 _RESULT_CHARS = 2000
 _UNTIMED_STEPS = 2
-_TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
+TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
 _HEADERS = {"content-type": "application/json", "authorization": "Bearer benchmark"}
 Message = dict[str, Any]
 
 
 def proxy(bench: Bench) -> Figures:
-    exchanges, found = _exchanges(bench.shared), {}
+    exchanges, found = exchanges_in(bench.shared), {}
     with Servers() as servers:
         upstream = servers.upstream()
         urls = {"bare": servers.bare(upstream), "forebay": servers.forebay(upstream, _BUDGET)}
         urls |= {"headroom": servers.headroom(upstream)} if HEADROOM else {}
         for name, (conversations, tokens, steps) in _LOADS.items():
-            chats = [_history(f"{name} {number}", exchanges, bench.sized(tokens)) for number in range(conversations)]
+            chats = [history(f"{name} {number}", exchanges, bench.sized(tokens)) for number in range(conversations)]
             delays = asyncio.run(_delays(urls, chats, exchanges, steps))
             found[name] = {peer: summary(seconds) for peer, seconds in delays.items()}
             print(f"{name}, median ms:", {peer: each["p50"] for peer, each in found[name].items()}, file=sys.stderr)
@@ -56,7 +56,7 @@ async def _delays(
         for step in range(_UNTIMED_STEPS + steps):
             for chat in chats:
                 chat += next(exchanges)
-            bodies = [orjson.dumps({"model": "gpt-4o", "stream": True, "messages": c, "tools": _TOOLS}) for c in chats]
+            bodies = [orjson.dumps({"model": "gpt-4o", "stream": True, "messages": c, "tools": TOOLS}) for c in chats]
             for peer, url in urls.items():
                 seconds = await asyncio.gather(*(_first_byte(session, url, body) for body in bodies))
                 delays[peer] += seconds if step >= _UNTIMED_STEPS else []
@@ -74,7 +74,7 @@ async def _first_byte(session: aiohttp.ClientSession, url: str, body: bytes) -> 
     return delay
 
 
-def _history(name: str, exchanges: Iterator[list[Message]], tokens: int) -> list[Message]:
+def history(name: str, exchanges: Iterator[list[Message]], tokens: int) -> list[Message]:
     counter = Counters("o200k_base", ()).get()
     chat = [{"role": "system", "content": "You are a coding agent."}, {"role": "user", "content": f"Fix bug {name}."}]
     while tokens > 0:
@@ -83,7 +83,7 @@ def _history(name: str, exchanges: Iterator[list[Message]], tokens: int) -> list
     return chat
 
 
-def _exchanges(shared: Path) -> Iterator[list[Message]]:
+def exchanges_in(shared: Path) -> Iterator[list[Message]]:
     """Calls with the results that recorded coding agents got. Each is numbered, so that no cache has seen it."""
     with lzma.open(shared / "runs" / "coding.jsonl.xz", "rt") as lines:
         messages = [message for line in lines for message in json.loads(line)["messages"]]

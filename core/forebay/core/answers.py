@@ -92,7 +92,7 @@ def answer(
 def _with_broken_rules(reply: Bundle, admission: Admission, model: str | None) -> Bundle:
     """Check the new part of a provider's request against its rules. The bundle's hash does not cover the warning."""
     bundle, edit = admission.bundle, admission.edit and admission.edit.edit
-    if not bundle.messages:
+    if not bundle.messages or _only_appends_the_callers_own(admission.edit):
         return reply
     writer = WRITERS[bundle.format]
     body = {"model": model, "tools": bundle.tools, "system": bundle.system, writer.key: bundle.messages}
@@ -101,6 +101,12 @@ def _with_broken_rules(reply: Bundle, admission: Admission, model: str | None) -
         for rule, at in writer.violations(body, edit.messages if edit else 0)[:_VIOLATIONS_TOLD]
     ]
     return reply.model_copy(update={"warnings": (*reply.warnings, *told)}) if told else reply
+
+
+def _only_appends_the_callers_own(edit: Bundle | None) -> bool:
+    if not (edit and edit.edit and edit.edit.messages and edit.origins and edit.continuity):
+        return False
+    return not (edit.origins.altered or edit.continuity.cause or edit.continuity.cleared)
 
 
 def _live_window(index: SpaceIndex, reader: str, last: LastStep | None) -> LiveWindow | None:
