@@ -127,12 +127,12 @@ def import_(
             own_task, runs = (task, runs) if is_whole_file else (f"{task}-{number}", number or 0)
             own_name = Path(file).as_posix()[-400:] if name is None and isinstance(data, str) and file != "-" else name
             for put in to_events(data, space, own_task, format=format, name=own_name, **options):
+                if put.kind == "audit" and not force:  # A failed export leaves an empty file too.
+                    raise InvalidRecord("it holds nothing to import; to withdraw what it held before, pass --force")
                 if put.native and put.native.ends:  # A transcript that was cut short ends in a turn that is known.
                     put = put.model_copy(update={"event_id": "{}-{}-{}".format(put.event_id, *put.native.ends)})
                 emit(to_data(put))
                 printed += 1
-                if put.kind == "audit":
-                    say("forebay: the document is empty, so publishing this withdraws what it held before")
         except InvalidRecord as error:
             faults += 1
             say(f"line {line}: {error}")

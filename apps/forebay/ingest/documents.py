@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 MOST_CHARS, _LEAST_CHARS = 2000, 500
 _NAME_CHARS, _TITLE_CHARS, _HEADER_CHARS = 400, 200, 2000
 _GAPS = ("\n\n", "\n\r\n", "\n", ". ", "。", " ")
-_FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(?:\S.*\n)(?:.*\n){0,200}?---[ \t]*\r?$", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"---[ \t]*(?>\r\n?|\n)\S(?:[^\r\n]*+(?>\r\n?|\n)){1,200}?---[ \t]*(?=[\r\n]|\Z)")
+_LINE_END = re.compile(r"\r\n?|\n")
 _LINK = re.compile(r"\[([^][]*)\]\([^()]*\)")
 
 
@@ -85,7 +86,7 @@ def _sections(text: str) -> Iterator[tuple[int, int, tuple[str, ...], _Block | N
 def _blocks(text: str) -> Iterator[_Block]:
     # The line that ends front matter would make a heading of the line above it.
     skipped = found.end() if (found := _FRONT_MATTER.match(text)) else 0
-    lines = [skipped, *(found.end() for found in re.compile(r"\r\n?|\n").finditer(text, skipped)), len(text)]
+    lines = [skipped, *(found.end() for found in _LINE_END.finditer(text, skipped)), len(text)]
     tokens = _parser().parse(text[skipped:])
     for at, token in enumerate(tokens):
         first, last = token.map or (0, 0)

@@ -92,13 +92,16 @@ class SyncGuard:
             )
 
     def check_not_emptied(self, found: Mapping[str, FoundFile], missing: Sequence[str], empty: Collection[str]) -> None:
-        """A mount or a checkout that failed leaves a folder empty, or nearly so."""
-        gone = self._not_moved(found, missing)
+        """A mount or a checkout that failed leaves a folder, or its files, empty or nearly so."""
+        blank = [
+            key for key, file in found.items() if not file.texts and key in self._live and self._live[key].passages
+        ]
+        gone = self._not_moved(found, missing) + blank
         left = len(self._live) - len(gone)
         emptied = Counter(filter(None, (enclosing(key, empty) for key in gone)))
         if (gone and not left) or len(gone) >= max(left + 1, _MANY_DOCUMENTS) or max(emptied.values(), default=0) > 1:
             raise _refusal(
-                f"the folder lacks {len(gone):,} of the {len(self._live):,} documents of {self._name!r}, such as "
+                f"the folder has lost {len(gone):,} of the {len(self._live):,} documents of {self._name!r}, such as "
                 f"{gone[0]!r}. Is it the right folder, and is all of it mounted? To withdraw them, pass --force"
             )
 

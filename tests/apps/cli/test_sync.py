@@ -419,3 +419,13 @@ def test_a_pdf_that_only_restricts_editing_is_read(local, folder, algorithm):
     (folder / "a.pdf").write_bytes(pdf("Bleed the boiler.", user_password="", owner_password="x", algorithm=algorithm))
     local.sync()
     assert local.shown("boiler") == "handbook/a.pdf > page=1\nBleed the boiler."
+
+
+def test_one_emptied_file_is_withdrawn_but_not_all_of_them(local, folder):
+    write(folder, leave=LEAVE, pay=PAY)
+    local.sync()
+    write(folder, leave="", pay="")
+    assert "--force" in local.refusal()
+    write(folder, leave=LEAVE)
+    local.sync()
+    assert local.passages() == [LEAVE]

@@ -118,3 +118,16 @@ def test_a_transcript_that_is_cut_short_or_changed_back_is_served_as_it_now_is(c
         client.publish_many(forebay("import", tmp_path / "run.json", "--space", "acme", "--task", "run").json)
         bundle = client.admit("acme", "?", 4000, scope={"task": "run"}, format="openai-chat", continuity="off")
         assert bundle.messages == messages
+
+
+def test_the_command_takes_an_empty_document_only_when_it_is_forced(tmp_path):
+    (path := tmp_path / "rules.md").touch()
+    refused, forced = (forebay("import", path, "--space", "acme", *options) for options in ([], ["--force"]))
+    assert (refused.status, refused.out, "--force" in refused.err) == (1, "", True)
+    assert [put["part"] for put in forced.json] == [{"is_last": True}]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_front_matter_is_no_heading(end):
+    puts = to_events("---\ntitle: x\n---\n# A\n\nRule.".replace("\n", end), "acme", name="a.md")
+    assert [put.provenance.heading for put in puts] == ["a.md", "a.md > A"]
