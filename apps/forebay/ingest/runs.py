@@ -6,9 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from forebay.ingest.files import text_in, values_in
+from forebay.ingest.files import read_lines, text_in, values_in
 from forebay.ingest.shapes import DOCUMENT_FORMATS, is_message, is_run, is_tool
-from forebay.ingest.text_files import read_lines
 from forebay.schemas.errors import InvalidRecord
 
 _JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["}]|\[\s*\]\s*$)')

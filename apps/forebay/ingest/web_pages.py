@@ -1,6 +1,7 @@
 """Turns an HTML page into Markdown: its content without its navigation, and its tables with every cell in place."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 from bs4 import BeautifulSoup, Tag, UnicodeDammit
@@ -9,34 +10,41 @@ from markdownify import MarkdownConverter
 
 from forebay.schemas.errors import InvalidRecord
 
-_UNSEEN = "title, script, style, template, noscript, svg, [hidden], a.headerlink"
+_UNSEEN = "title, script, style, template, noscript, svg, [hidden]"
 _NAVIGATION = "nav, [role=navigation i], [role=search i], [role=menu i], [role=menubar i], [role=contentinfo i]"
 # The converter would run the words of these blocks together.
 _OTHER_BLOCKS = "main, header, footer, aside, address, details, summary, figure, form, fieldset, legend, center, option"
 _CONTENT = "main, article, section, blockquote, figure, [role=main i]"
 # Pages without landmarks still name their navigation, in a tag, a class or an id.
 _NAVIGATION_NAME = re.compile(r"nav|menu|side|crumb|\btoc\b|pagina|pager|skip|header|footer|banner|topbar", re.I)
+_CONTENTS = re.compile(r"\s*((table of )?contents|on this page)\s*", re.I)
+_CONTAINER = re.compile(r"<(/?)(?:div|section|article|blockquote|ul|ol|span|table)\b", re.I)
+_MOST_DEPTH, _TOO_DEEP = 1000, "its elements are nested too deeply"
 _MOST_REPEATED_CHARS = 16_000_000
 
 
 def page_as_markdown(raw: bytes) -> str:
     """Raises InvalidRecord."""
-    markup = UnicodeDammit(raw, is_html=True, user_encodings=["utf-8"]).unicode_markup
+    markup = UnicodeDammit(raw, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
+    # The parser's time grows with the square of the depth, and the converter would fail on such a page anyway.
+    if max(accumulate(-1 if is_end else 1 for is_end in _CONTAINER.findall(markup)), default=0) > _MOST_DEPTH:
+        raise InvalidRecord(_TOO_DEEP)
     try:
         # Only a browser's rules give the right tree for cells and rows whose end tags are left out.
-        page = BeautifulSoup(markup or "", builder=HTML5TreeBuilder)
+        page = BeautifulSoup(markup, builder=HTML5TreeBuilder)
         title = page.title.get_text(" ", strip=True) if page.title else ""
         for element in page.select(f"{_UNSEEN}, {_NAVIGATION}"):
             element.extract()
         for image in page.select("img"):
             image.replace_with(str(image.get("alt") or ""))
         _drop_navigation(page)
+        _drop_links_within(page)
         _unwrap_layout_tables(page)
         for block in page.select(_OTHER_BLOCKS):
             block.name = "div"
         text: str = _Converter(heading_style="ATX", escape_underscores=False, escape_asterisks=False).convert_soup(page)
     except RecursionError:
-        raise InvalidRecord("its elements are nested too deeply") from None
+        raise InvalidRecord(_TOO_DEEP) from None
     return f"# {' '.join(title.split())}\n\n{text}" if title and text.strip() and not page.h1 else text
 
 
@@ -55,13 +63,27 @@ def _drop_navigation(page: BeautifulSoup) -> None:
             block.extract()
 
 
-def _is_mostly_links(block: Tag) -> bool:
-    def letters(element: Tag) -> int:
-        return sum(map(str.isalnum, element.get_text()))
+def _drop_links_within(page: BeautifulSoup) -> None:
+    """Drop a table of contents and the marks beside headings. Other links within the page leave their words."""
+    for block in page.select("ul, ol"):
+        links = block.select("a[href^='#']")
+        if len(links) > 1 and sum(map(_letters, links)) == _letters(block):
+            block.extract()
+    for heading in page.select("h2, h3, h4"):
+        if _CONTENTS.fullmatch(heading.get_text()):
+            heading.extract()
+    for link in page.select("a[href^='#']"):
+        link.unwrap() if _letters(link) else link.extract()
 
+
+def _letters(element: Tag) -> int:
+    return sum(map(str.isalnum, element.get_text()))
+
+
+def _is_mostly_links(block: Tag) -> bool:
     links = [block] if block.name == "a" else block.find_all("a", href=True)
     # A sentence with one long link is content. A breadcrumb's last step and a menu's title are not links.
-    return bool(links) and sum(map(letters, links)) >= letters(block) * (0.5 if len(links) > 1 else 1)
+    return bool(links) and sum(map(_letters, links)) >= _letters(block) * (0.5 if len(links) > 1 else 1)
 
 
 def _unwrap_layout_tables(page: BeautifulSoup) -> None:

@@ -406,6 +406,7 @@ def test_navigation_is_left_out_and_links_in_the_content_stay(local, folder):
     links = "<a href=/>Home</a> | <a href=/shop>Shop</a>"
     (folder / "help.html").write_text(f"""<a href=#top>Skip to content</a><header>{links}</header><ul><li>{links}</ul>
         <div role=navigation>Menu</div><div class=with-sidebar><article><header><h1>Help</h1></header>
+        <h2>Contents</h2><ol><li><a href=#a>Desk</a><li><a href=#b>Forms</a></ol>
         <p>Write to <a href=/desk>the desk</a>.<ul><li><a href=/a>Form A</a><li><a href=/b>Form B</a></ul>
         <aside>Closed on Sundays.</aside><footer>By Ana.</footer></article><div id=sidebar>{links}</div></div>
         <footer>All rights reserved.</footer>""")

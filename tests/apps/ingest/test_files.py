@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from forebay.ingest import text_files
+from forebay.ingest import files
 from forebay.ingest.files import read_records, read_text, read_values
 from forebay.schemas.errors import InvalidRecord, SetupError
 
@@ -205,5 +205,5 @@ def test_fuzzed_files_never_crash(saved):
 def test_a_line_may_come_in_pieces(saved, monkeypatch, shape):
     text, lines = SHAPES[shape]
     for size in range(1, 40):
-        monkeypatch.setattr(text_files, "MIB", size)
+        monkeypatch.setattr(files, "MIB", size)
         assert outline(saved(text)) == list(zip(lines, "abc", strict=True))
