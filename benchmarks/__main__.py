@@ -34,6 +34,7 @@ MEASUREMENTS = {
     "small_spaces": "spaces",
     "neighbours": "tenants",
     "audit": "tenants",
+    "listings": "tenants",
     "cold": "tenants",
     "prefixes": "prefixes",
     "proxy": "proxy",

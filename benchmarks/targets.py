@@ -25,5 +25,7 @@ TARGETS = {
     "bytes_per_candidate": Target(4096, 1500),
     "neighbour_slowdown": Target(5, 2),
     "audit_growth": Target(1.5, 1.1),
+    "why_vs_round_trip": Target(5, 2),
+    "listing_growth": Target(1.5, 1.1),
     "cold_vs_read": Target(4, 1.5),
 }

@@ -1,5 +1,6 @@
 """What one space costs its neighbours: during an import, during a cold load, and in audit reads."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +22,7 @@ from forebay.schemas.limits import MAX_DEADLINE_MS
 _RATE = 4
 _SMALL = 200
 _ROUNDS = 3
+_CALLS = 40
 
 
 def neighbours(bench: Bench) -> Figures:
@@ -82,6 +84,40 @@ def audit(bench: Bench) -> Figures:
     return {
         "why_ms": {str(size): round(seconds * 1000) for size, seconds in found.items()},
         "audit_growth": found[sizes[1]] / found[sizes[0]],
+    }
+
+
+def listings(bench: Bench) -> Figures:
+    """`why` and pages of listings in spaces that are in use: each call follows a new candidate and a new answer."""
+    corpus, sizes = bench.corpus, (bench.sized(1000), bench.sized(10_000))
+    spent: dict[tuple[str, int], list[float]] = defaultdict(list)
+    with Deployment(bench) as ours:
+        ours.add_worker()
+        for size in sizes:
+            ours.load(corpus.entries(f"space-{size}", range(size)))
+        for number in range(_CALLS):
+            for size in sizes:
+                space, request = f"space-{size}", f"request-{number}"
+                ours.load(corpus.entries(space, range(size + number, size + number + 1)))
+                written = ours.written()
+                ask = partial(ours.client.admit, space, corpus.questions[number].text, BUDGET, id=request)
+                spent["admit", size].append(timed(ask))
+                ours.await_tables(written + 1)
+                # The call that follows a change pays for fetching it, so each round makes only one.
+                name = ("why", "candidates")[number % 2]
+                call = (
+                    partial(ours.client.why, space, request)
+                    if name == "why"
+                    else partial(ours.client.candidates, space)
+                )
+                spent[name, size].append(timed(call))
+    # A client's first call reads the whole space, and is given apart.
+    usual = {key: median(seconds[1:]) for key, seconds in spent.items()}
+    return {
+        "listings_ms": {f"{name} {size}": round(seconds * 1000, 1) for (name, size), seconds in usual.items()},
+        "first_why_ms": {str(size): round(spent["why", size][0] * 1000) for size in sizes},
+        "why_vs_round_trip": max(usual["why", size] / usual["admit", size] for size in sizes),
+        "listing_growth": usual["candidates", sizes[1]] / usual["candidates", sizes[0]],
     }
 
 

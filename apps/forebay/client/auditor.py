@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 from forebay.client.backend import Result
 from forebay.client.subscription import Subscription
 from forebay.schemas.outputs import DeadLetter, Verdict
-from forebay.schemas.queries import DeadLetters, Query, Reviews, SpaceQuery, SpaceSearch
+from forebay.schemas.queries import DeadLetters, Export, Query, ReplayOrder, Reviews, SpaceQuery, SpaceSearch
 from forebay.schemas.reports import Remembered
 from forebay.streams import clock
+from forebay.streams.settings import Settings
 
 if TYPE_CHECKING:
-    from forebay.core.audit.replay import Archive
+    from forebay.client.audit_cache import AuditCache, LedgerSource
     from forebay.core.tables.fold import Logged
     from forebay.core.tokens import Counter
     from forebay.core.withholding import Screen
@@ -42,8 +43,19 @@ class Auditor(ABC):
         """Return the items that the write gate holds for review, ordered by space and id."""
 
     @abstractmethod
-    def _archives(self, space: str | None) -> Iterator["Archive"]:
-        """Yield the ledger records of one space, or of each space in turn, with erased content left out."""
+    def settings(self) -> Settings:
+        """Return the settings of this process."""
+
+    @property
+    @abstractmethod
+    def _source(self) -> "LedgerSource":
+        """The ledger that queries are answered from."""
+
+    @cached_property
+    def _audits(self) -> "AuditCache":
+        from forebay.client.audit_cache import AuditCache
+
+        return AuditCache(self.settings().cache_bytes)
 
     @abstractmethod
     def _space_names(self) -> list[str]:
@@ -63,10 +75,11 @@ class Auditor(ABC):
 
     @cached_property
     def _screen(self) -> "Screen":
+        from forebay.core.audit.sweep import without_erased
         from forebay.core.withholding import Screen
 
         def records(space: str) -> Sequence["Logged"]:
-            return next((archive.records for archive in self._archives(space)), ())
+            return next((without_erased(space, archive.records) for archive in self._source.archives(space)), ())
 
         return Screen(self._erasure_position, records, self._erased_spaces)
 
@@ -81,6 +94,7 @@ class Auditor(ABC):
     def read(self, query: Query[Result]) -> Result:
         from forebay.core.audit.listings import space_page
         from forebay.core.audit.queries import answer_query
+        from forebay.core.audit.space_audit import SpaceAudit
 
         found: Any
         match query:
@@ -90,6 +104,11 @@ class Auditor(ABC):
                 found = self.reviews(query.space)
             case DeadLetters():
                 found = self.dead_letters(query.space)
+            case Export() | ReplayOrder():  # Their results are read bit by bit, for as long as the caller likes.
+                found = answer_query(
+                    query, map(SpaceAudit, self._source.archives(query.space)), self._counter, clock.now()
+                )
             case SpaceQuery():
-                found = answer_query(query, self._archives(query.space), self._counter, clock.now())
+                with self._audits.audits(self._source, query.space) as audits:
+                    found = answer_query(query, audits, self._counter, clock.now())
         return cast(Result, found)

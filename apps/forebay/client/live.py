@@ -36,7 +36,6 @@ from forebay.streams.tracing import current_headers
 
 if TYPE_CHECKING:
     from forebay.client.live_tables import LiveTables
-    from forebay.core.audit.replay import Archive
     from forebay.core.tokens import Counter
 
 M = TypeVar("M", bound=BaseModel)
@@ -142,8 +141,9 @@ class LiveBackend(Auditor):
         if opening:
             opening.add_done_callback(lambda done: None if done.exception() else done.result().close())
 
-    def _archives(self, space: str | None) -> Iterator["Archive"]:
-        return self._tables.archives(space)
+    @property
+    def _source(self) -> "LiveTables":
+        return self._tables
 
     def _space_names(self) -> list[str]:
         return self._tables.space_names()

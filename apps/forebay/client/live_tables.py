@@ -1,10 +1,12 @@
 """What the operator's tools read of a live pipeline: the ledger, with no consumer group, and Redis."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic, sleep
+from typing import NamedTuple
 
 from forebay.core.audit.replay import Archive
-from forebay.core.audit.sweep import has_erasure, without_erased
+from forebay.core.audit.sweep import has_erasure
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.space import SpaceReader
@@ -12,21 +14,32 @@ from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.schemas.outputs import LatestErasure, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
-from forebay.streams.broker import Admin
+from forebay.streams.broker import LATEST, Admin, KafkaReader, Place, Record
 from forebay.streams.counters import Counters
-from forebay.streams.ledger import Ledger, SpaceLog, tag_of
+from forebay.streams.ledger import TAG_SIZE, Ledger, SpaceLog, tag_of
 from forebay.streams.ledger_index import indexed_records
 from forebay.streams.redis_stores import RedisStore, latest_erasure, not_ready
 from forebay.streams.redis_tables import Tables
 from forebay.streams.status import pipeline_status
 
 _WAIT_SECONDS = 30
+_SAME_LEDGER_SECONDS = 1
+# Past this many new records in a partition, reading a space through its index is likely to be quicker.
+_MOST_FOLLOWED = 20_000
+
+
+class _Mark(NamedTuple):
+    ledger: str
+    checked: float
+    ends: dict[Place, int]
 
 
 class LiveTables:
     def __init__(self, admin: Admin) -> None:
         self.counters = Counters(admin.settings.tokenizer, admin.settings.tokenizers)
         self._ledger, self._tables = Ledger(admin), Tables(admin.settings)
+        self._readers: dict[Place, KafkaReader] = {}
+        self._following = threading.Lock()
 
     def archives(self, space: str | None) -> Iterator[Archive]:
         for number in self._numbers(space):
@@ -35,7 +48,29 @@ class LiveTables:
                 if log.space == NO_SPACE:
                     policies = {e.body.hash: e.body.policy for _, e in log.records if isinstance(e.body, StoredPolicy)}
                 elif space in (None, log.space):
-                    yield Archive(log.space, without_erased(log.space, log.records), policies, self._records)
+                    yield Archive(log.space, log.records, policies, self._records)
+
+    def mark(self, space: str | None) -> _Mark:
+        return _Mark(self._ledger.admin.describe().get("ledger", ("", 0))[0], monotonic(), self._ends(space))
+
+    def since(self, space: str | None, mark: _Mark) -> tuple[list[Logged], _Mark] | None:
+        # A restore replaces the ledger, which takes it longer than this.
+        is_recent = monotonic() - mark.checked < _SAME_LEDGER_SECONDS
+        new = mark._replace(ends=self._ends(space)) if is_recent else self.mark(space)
+        spans = {place: (start, new.ends[place]) for place, start in mark.ends.items() if start != new.ends[place]}
+        if new.ledger != mark.ledger or not all(0 < end - start <= _MOST_FOLLOWED for start, end in spans.values()):
+            return None
+        own: list[Record] = []
+        for record in (record for place, span in spans.items() for record in self._tail(place, *span)):
+            tag = (record.key or b"")[:TAG_SIZE]
+            if tag == tag_of(NO_SPACE):
+                if record.value is not None:  # A new policy. The empty ones only close a segment.
+                    return None
+            elif space is None or tag == tag_of(space):
+                if record.value is None:
+                    return None
+                own.append(record)
+        return [each for log in self._ledger.logs(own) if space in (None, log.space) for each in log.records], new
 
     def space_names(self) -> list[str]:
         names: list[str] = []
@@ -91,7 +126,20 @@ class LiveTables:
         return pipeline_status(self._ledger, self._tables)
 
     def close(self) -> None:
+        with self._following:
+            while self._readers:
+                self._readers.popitem()[1].close()
         self._tables.close()
+
+    def _ends(self, space: str | None) -> dict[Place, int]:
+        return self._ledger.admin.offsets([("ledger", number) for number in self._numbers(space)], LATEST)
+
+    def _tail(self, place: Place, start: int, end: int) -> list[Record]:
+        """The reader is kept, because opening one takes several times as long as a query."""
+        with self._following:
+            if place not in self._readers:
+                self._readers[place] = KafkaReader(self._ledger.settings, {place: start}, fetch_max_wait_ms=5)
+            return list(self._readers[place].between(place, start, end))
 
     def _records(self, space: str) -> Sequence[Logged]:
         return next((archive.records for archive in self.archives(space)), ())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -15,7 +16,6 @@ from forebay.client.whole_bundles import WholeBundles, bundle_bytes
 from forebay.core.admission.account import error_bundle
 from forebay.core.answers import entry_of, seal_answer
 from forebay.core.audit.replay import Archive
-from forebay.core.audit.sweep import without_erased
 from forebay.core.letters import letter_for
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.grants import drawing_on
@@ -31,7 +31,7 @@ from forebay.core.withholding import without_ids
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Watch
-from forebay.schemas.ledger import NO_SPACE, Entry, Rejected
+from forebay.schemas.ledger import NO_SPACE, Entry, Rejected, decode_entry
 from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
@@ -114,13 +114,33 @@ class LocalBackend(Auditor):
     def close(self) -> None:
         """There is nothing to release but memory."""
 
-    def _archives(self, space: str | None) -> Iterator[Archive]:
+    def archives(self, space: str | None) -> Iterator[Archive]:
         policies: dict[str, dict[str, Any]] = {p.stamp.hash: p.model_dump() for p in self.toolkit.policies.values()}
         for name in [name for name in self.ledger.spaces if space in (None, name)]:
-            yield Archive(name, self._records(name), policies, self._records)
+            yield Archive(name, self.ledger.records(name), policies, self.ledger.records)
 
-    def _records(self, space: str) -> Sequence[Logged]:
-        return without_erased(space, self.ledger.records(space))
+    def mark(self, space: str | None) -> dict[str, tuple[int, int]]:
+        """For each space, how many records it has, and the offset of the last."""
+        with self._turn:
+            names = self.ledger.log if space is None else self.ledger.log.keys() & [space]
+            return {name: (len(log := self.ledger.log[name]), next(reversed(log), -1)) for name in names}
+
+    def since(self, space: str | None, mark: dict[str, tuple[int, int]]) -> tuple[list[Logged], Any] | None:
+        with self._turn:
+            if (new := self.mark(space)).keys() != mark.keys():
+                return None
+            found: list[tuple[int, bytes]] = []
+            for name, (count, last) in mark.items():
+                # The last record that was seen is this far from the end, unless a sweep has removed some since.
+                tail = list(islice(reversed(self.ledger.log[name].items()), max(new[name][0] - count, 0) + 1))
+                if new[name][0] < count or [offset for offset, _ in tail[-1:]] != [last]:
+                    return None
+                found += reversed(tail[:-1])
+        return [(offset, decode_entry(raw)) for offset, raw in found], new
+
+    @property
+    def _source(self) -> "LocalBackend":
+        return self
 
     def _space_names(self) -> list[str]:
         with self._turn:

@@ -111,7 +111,9 @@ class Settings(BaseSettings):
         (), description="Policy files, separated by commas. The first is the default."
     )
 
-    cache_bytes: int = Field(1 << 30, ge=0, description="The memory for an admission worker's indexes.")
+    cache_bytes: int = Field(
+        1 << 30, ge=0, description="The memory for a worker's indexes, or a client's audited spaces."
+    )
     snapshot_rows: int = Field(
         5000, ge=0, description="An index with this many candidates is saved in Redis; 0 saves none."
     )

@@ -10,6 +10,7 @@ from forebay.core.letters import dead_letter
 from forebay.core.withholding import Screen
 from forebay.schemas.bundle import Problem
 from support.core import SPACE, WORDS, World, random_event, when
+from support.loops import Loop
 
 ANA, BO = {"user": "ana"}, {"user": "bo"}
 
@@ -71,6 +72,24 @@ def test_a_shared_spaces_erasure_withholds_only_the_bundles_that_showed_it(clien
         client.admit(space, "", 500, id=id, pin=[f"@{book}/{id}"])
     client.wait(book, [client.erase(book, id="gone")])
     assert withheld(client, space, 2) == {"gone"}
+
+
+def test_only_the_erased_persons_steps_are_withheld(client, space):
+    asked = {}
+    for user in ("ana", "bo"):
+        loop = Loop(client, space=space, task=user).say(f"I am {user}.")
+        asked[user] = [loop.call(f"Result {n}.").step(scope={"user": user}).bundle for n in range(3)]
+    client.wait(space, [client.erase(space, scope=ANA)])
+    seen = {}
+    with client.bundles(space, from_start=True) as past:
+        while asked["bo"][-1].request not in seen:
+            bundle = past.get(30)
+            seen[bundle.request] = bundle
+    assert [seen[step.request].messages for step in asked["ana"]] == [None] * 3
+    assert [seen[step.request].messages for step in asked["bo"]] == [step.messages for step in asked["bo"]]
+    [listed] = client.requests(space, request=asked["bo"][-1].request).items
+    assert listed.admitted == len(asked["bo"][-1].items)
+    assert {client.why(space, step.request).reproduction for step in asked["bo"]} == {"identical"}
 
 
 def test_another_users_dead_letter_can_still_be_read(client, space):

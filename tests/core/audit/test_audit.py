@@ -9,6 +9,7 @@ from forebay.core.audit.explain import explain
 from forebay.core.audit.funnel import funnel
 from forebay.core.audit.history import history
 from forebay.core.audit.replay import replay
+from forebay.core.audit.space_audit import SpaceAudit
 from forebay.core.policy import parse_policy
 from forebay.schemas.codes import Reason
 from forebay.schemas.errors import Refused
@@ -29,7 +30,7 @@ def world():
 
 
 def why(world, id):
-    return explain(world.archive, toolkit().counters.get, *world.archive.answers()[0], id)
+    return explain(SpaceAudit(world.archive), toolkit().counters.get, *world.archive.answers()[0], id)
 
 
 def test_why_tells_each_story_as_things_stood(world):
@@ -71,7 +72,7 @@ def test_history_lists_versions_withdrawals_and_bundles_and_nothing_erased(world
     world.put("small", "late", time=when(0))
     world.put("newer", "stork", supersedes=["small"])
     world.send("revoke", id="small")
-    told = history(world.archive, "small", 0)
+    told = history(SpaceAudit(world.archive), "small", 0)
     assert [(v.candidate.text, v.outcome) for v in told.versions] == [
         ("heron", "applied"),
         ("egret", "applied"),
@@ -80,9 +81,9 @@ def test_history_lists_versions_withdrawals_and_bundles_and_nothing_erased(world
     assert [h.what for h in told.happenings] == ["superseded", "revoked"]
     assert [(b.request, b.version) for b in told.bundles] == [("r", 1)]
     world.send("erase", id="small")
-    told = history(world.archive, "small", 0)
+    told = history(SpaceAudit(world.archive), "small", 0)
     assert told.versions == () and told.happenings[-1].what == "erased"
-    assert history(world.archive, "nobody", 0) is None
+    assert history(SpaceAudit(world.archive), "nobody", 0) is None
 
 
 def test_the_funnel_counts_each_stage_once(world):

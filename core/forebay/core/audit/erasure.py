@@ -1,8 +1,10 @@
 """Which ledger records hold erased content: every version of what an erasure took, and the requests in its scope."""
 
+from forebay.core.answers import step_of, whole_answers
 from forebay.core.audit.survey import Survey
 from forebay.core.scopes import Canonical, Labels, canonical, carries
 from forebay.core.tables.records import labels_of
+from forebay.core.tables.space import SpaceReader
 from forebay.core.tables.withdrawal import fence_keys, is_erased_ask
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Erase, Feedback, Watch
@@ -49,6 +51,10 @@ class ErasedRecords:
     def others(self) -> set[int]:
         """Watches and feedback, whose queries and `meta` are content too."""
         answers = {answer.request.id: answer for _, _, answer in self._survey.answers}
+        # Only feedback with `meta` is judged by the items that it is about, for which a step's edits must be applied.
+        if any(isinstance(entry.body, Feedback) and entry.body.meta for _, entry in self._survey.records):
+            stored = sorted((answer for _, _, answer in self._survey.answers), key=step_of)
+            answers = {answer.request.id: answer for answer in whole_answers(stored)}
         taken = set()
         for offset, entry in self._survey.records:
             match entry.body:
@@ -70,7 +76,7 @@ class ErasedRecords:
             return True
         if not feedback.meta:
             return False
-        if answer is None:  # Nothing tells whose request it was.
+        if answer is None or answer.kept:  # Nothing tells whose request it was, or what its first items were.
             return self._survey.tables.latest_erasure().position > offset
         about = {*feedback.used, *(item.id for item in answer.items)}
         return answer.erased or any(self._takes_id(offset, id) for id in about)
@@ -92,6 +98,18 @@ class ErasedRecords:
             for key in fence_keys(labels)
             for scope, later in self._scopes.get(key, {}).items()
         )
+
+
+def may_hold_erased(tables: SpaceReader, entry: Entry) -> bool:
+    """Whether `ErasedRecords` might take a request, watch or feedback that follows the space's erasures."""
+    match entry.body:
+        case Answer(request=request) as answer:
+            turn = request.transcript and f"{request.transcript.thread}:{request.transcript.turns}"
+            quotes_erased = bool(turn and tables.mark(turn).erased is not None)
+            return answer.position < tables.latest_erasure().position or quotes_erased or is_erased_ask(tables, request)
+        case Watch() as watch:
+            return is_erased_ask(tables, watch)
+    return isinstance(entry.body, Feedback) and bool(entry.body.meta)
 
 
 def _emptied(entry: Entry, answer: Answer) -> Entry:

@@ -8,7 +8,8 @@ from forebay.core.admission.admit import Admission, Question, decide, gate, inli
 from forebay.core.admission.view import View
 from forebay.core.audit.listings import preview
 from forebay.core.audit.reasons import Miss, grounds, moment, particulars
-from forebay.core.audit.replay import Archive, Replayer
+from forebay.core.audit.replay import Archive
+from forebay.core.audit.space_audit import SpaceAudit
 from forebay.core.audit.survey import Survey
 from forebay.core.index import SpaceIndex
 from forebay.core.scopes import Labels, carries, values
@@ -24,12 +25,12 @@ _ROOM_REASONS = (Reason.OVER_BUDGET, Reason.SOURCE_CAP, Reason.SUPERSEDED)
 
 
 def explain(
-    archive: Archive, counter_for: Callable[[str | None], Counter], entry: Entry, answer: Answer, id: str | None
+    audit: SpaceAudit, counter_for: Callable[[str | None], Counter], entry: Entry, answer: Answer, id: str | None
 ) -> Explanation:
     """Explain one candidate, or all that the bundle lists. Only for one does it search for the budget needed."""
     if answer.erased:
         raise Refused(ErrorCode.NOT_FOUND, "this request was erased")
-    replayer = Replayer(archive, counter_for)
+    archive, answer, replayer = audit.archive, audit.whole(entry, answer), audit.replayer(answer, counter_for)
     question, request = replayer.reach(entry, answer), answer.request
     with replayer.index.with_inline_rows(inline_rows(question)) as displaced:
         view = gate(replayer.index, request, displaced)

@@ -1,18 +1,15 @@
 """One candidate's life: its versions, what withdrew it, its verdicts and the bundles that carried it."""
 
-from forebay.core.audit.inventory import Inventory
-from forebay.core.audit.replay import Archive
-from forebay.core.audit.survey import Survey
+from forebay.core.audit.space_audit import SpaceAudit
 from forebay.core.row import candidate_data
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import from_micros
 from forebay.schemas.reports import Carriage, Happening, History, Version
 
 
-def history(archive: Archive, id: str, now: int) -> History | None:
-    survey, inventory = Survey(archive.space, archive.records), Inventory(archive.space, archive.records, now)
-    states = {offset: state for offset, (row, state) in inventory.versions.items() if row.candidate.id == id}
-    superseding = {row.offset for row in inventory.superseders(id)}
+def history(audit: SpaceAudit, id: str, now: int) -> History | None:
+    archive, survey, states = audit.archive, audit.survey, audit.inventory.states(id, now)
+    superseding = {row.offset for row in audit.inventory.superseders(id, now)}
     versions = [
         Version(
             offset=offset,

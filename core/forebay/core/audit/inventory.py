@@ -1,14 +1,15 @@
 """What a space stores now: each candidate's winning version, and its state."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from forebay.core.audit.listings import matches
-from forebay.core.row import Row, candidate_data, decode_row, time_of
+from forebay.core.audit.listings import SortedRows, SortKey, candidate_key, matches
+from forebay.core.row import Row, candidate_data, time_of
 from forebay.core.scopes import carries, is_owned
-from forebay.core.tables.fold import Logged, fold, spared_in
+from forebay.core.tables.fold import Logged, fold
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import HEADS, ROWS, MemoryStore
+from forebay.core.tables.store import HEADS, ROWS, MemoryStore, WriteBatch
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Put
 from forebay.schemas.fields import micros
@@ -16,80 +17,131 @@ from forebay.schemas.listings import CandidateState, StoredCandidate
 from forebay.schemas.queries import CandidateSearch
 
 
+class _Version(NamedTuple):
+    row: Row
+    # Set for a version that is not in the table of rows, whose state does not depend on the time.
+    state: CandidateState | None
+
+    @property
+    def is_listed(self) -> bool:
+        return self.state != "discarded"
+
+
 class Inventory:
-    """The stored candidates of one space, with their states at `now`, which is in microseconds."""
+    """The stored candidates of one space. Their states are told for a `now`, which is in microseconds."""
 
-    def __init__(self, space: str, records: Sequence[Logged], now: int) -> None:
-        self._space, self._now = space, now
-        entries = dict(records)
-        tables = SpaceReader(fold(MemoryStore(), records, spared_in(entries.values())), space)
-        self._rows = {id: decode_row(raw) for id, raw in tables.store.scan(space, ROWS).items()}
-        self._superseders: dict[str, list[Row]] = defaultdict(list)
-        for id, row in self._rows.items():
-            for older in set(row.candidate.supersedes) - {id} if self._may_supersede(row) else ():
-                self._superseders[older].append(row)
-        # By the offset of its put. An id has two while a held version waits beside the memory that it would replace.
-        self.versions = {row.offset: (row, self._state(row)) for row in self._rows.values()}
-        for id in tables.store.scan(space, HEADS):
-            if (head := tables.head(id)) and head.offset not in self.versions:
-                put = entries[head.offset].body
-                assert isinstance(put, Put)
-                state: CandidateState = "revoked" if head.revoked else "held" if head.state == "held" else "discarded"
-                self.versions[head.offset] = Row(put, head.offset), state
+    def __init__(self, space: str, records: Sequence[Logged]) -> None:
+        self._store = MemoryStore()
+        self.tables = SpaceReader(self._store, space)
+        self._puts: dict[int, Put] = {}
+        self._rows: dict[str, Row] = {}
+        self._superseders: dict[str, dict[str, Row]] = defaultdict(dict)
+        # An id has two versions while a held one waits beside the memory that it would replace.
+        self._versions: dict[str, dict[SortKey, _Version]] = {}
+        self._listed = SortedRows[_Version]()
+        self.extend(records)
 
-    def superseders(self, id: str) -> list[Row]:
-        """The rows that make this id historical for the requests that see them."""
+    def extend(self, records: Sequence[Logged]) -> WriteBatch:
+        self._puts.update((offset, entry.body) for offset, entry in records if isinstance(entry.body, Put))
+        self._store.save(write_batch := fold(self._store, records))
+        for id in {id for table in (ROWS, HEADS) for id in write_batch.writes.get((self.tables.name, table), ())}:
+            self._forget(id)
+            self._note(id)
+        return write_batch
+
+    def states(self, id: str, now: int) -> dict[int, CandidateState]:
+        """The state of each stored version of an id, by the offset of its put."""
+        return {version.row.offset: self._state(version, now) for version in self._versions.get(id, {}).values()}
+
+    def superseders(self, id: str, now: int) -> list[Row]:
+        """The rows that make this id historical for the requests that see them.
+
+        As in admission, one that has expired still counts: its end does not make the old value true again.
+        """
         old = self._rows.get(id)
         # Of two that name each other, the newer stands.
         return [
             new
-            for new in self._superseders.get(id, ())
-            if old is None or new.candidate.id not in old.candidate.supersedes or _age(new) > _age(old)
+            for new in self._superseders.get(id, {}).values()
+            if not (new.revoked or new.candidate.kind == "audit" or _is_early(new.candidate, now))
+            and (old is None or new.candidate.id not in old.candidate.supersedes or _age(new) > _age(old))
         ]
 
-    def find(self, search: CandidateSearch) -> Iterator[StoredCandidate]:
-        for row, state in self.versions.values():
-            candidate = row.candidate
-            has_state = state == search.state if search.state else state != "discarded" or search.id is not None
-            if (
-                has_state
-                and search.id in (None, candidate.id)
-                and search.source in (None, candidate.source)
+    def find(self, search: CandidateSearch, now: int) -> tuple[list[StoredCandidate], int]:
+        """The matches that the search's page needs, and how many match in all."""
+
+        def is_match(version: _Version) -> bool:
+            candidate = version.row.candidate
+            return (
+                search.source in (None, candidate.source)
                 and carries(candidate.scope, search.scope)
                 and matches(search.search, candidate.id, candidate.text, *candidate.forms.values())
-            ):
-                yield StoredCandidate(
-                    space=self._space,
-                    state=state,
-                    successor=self._successor(candidate) if state == "superseded" else None,
-                    candidate=Candidate.model_validate(candidate_data(candidate)),
+                and (
+                    self._state(version, now) == search.state if search.state else bool(search.id) or version.is_listed
                 )
+            )
 
-    def _state(self, row: Row) -> CandidateState:
-        candidate = row.candidate
+        found = self._listed
+        if search.id or search.state or search.source or search.scope or search.search:
+            ids = self._versions.keys() & [search.id] if search.id else self._versions
+            found = SortedRows((key, v) for id in ids for key, v in self._versions[id].items() if is_match(v))
+        return [self._stored(version, now) for version in found.page(search)], len(found)
+
+    def _forget(self, id: str) -> None:
+        for older in self._rows.pop(id).candidate.supersedes if id in self._rows else ():
+            self._superseders[older].pop(id, None)
+        for key in self._versions.pop(id, ()):
+            self._listed.discard(key)
+
+    def _note(self, id: str) -> None:
+        versions, row, head = [], self.tables.row(id), self.tables.head(id)
+        if row:
+            self._rows[id] = row
+            versions.append(_Version(row, None))
+            for older in set(row.candidate.supersedes) - {id}:
+                self._superseders[older][id] = row
+        if head and (row is None or row.offset != head.offset):
+            state: CandidateState = "revoked" if head.revoked else "held" if head.state == "held" else "discarded"
+            versions.append(_Version(Row(self._puts[head.offset], head.offset), state))
+        for version in versions:
+            key = candidate_key(self.tables.name, version.row.candidate)
+            self._versions.setdefault(id, {})[key] = version
+            if version.is_listed:
+                self._listed.add(key, version)
+
+    def _stored(self, version: _Version, now: int) -> StoredCandidate:
+        candidate, state = version.row.candidate, self._state(version, now)
+        return StoredCandidate(
+            space=self.tables.name,
+            state=state,
+            successor=self._successor(candidate, now) if state == "superseded" else None,
+            candidate=Candidate.model_validate(candidate_data(candidate)),
+        )
+
+    def _state(self, version: _Version, now: int) -> CandidateState:
+        row, candidate = version.row, version.row.candidate
+        if version.state:
+            return version.state
         if row.revoked:
             return "revoked"
         if row.disputed:
             return "disputed"
-        if candidate.expires_at and micros(candidate.expires_at) <= self._now:
+        if candidate.expires_at and micros(candidate.expires_at) <= now:
             return "expired"
-        if self._is_early(candidate):
+        if _is_early(candidate, now):
             return "not_yet_valid"
-        if self._successor(candidate) is not None:
+        if self._successor(candidate, now) is not None:
             return "superseded"
-        return "historical" if candidate.valid_until and micros(candidate.valid_until) < self._now else "current"
+        return "historical" if candidate.valid_until and micros(candidate.valid_until) < now else "current"
 
-    def _successor(self, old: Candidate) -> str | None:
+    def _successor(self, old: Candidate, now: int) -> str | None:
         """The newest superseder that every reader of this candidate sees, so naming it reveals nothing."""
-        seen_by_all = [new for new in self.superseders(old.id) if is_owned(old.scope, new.candidate.scope)]
+        seen_by_all = [new for new in self.superseders(old.id, now) if is_owned(old.scope, new.candidate.scope)]
         return max(seen_by_all, key=_age).candidate.id if seen_by_all else None
 
-    def _may_supersede(self, row: Row) -> bool:
-        """As in admission, one that has expired still counts: its end does not make the old value true again."""
-        return not row.revoked and row.candidate.kind != "audit" and not self._is_early(row.candidate)
 
-    def _is_early(self, candidate: Candidate) -> bool:
-        return candidate.valid_from is not None and micros(candidate.valid_from) > self._now
+def _is_early(candidate: Candidate, now: int) -> bool:
+    return candidate.valid_from is not None and micros(candidate.valid_from) > now
 
 
 def _age(row: Row) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """Answers an operator's query from the ledger's records."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -9,16 +10,15 @@ from forebay.core.audit.explain import explain
 from forebay.core.audit.export import export
 from forebay.core.audit.funnel import funnel
 from forebay.core.audit.history import history
-from forebay.core.audit.inventory import Inventory
-from forebay.core.audit.listings import candidate_page, find_requests, is_wanted, request_page
-from forebay.core.audit.replay import Archive, replay
+from forebay.core.audit.listings import candidate_page, is_wanted, request_page
+from forebay.core.audit.replay import replay
+from forebay.core.audit.space_audit import SpaceAudit
 from forebay.core.policy import Policy
 from forebay.core.tokens import Counter
 from forebay.schemas.codec import describe
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused
 from forebay.schemas.fields import Model
-from forebay.schemas.ledger import Answer, Entry
 from forebay.schemas.queries import (
     CandidateSearch,
     Export,
@@ -40,40 +40,31 @@ class _Tried(Model):
 
 
 def answer_query(
-    query: SpaceQuery[Any], archives: Iterable[Archive], counter_for: Callable[[str | None], Counter], now: int
+    query: SpaceQuery[Any], audits: Iterable[SpaceAudit], counter_for: Callable[[str | None], Counter], now: int
 ) -> Any:
-    """`archives` are those of the query's space, or of every space."""
+    """`audits` are those of the query's space, or of every space."""
     match query:
         case CandidateSearch():
-            inventories = (Inventory(archive.space, archive.records, now) for archive in archives)
-            return candidate_page((row for inventory in inventories for row in inventory.find(query)), query)
+            stored = [audit.inventory.find(query, now) for audit in audits]
+            return candidate_page((row for rows, _ in stored for row in rows), query, sum(n for _, n in stored))
         case RequestSearch():
-            return request_page((row for archive in archives for row in find_requests(archive, query)), query)
+            past = [audit.requests.find(query) for audit in audits]
+            return request_page((row for rows, _ in past for row in rows), query, sum(n for _, n in past))
         case Why():
-            archive, (entry, answer) = _only(archives, lambda archive: _find_answer(archive, query), query.subject)
-            return explain(archive, counter_for, entry, answer, query.candidate)
-        case HistoryOf(candidate=id):
-            return _only(archives, lambda archive: history(archive, id, now), f"candidate {id!r}")[1]
-        case Funnels():
-            return sorted((funnel(archive, now) for archive in archives), key=lambda found: found.space)
-        case Export():
-            return export(_only(archives, lambda _: True, f"space {query.space!r}")[0], query.with_erasures)
-        case ReplayOrder():
-            policy = None if query.policy is None else _policy(query.policy)
-            return (
-                replayed
-                for archive in archives
-                for replayed in replay(archive, counter_for, lambda *answered: is_wanted(query, *answered), policy)
+            audit, answered = _only(
+                audits, lambda each: each.requests.latest(query.request, query.answer), query.subject
             )
+            return explain(audit, counter_for, *answered, query.candidate)
+        case HistoryOf(candidate=id):
+            return _only(audits, lambda audit: history(audit, id, now), f"candidate {id!r}")[1]
+        case Funnels():
+            return sorted((funnel(audit.archive, now) for audit in audits), key=lambda found: found.space)
+        case Export():
+            return export(_only(audits, lambda _: True, f"space {query.space!r}")[0].archive, query.with_erasures)
+        case ReplayOrder():
+            policy, wanted = None if query.policy is None else _policy(query.policy), partial(is_wanted, query)
+            return (replayed for audit in audits for replayed in replay(audit.archive, counter_for, wanted, policy))
     raise TypeError(f"the ledger cannot answer {type(query).__name__}")
-
-
-def _find_answer(archive: Archive, query: Why) -> tuple[Entry, Answer] | None:
-    """The request's latest answer, or the one that has the query's `answer` as its id or as its bundle's hash."""
-    for entry, answer in reversed(archive.answers()):
-        if answer.request.id == query.request and query.answer in (None, entry.event_id, answer.bundle_hash):
-            return entry, answer
-    return None
 
 
 def _policy(values: dict[str, Any]) -> Policy:
@@ -83,12 +74,12 @@ def _policy(values: dict[str, Any]) -> Policy:
         raise InvalidRecord(describe(error, _Tried)) from None
 
 
-def _only(archives: Iterable[Archive], find: Callable[[Archive], T | None], what: str) -> tuple[Archive, T]:
+def _only(audits: Iterable[SpaceAudit], find: Callable[[SpaceAudit], T | None], what: str) -> tuple[SpaceAudit, T]:
     """The one space in which `find` finds anything, and what it finds. Raises Refused for none or several."""
-    found = [(archive, result) for archive in archives if (result := find(archive)) is not None]
+    found = [(audit, result) for audit in audits if (result := find(audit)) is not None]
     if not found:
         raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no {what}")
     if len(found) > 1:
-        some = ", ".join(sorted(repr(archive.space) for archive, _ in found)[:5])
+        some = ", ".join(sorted(repr(audit.space) for audit, _ in found)[:5])
         raise Refused(ErrorCode.NOT_FOUND, f"{len(found)} spaces have a {what}, such as {some}; name the space")
     return found[0]
