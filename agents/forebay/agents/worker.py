@@ -24,13 +24,12 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.streams import clock
-from forebay.streams.broker import Admin, KafkaSender, no_topics
+from forebay.streams.broker import Admin, KafkaSender, is_being_restored, no_topics
 from forebay.streams.ledger import Ledger
 from forebay.streams.mappers import load_mapper
 from forebay.streams.redis_checks import check_redis
 from forebay.streams.redis_stores import is_empty_space
 from forebay.streams.redis_tables import Tables
-from forebay.streams.restore_marker import is_being_restored
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
 from forebay.streams.topics import FOREIGN, SOURCES, foreign_topics, short_name

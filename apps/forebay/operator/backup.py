@@ -17,10 +17,9 @@ from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.fields import from_micros
 from forebay.schemas.ledger import Entry
 from forebay.streams import clock
-from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, Record, read_range, read_topic
+from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, Record, is_being_restored, read_range, read_topic
 from forebay.streams.ledger import Ledger
 from forebay.streams.outputs import default_event_id, timestamp_of
-from forebay.streams.restore_marker import is_being_restored
 from forebay.streams.topics import SOURCES
 from forebay.streams.unpacking import unpack
 

@@ -26,10 +26,9 @@ from forebay.schemas.events import Erase
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import NO_SPACE
 from forebay.schemas.limits import MIB
-from forebay.streams.broker import LATEST, Admin, KafkaSender, reaching, read_range
+from forebay.streams.broker import LATEST, MARKER, Admin, KafkaSender, is_being_restored, reaching, read_range
 from forebay.streams.ledger import Ledger, tag_of
 from forebay.streams.redis_tables import Tables, reaching_redis
-from forebay.streams.restore_marker import MARKER, is_being_restored
 from forebay.streams.settings import Settings
 from forebay.streams.topics import ROLES, Outgoing, config_of, named
 

@@ -27,8 +27,7 @@ from forebay.streams import topics
 from forebay.streams.connections import CONNECT_SECONDS, kafka_options
 from forebay.streams.forking import abandon, after_fork, check_not_forked
 from forebay.streams.settings import Settings
-from forebay.streams.topic_checks import check_replication, check_topics
-from forebay.streams.topics import Outgoing, named
+from forebay.streams.topics import Outgoing, check_replication, check_topics, named
 
 # kafka-python's record, with `topic`, `partition`, `offset`, `timestamp`, `key`, `value` and `headers`. aiokafka's too.
 Record = Any
@@ -38,6 +37,8 @@ _PATIENCE_SECONDS = 30
 # Passing over this many records costs less than a seek, which fetches this many bytes or one batch.
 _NEAR_RECORDS, _SEEK_BYTES = 16, 64 * 1024
 _NO_COORDINATOR_YET = (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError)
+# An empty topic that exists only during a restore. It keeps workers from serving half a ledger.
+MARKER = "restoring"
 
 
 @contextmanager
@@ -354,3 +355,8 @@ def read_topic(admin: Admin, topic: str) -> Iterator[Record]:
     starts, ends = admin.offsets(places, EARLIEST), admin.offsets(places, LATEST)
     for place in places:
         yield from read_range(admin.settings, place, starts[place], ends[place])
+
+
+def is_being_restored(admin: Admin) -> bool:
+    with reaching(admin.settings):
+        return any(topic["partitions"] for topic in admin.client.describe_topics([named(admin.settings, MARKER)]))

@@ -17,8 +17,7 @@ from forebay.streams.redis_checks import check_redis
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import load_settings
 from forebay.streams.sweeper import rewrite_files
-from forebay.streams.topic_checks import check_topics
-from forebay.streams.topics import Outgoing, named
+from forebay.streams.topics import Outgoing, check_topics, named
 from support.pipeline import WorkerProcess
 from support.servers import address_of, eventually, settings_for
 
