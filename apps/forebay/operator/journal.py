@@ -12,7 +12,7 @@ from forebay.core.audit.journal import erasures_in_ledger, erasures_in_tables, i
 from forebay.core.audit.sweep import has_erasure, without_erased
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import FENCES, MARKS, MemoryStore
+from forebay.core.tables.store import FENCES, MARKS, RECEIPTS, MemoryStore
 from forebay.core.withholding import Erasures
 from forebay.ingest.files import read_values
 from forebay.operator.backup_file import LedgerRecord, read_saved
@@ -20,7 +20,7 @@ from forebay.operator.servers import Servers
 from forebay.schemas.codec import check, decode
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.events import Erase
-from forebay.schemas.ledger import UnreadableEntry, decode_entry
+from forebay.schemas.ledger import Entry, Markers, UnreadableEntry, decode_entry
 from forebay.schemas.outputs import DeadLetter
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_stores import RedisStore
@@ -79,24 +79,30 @@ def in_file(path: Path) -> Iterator[Erase]:
         yield event
 
 
-def repeat(servers: Servers, journal: Sequence[Erase]) -> list[Erase]:
-    """Append the erasures that the tables lack, and apply them. Returns one event for each erasure that it repeated."""
+def repeat(servers: Servers, journal: Sequence[Erase], undone: Sequence[Erase] = ()) -> list[Erase]:
+    """Apply the erasures that the tables lack, except the `undone`. Returns one event for each that it repeated."""
+    # With their receipts known, neither this restore, a later one nor `reconsume` applies the undone ones.
+    _apply(servers, [entry_of(e.space, "undone", time_of(e), Markers(events=(e.event_id or "",))) for e in undone])
     repeated, times = list[Erase](), set[object]()
     # The events go first, since they bring about most of the effects again.
     for events in ([each for each in journal if not is_effect(each)], list(filter(is_effect, journal))):
         missing = list(_missing(servers, events))
-        entries = (entry_of(event.space, event.event_id or "", time_of(event), event) for event in missing)
-        servers.sender.send(map(servers.ledger.append, entries))
-        for number in {servers.ledger.partition_of(event.space) for event in missing}:
-            partition, end = servers.partitions[number], servers.ledger.span(number)[1]
-            records = list(servers.ledger.raw(number, partition.read()[0].cursor, end))
-            TableWriter(servers.ledger, partition, servers.sender.send).advance(records)
+        _apply(servers, [entry_of(event.space, event.event_id or "", time_of(event), event) for event in missing])
         # An effect has the time of the erasure that caused it.
         for event in missing:
             if not is_effect(event) or (event.space, event.time) not in times:
                 times.add((event.space, event.time))
                 repeated.append(event)
     return repeated
+
+
+def _apply(servers: Servers, entries: Sequence[Entry]) -> None:
+    """Append the entries and bring Redis up to date, since no worker may be running."""
+    servers.sender.send(map(servers.ledger.append, entries))
+    for number in {servers.ledger.partition_of(entry.space) for entry in entries}:
+        partition, end = servers.partitions[number], servers.ledger.span(number)[1]
+        records = list(servers.ledger.raw(number, partition.read()[0].cursor, end))
+        TableWriter(servers.ledger, partition, servers.sender.send).advance(records)
 
 
 def erased_letters(ledger: Ledger) -> Callable[[bytes], bool]:
@@ -130,5 +136,7 @@ def _missing(servers: Servers, events: Iterable[Erase]) -> Iterator[Erase]:
         by_space.setdefault(event.space, []).append(event)
     for space, own in by_space.items():
         store = RedisStore(servers.tables.partition(servers.ledger.partition_of(space)))
-        store.scan(space, MARKS)  # One read, in place of one for each id.
+        store.prefetch(
+            {(space, MARKS): [e.id for e in own if e.id], (space, RECEIPTS): [e.event_id or "" for e in own]}
+        )
         yield from missing_from(SpaceReader(store, space), own)

@@ -59,7 +59,7 @@ def restore(
     with Admin(settings) as admin, closing(Tables(settings)) as tables, KafkaSender(settings) as sender:
         _check_target(admin, tables, len(header.announced), force)
         found = in_order([*search.in_files(journals), *search.in_target(admin, tables)])
-        erasures = _without(undone, found)
+        taken_back = _with_effects(undone, found)
         if not is_being_restored(admin):
             admin.create({MARKER: {"retention.ms": "-1"}}, 1)
         # The target's erasures must outlive its ledger, in case this run is interrupted.
@@ -75,7 +75,7 @@ def restore(
             report(batch[-1][1] or 0, None)
         _skip_announced_verdicts(servers.ledger, header)
         list(rebuild(servers, True, report))
-        repeated = journal.repeat(servers, erasures)
+        repeated = journal.repeat(servers, found, taken_back)
         _delete(admin, MARKER, lambda: is_being_restored(admin))
     return Restored(**asdict(contents), erasures=list(map(to_data, repeated)), unread=search.unread)
 
@@ -133,12 +133,12 @@ def _policy_keys(path: Path) -> Iterator[str]:
     return (saved.key for saved in read_saved(path) if isinstance(saved, LedgerRecord) and saved.key.startswith(tag))
 
 
-def _without(receipts: Sequence[str], erasures: list[Erase]) -> list[Erase]:
-    """Leave out these erasures and their effects, which have the same time."""
+def _with_effects(receipts: Sequence[str], erasures: list[Erase]) -> list[Erase]:
+    """The erasures with these receipts, and their effects, which have the same time."""
     if unknown := set(receipts) - {event.event_id for event in erasures}:
         raise SetupError(f"no erasure was found with the receipt {min(unknown)!r}, so nothing was restored")
     undone = {(event.space, event.time) for event in erasures if event.event_id in receipts}
-    return [e for e in erasures if not (e.event_id in receipts or (is_effect(e) and (e.space, e.time) in undone))]
+    return [e for e in erasures if e.event_id in receipts or (is_effect(e) and (e.space, e.time) in undone)]
 
 
 def _exists(admin: Admin, topic: str) -> bool:

@@ -95,6 +95,10 @@ def test_a_mistaken_erasure_can_be_undone(past, settings, tmp_path):
     address, file = address_of(settings), past.copy(tmp_path, "old.gz", "new.gz")
     assert "no erasure was found" in forebay("restore", file, "--undo", "misspelt", "--url", address).err
     assert restored(address, file, "--undo", past.receipt)[0] == EVERYTHING
+    # It stays undone when a later backup is restored beside a journal that still lists it.
+    assert forebay("backup", tmp_path / "later.gz", "--url", address).status == 0
+    past.copy(tmp_path, "erasures.jsonl")
+    assert restored(address, tmp_path / "later.gz", "--force")[0] == EVERYTHING
 
 
 def test_a_damaged_or_foreign_backup_does_not_stop_a_restore(past, settings, tmp_path):
@@ -129,7 +133,7 @@ def test_the_targets_erasures_outlast_an_interrupted_restore(past, settings, tmp
         else:
             servers.tables.redis.delete(*servers.tables.redis.keys(f"{settings.prefix}:*"))
     with monkeypatch.context() as patch:
-        patch.setattr(restore.journal, "repeat", lambda _, erasures: sys.exit(130) if erasures else [])
+        patch.setattr(restore.journal, "repeat", lambda _, erasures, undone=(): sys.exit(130) if erasures else [])
         assert forebay("restore", file, "--force", "--url", address).status == 130
     assert restored(address, file)[0] == NOT_ERASED
 

@@ -54,12 +54,9 @@ def missing_from(tables: SpaceReader, journal: Iterable[Erase]) -> Iterator[Eras
     for scope, time in sorted(_fences(tables), key=lambda fence: fence[1]):
         fences[canonical(scope)] = time
     for event in journal:
-        if is_effect(event):
-            held = fences.get(canonical(event.scope or {})) if event.id is None else tables.mark(event.id).erased
-            is_known = held is not None and held >= time_of(event)
-        else:
-            is_known = tables.store.get(tables.name, RECEIPTS, event.event_id or "") is not None
-        if not is_known:
+        held = fences.get(canonical(event.scope or {})) if event.id is None else tables.mark(event.id).erased
+        is_in_force = is_effect(event) and held is not None and held >= time_of(event)
+        if not is_in_force and tables.store.get(tables.name, RECEIPTS, event.event_id or "") is None:
             yield event
 
 
