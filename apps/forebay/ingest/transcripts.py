@@ -151,8 +151,7 @@ class MessageList:
         if "tools" in value:  # An item that brings tools may bring their credentials.
             value = {**value, **without_credentials({"tools": value["tools"]})}
             text = as_text(read_message(value).parts)
-        if self._is_light:
-            value = detach_media(without_cache_marks(value))[0]
+        value, detached = detach_media(without_cache_marks(value)) if self._is_light else (value, {})
         native = origin.native(
             self._format or format_shown_by(value),
             without_text(value, text),
@@ -160,7 +159,8 @@ class MessageList:
             piece=number,
             digest=own_digest,
             ends=self.ends if at == len(self) - 1 else None,
-            media_tokens=media_tokens(list(media_in(message.parts))),
+            media_tokens=media_tokens(media := list(media_in(message.parts))),
+            media_bytes=sum(len(each.data) for each in media) if detached else None,
         )
         fields: Json = {"id": piece.id, "text": text, "thread": origin.thread, "native": native}
         if is_leading:

@@ -71,6 +71,9 @@ class WindowPolicy(Model):
         ("bash", "shell", "terminal", "exec", "execute", "command", "editor", "python", "browser", "finish"),
         description="A tool with such a word in its name serves any task, so it is chosen first.",
     )
+    protect: tuple[Name, ...] = Field(
+        (), description="The calls and results of these tools are never cleared. A name may have `*` in it."
+    )
     recalled_as: Annotated[Literal["block", "call"], AnyCase] = Field(
         "block", description="In a provider's format, recalled data is a labelled block, or a made-up call's result."
     )

@@ -20,4 +20,5 @@ class Native(Model):
         None, description="On a transcript's last message: how many instructions and turns the transcript has."
     )
     media_tokens: dict[Name, Count] | None = Field(None, description="The cost of all its images and files, by format.")
+    media_bytes: Count | None = Field(None, description="The size of the images and files that a step left out of it.")
     continuations: Count | None = Field(None, description="How many candidates hold a text too large for one record.")

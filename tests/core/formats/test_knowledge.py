@@ -162,7 +162,8 @@ def test_each_of_anthropics_rules_is_checked(messages, more, rule):
 @pytest.mark.parametrize("before", ["user", "assistant", "system"])
 @pytest.mark.parametrize("after", ["user", "assistant", "system"])
 def test_any_two_roles_can_be_joined_legally(before, after):
-    messages = [say("user", "Go."), say(before, "a"), *ANTHROPIC.between(before, after, "[gap]"), say(after, "b")]
+    between = [ANTHROPIC.say(role, "[gap]") for role in ANTHROPIC.rules.between.get((before, after), ())]
+    messages = [say("user", "Go."), say(before, "a"), *between, say(after, "b")]
     assert not ANTHROPIC.violations({"messages": messages})
 
 

@@ -1,11 +1,13 @@
 """Compacts a full window, freeing enough room that it need not be done again for many steps.
 
-The passes in `compact` remove the least useful things first. What the user said is removed last.
+The passes in `compact` remove the least useful things first. What the user said is removed last, but for
+what governs the agent, which goes only if the request cannot be sent with it.
 """
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from forebay.core.admission.packing import too_many_pins
@@ -14,7 +16,7 @@ from forebay.core.admission.trimming import Trimmer
 from forebay.core.admission.turns import pack_pins
 from forebay.core.admission.usefulness import usefulness
 from forebay.core.admission.window import ContextWindow
-from forebay.core.formats import Sealed, read_native
+from forebay.core.formats import Message, Text, governing, read_native
 from forebay.core.index import OBSERVATION
 from forebay.core.layouts.base import Rendered
 from forebay.schemas.codes import BreakCause, Reason
@@ -27,7 +29,12 @@ _USERS_SHARE = 0.5
 _LATEST_TURNS = 2
 # A marker with more tokens than this is worth keeping its call for.
 _MANY_NAMES = 50
-_REMINDERS_KEPT = 3
+# Past this share of the room, the oldest results that govern the agent are treated like any other.
+_GOVERNING_SHARE = 0.7
+# A turn of the user's with more than this share of the window is a paste.
+_PASTE_SHARE = 0.25
+# What text may take of a request's bytes: so many for each token, up to this share.
+_BYTES_A_TOKEN, _TEXT_SHARE = 6, 0.25
 _LEAST_TURN_TOKENS = 32
 # The most of the window that a compaction frees for data that is about to be recalled.
 _MOST_RESERVE = 0.25
@@ -45,6 +52,8 @@ def make_room(window: ContextWindow, toolset: Toolset, new_turns: list[int], wan
             window.cleared.append(item.candidate.id)
     if compactor.hold_caps():
         window.causes.add(BreakCause.OVERFLOW)
+    if _shed_media(window):
+        window.causes.add(BreakCause.OVERFLOW)
     _offer_recall(window, is_about_to_cut=False)
     rendered = window.render()
     if rendered.tokens > window.limit:
@@ -58,6 +67,30 @@ def make_room(window: ContextWindow, toolset: Toolset, new_turns: list[int], wan
     compactor.compact(reserve, window.previous is None or any(map(window.is_users, new_turns)))
     window.was_compacted = True
     return window.render()
+
+
+def _shed_media(window: ContextWindow) -> bool:
+    """If new images or files take the request past its provider's size in bytes, drop the oldest, down to half."""
+
+    def size(slot: int) -> int:
+        item = window.items[slot]
+        return (item.candidate.native.media_bytes or 0) if item.candidate.native and item.keeps_media else 0
+
+    if window.provider_rules is None or not any(map(size, window.touched)):
+        return False
+    most = window.provider_rules.most_bytes
+    room = most - min(window.limit * _BYTES_A_TOKEN, most * _TEXT_SHARE)
+    holders = sorted(filter(size, window.in_place("turn")), key=lambda slot: window.items[slot].step == window.step)
+    if (total := sum(map(size, holders))) <= room:
+        return False
+    for slot in holders:
+        item = window.items[slot]
+        if total > (room if slot in window.present else room / 2):
+            total -= size(slot)
+            spans = ((0, len(item.candidate.text)),) if item.spans is None else item.spans
+            window.put(slot, window.turn_forms.cut(slot, replace(item, keeps_media=False), spans))
+            window.cleared.append(item.candidate.id)
+    return True
 
 
 def _is_worth_it(window: ContextWindow) -> bool:
@@ -92,12 +125,28 @@ class Compactor:
         self.present = window.present
         self._trim = Trimmer(window)
 
+    @cached_property
+    def _governing(self) -> list[int]:
+        """The turns that govern the agent, oldest first."""
+        window, turns = self._window, self._window.in_place("turn")
+        messages = [
+            read_native(each) or Message("system" if each.kind == "instruction" else "user", (Text(each.text),))
+            for each in map(self._view.candidate, turns)
+        ]
+        slots = [turns[at] for at in sorted(governing(messages, window.rules.protect))]
+        fixed = [*window.in_place("tool"), *window.pins.slots]
+        over = window.cost(slots) - (window.limit - window.cost(fixed)) * _GOVERNING_SHARE
+        for slot in list(filter(self._is_result, slots)):
+            if over > 0:
+                over -= window.cost([slot])
+                slots.remove(slot)
+        return slots
+
     def shorten_new_results(self, tokens: int, reserve: int) -> None:
         """Shorten new results that would crowd out the rest. They are new, so the cached prefix survives."""
         window = self._window
-        new = [
-            slot for slot in window.newest_exchange if slot in window.items and window.items[slot].step == window.step
-        ]
+        shown = (slot for slot in window.newest_exchange if slot in window.items and slot not in self._governing)
+        new = [slot for slot in shown if window.items[slot].step == window.step]
         room = window.limit - reserve - window.cost(self._standing()) - (tokens - window.cost(window.items))
         asked = window.present - window.pins.slots - set(window.newest_exchange)
         free = window.limit - reserve - tokens + window.cost(new)
@@ -128,17 +177,20 @@ class Compactor:
         trim.until(plan.low - for_names, unused, trim.clear)
         trim.list_names(filter(self._is_result, turns), int(plan.room * _MENTIONS))
         trim.until(plan.low, filter(self._is_answer, turns[:-_LATEST_TURNS]), trim.clear)
-        trim.until(plan.low, self._trail(turns, words | plan.in_use), trim.remove)
+        trim.until(plan.low, self._trail(turns, words | plan.in_use | set(self._governing)), trim.remove)
         trim.until(plan.high, data, trim.remove)
         trim.until(plan.high, bulky, trim.clear)
-        trim.until(plan.high, self._last_to_go(), trim.remove)
+        last = self._last_to_go()
+        trim.until(plan.high, takewhile(lambda slot: slot not in words, last), trim.remove)
+        self._shorten_pastes(words, trim.size - plan.high, least=plan.room // 8)
+        trim.until(plan.high, last, trim.remove)
         self._squeeze(window.limit - reserve)
 
     def _plan(self, reserve: int, words: set[int], useful: list[int]) -> _Plan:
         """Choose the target sizes. The low mark rises with what is in use, so stale output is cut the most."""
         window, rules = self._window, self._window.rules
         standing = window.cost(self._standing()) + self._trim.size - window.cost(window.items)
-        room, present = window.limit - standing - reserve, window.cost(self.present - window.pins.slots)
+        room, present = window.limit - standing - reserve, window.cost(self.present - set(self._standing()))
         # A request that leaves no manifest has no later step to keep room for.
         low_water = 1.0 if window.request.continuity == "off" else rules.low_water
         needed = present + window.cost(words) + room * (_TRAIL + _MENTIONS)
@@ -154,11 +206,14 @@ class Compactor:
     def hold_caps(self) -> bool:
         """Remove the oldest items of each source that is over its cap, and return whether any were removed."""
         window, count = self._window, len(self._window.items)
+        kept = self.present | window.pins.slots
         for source, share in window.policy.packing.caps.items():
-            turns = [slot for slot in self._optional("turn", "data") if self._view.index.source(slot) == source]
+            own = (slot for slot in window.in_place("turn") + window.in_place("data") if slot not in kept)
+            turns = [slot for slot in own if self._view.index.source(slot) == source]
             if window.cost(turns) > (cap := share * window.request.ceiling):
                 mark = self._trim.size - window.cost(turns) + int(cap * window.rules.low_water)
-                self._trim.until(mark, turns, partial(self._trim.remove, reason=Reason.SOURCE_CAP))
+                oldest_first = [slot for slot in self._removable("turn", "data") if slot in turns]
+                self._trim.until(mark, oldest_first, partial(self._trim.remove, reason=Reason.SOURCE_CAP))
         window.remove_incomplete()
         return len(window.items) < count
 
@@ -171,9 +226,14 @@ class Compactor:
         steps: list[Callable[[int], object]] = [
             lambda over: trim.until(trim.size - over, (slot for slot in optional if slot not in words), trim.remove),
             lambda over: self._shorten_present(window.newest_exchange, over, least=window.limit // 4),
+            lambda over: trim.until(trim.size - over, self._optional("turn"), self._clear_log),
+            lambda over: self._shorten_pastes(words, over, least=0),
+            lambda over: self._shorten_pastes(self.present - set(window.newest_exchange), over, window.limit // 2),
             lambda over: trim.until(trim.size - over, optional, trim.remove),
             lambda over: self._shorten_present(window.newest_exchange, over, least=window.limit // 8),
             lambda over: trim.until(trim.size - over, self._optional("tool")[::-1], trim.remove),
+            lambda over: self._shorten_pastes(self.present - set(window.newest_exchange), over, window.limit // 4),
+            self._drop_governing,
             self._shorten_pins,
             lambda over: self._shorten_present(window.newest_exchange, over, least=0),
             self._withhold_recall,
@@ -193,6 +253,27 @@ class Compactor:
     def _shorten_present(self, slots: Collection[int], over: int, least: int) -> None:
         self._trim.share_out(slots, max(self._window.cost(slots) - over, least))
 
+    def _shorten_pastes(self, slots: Collection[int], over: int, least: int) -> None:
+        """A paste is cut before it costs the user's other turns."""
+        window = self._window
+        if over > 0:
+            pastes = [slot for slot in sorted(slots) if window.cost([slot]) > window.limit * _PASTE_SHARE]
+            self._shorten_present(list(filter(window.is_users, pastes)), over, max(least, _LEAST_TURN_TOKENS))
+
+    def _clear_log(self, slot: int) -> None:
+        """Clear what could not be removed, because it is part of an exchange that governs the agent."""
+        if self._is_result(slot) or self._is_answer(slot):
+            self._trim.clear(slot)
+
+    def _drop_governing(self, over: int) -> None:
+        window, trim = self._window, self._trim
+        held = [
+            slot for slot in self._governing if slot in window.items and slot not in self.present | window.pins.slots
+        ]
+        trim.until(trim.size - over, sorted(held, key=lambda slot: -window.cost([slot])), trim.remove)
+        if lost := [window.view.ids[slot] for slot in held if slot not in window.items]:
+            window.warnings.append(f"{lost[0]!r} governs the agent, and did not fit; raise the budget")
+
     def _shorten_pins(self, over: int) -> None:
         window = self._window
         if pins := {slot for slot in window.pins.slots if window.items[slot].place != "turn"}:
@@ -206,12 +287,17 @@ class Compactor:
 
     def _standing(self) -> list[int]:
         window = self._window
-        fixed = window.pins.slots.union(window.need.standing)
+        fixed = window.pins.slots.union(window.need.standing, self._governing)
         return [slot for slot, item in window.items.items() if item.place == "tool" or slot in fixed]
 
     def _optional(self, *places: str) -> list[int]:
-        kept = self.present | self._window.pins.slots
+        kept = self.present.union(self._window.pins.slots, self._governing)
         return [slot for slot, item in self._window.items.items() if item.place in places and slot not in kept]
+
+    def _removable(self, *places: str) -> list[int]:
+        """An item goes with its group, so one that shares a group with what governs the agent can only be cleared."""
+        groups = {self._view.candidate(slot).group for slot in self._governing} - {None}
+        return [slot for slot in self._optional(*places) if self._view.candidate(slot).group not in groups]
 
     def _fitting(self, slots: list[int], room: int) -> set[int]:
         """The first of these that fit the room."""
@@ -236,16 +322,11 @@ class Compactor:
         return sorted(trail, key=lambda slot: (group := view.candidate(slot).group) is not None and group in listing)
 
     def _users_words(self) -> set[int]:
-        """Return the user's turns, with the latest system messages and any summary by the provider."""
-        turns = self._optional("turn")
-        reminders = [slot for slot in turns if self._view.candidate(slot).kind == "instruction"]
-        distinct = {self._view.candidate(slot).text: slot for slot in reminders}
-        kept = sorted(distinct.values(), key=reminders.index)[-_REMINDERS_KEPT:]
-        return {*kept, *filter(self._window.is_users, turns), *filter(self._is_summary, turns)}
+        return set(filter(self._window.is_users, self._optional("turn")))
 
     def _last_to_go(self) -> list[int]:
         """Order the remaining turns for removal. The user's first turn often states the task, so it goes last."""
-        turns, words = self._optional("turn"), self._users_words()
+        turns, words = self._removable("turn"), self._users_words()
         last_answer = self._last_answer(turns, words)
         users = [slot for slot in turns if slot in words]
         return [
@@ -265,11 +346,4 @@ class Compactor:
 
     def _is_answer(self, slot: int) -> bool:
         """Whether it is an answer with tool calls, whose arguments can be shortened and stay readable."""
-        return not self._is_result(slot) and self._view.candidate(slot).group is not None and not self._is_summary(slot)
-
-    def _is_summary(self, slot: int) -> bool:
-        candidate = self._view.candidate(slot)
-        message = read_native(candidate) if "compaction" in candidate.text[:200] else None
-        return message is not None and any(
-            isinstance(part, Sealed) and part.raw.get("type") == "compaction" for part in message.parts
-        )
+        return not self._is_result(slot) and self._view.candidate(slot).group is not None

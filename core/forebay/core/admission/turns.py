@@ -52,7 +52,14 @@ def add_pins(window: ContextWindow) -> None:
 
 
 def has_lost_its_present(window: ContextWindow) -> bool:
-    """Whether the transcript went back to a turn that had been shortened or removed."""
+    """Whether the transcript went back to a turn that had been shortened or removed.
+
+    It has too if the user rewrote their latest turn, and earlier ones had gone, perhaps to make room for it.
+    """
+    asked = window.question_turn if BreakCause.REPLACED in window.causes else None
+    is_rewritten = asked is not None and asked in window.shown and window.is_new(asked)
+    if is_rewritten and any(window.is_users(s) and s not in window.items and s != asked for s in window.turns):
+        return True
     if BreakCause.WITHDRAWN not in window.causes:
         return False
     old = (slot for slot in window.present if slot in window.items or not window.is_new(slot))

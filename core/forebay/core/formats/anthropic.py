@@ -47,6 +47,7 @@ _RULES = Rules(
         ("system", "user"): ("assistant",),
         ("system", "system"): ("assistant", "user"),
     },
+    alternates=True,
     refuses_blank_text=True,
 )
 _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")

@@ -77,10 +77,8 @@ class Writer(ABC):
             found.append(Violation("bytes"))
         return found
 
-    def between(self, before: str, after: str, text: str) -> list[Json]:
-        """The messages, each with this text, that must stand between these two roles. The start is the role ""."""
-        roles, parts = self.rules.between.get((before, after), ()), [Text(text)]
-        return [self.user(parts) if role == "user" else self.assistant(parts)[0] for role in roles]
+    def say(self, role: Role, text: str) -> Json:
+        return self.user([Text(text)]) if role == "user" else self.assistant([Text(text)])[0]
 
     def cache_seconds(self, body: Json) -> int:
         """How long the provider's cache keeps this request's turns after their last use.

@@ -21,6 +21,8 @@ class Rules:
     most_tools: int | None = None
     # The roles that may not be neighbours, with the roles that must come between them. "" is the start.
     between: Mapping[tuple[str, str], tuple[Role, ...]] = field(default_factory=dict)
+    # Two messages of one role are one turn.
+    alternates: bool = False
     # Nothing may stand between a call and its result.
     results_come_next: bool = True
     refuses_blank_text: bool = False

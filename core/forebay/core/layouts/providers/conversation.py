@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import NamedTuple
 
 from forebay.core.formats import (
     RESPONSES,
@@ -35,6 +36,14 @@ _Answers = dict[tuple[int, int], tuple[int, Result]]
 Paired = tuple[_Answers, set[int]]
 
 
+class Turn(NamedTuple):
+    """Where a turn stands in the caller's transcript, and whether the model still had to answer after it."""
+
+    thread: str | None
+    position: int
+    is_open: bool
+
+
 @dataclass(slots=True)
 class WrittenMessages:
     """The messages written for some items.
@@ -49,6 +58,8 @@ class WrittenMessages:
     addition: str = ""
     is_verbatim: bool = False
     is_data: bool = False
+    # The latest turn or result, this one included.
+    latest: "Turn | None" = None
 
 
 class MessageBuilder:

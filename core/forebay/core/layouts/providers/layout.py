@@ -23,7 +23,7 @@ from forebay.core.formats import (
 )
 from forebay.core.layouts.base import Placed, Rendered, Segment, segment_after, segment_digest
 from forebay.core.layouts.labels import label
-from forebay.core.layouts.providers.assembly import Assembled, assemble, blocks_of
+from forebay.core.layouts.providers.assembly import Assembled, assemble, blocks_of, bridge, turn_of
 from forebay.core.layouts.providers.conversation import MessageBuilder, WrittenMessages, pair
 from forebay.core.layouts.providers.roles import PreparedItem, as_data, prepare_item
 from forebay.core.layouts.providers.toolbox import Toolbox, can_offer, definition, tool_in, toolbox
@@ -210,6 +210,9 @@ class ProviderLayout:
             if start is not None and len(items) - places[start] == len(places) - start:
                 progress.stop_at(places[start], call_ids)
             for written in run:
+                if fillers := bridge(progress.messages, progress.before, written, writer):
+                    self._add(progress, WrittenMessages(fillers, []), known)
+                written.latest = turn_of(written) or (progress.before.latest if progress.before else None)
                 self._add(progress, written, known)
             call_ids = len(progress.call_ids)
         for at in reversed(places):
@@ -280,7 +283,7 @@ class ProviderLayout:
         tokens = known.get(digest) or self._count(written.messages or f"\n\n{written.addition}", written.items)
         self._add_segment(progress, digest, tokens, written.items)
         if not is_apart:
-            assemble(progress.messages, progress.before, written, self._writer.format)
+            assemble(progress.messages, progress.before, written, self._writer)
         progress.as_data += [item.candidate.id for item in written.items] if written.is_data else []
         progress.before = written
 

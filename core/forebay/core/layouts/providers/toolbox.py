@@ -31,7 +31,8 @@ _LEADING_NAME = re.compile(r"\s*(?:([\w.-]{1,64})\(|([a-z][\w.-]{0,63}|[A-Z]\w*[
 RECALL = Tool(
     RECALL_TOOL,
     "Get back, verbatim, what is not in your context: a cleared or cut text by its handle, or earlier turns, "
-    "memories, documents and further tools by a query.",
+    "memories, documents and further tools by a query. A marker with a handle only stands for such text: it is in "
+    "no file, so never copy one.",
     {
         "type": "object",
         "properties": {"handle": {"type": "string"}, "query": {"type": "string"}, "page": {"type": "integer"}},
