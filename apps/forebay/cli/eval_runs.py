@@ -37,7 +37,7 @@ def command(
     out: Annotated[Path, Option(help="The folder for runs.html and runs.json.")] = Path("forebay-eval"),
 ) -> None:
     """Replay recorded agent runs, and compare the cost and content of Forebay's prompts with other methods'."""
-    from forebay.core.formats import WRITERS
+    from forebay.core.formats import FORMATS
     from forebay.evaluation.runs import report
     from forebay.evaluation.runs.billing import Prices
     from forebay.evaluation.runs.comparison import compare
@@ -52,8 +52,8 @@ def command(
     chosen = methods.lower().replace(",", " ").split() or DEFAULT_METHODS
     if unknown := [name for name in chosen if name not in METHODS]:
         raise BadParameter(f"--methods has no {unknown[0]!r}; there are {', '.join(METHODS)}")
-    if format is not None and (format := format.strip().lower()) not in WRITERS:
-        raise BadParameter(f"--format must be one of {', '.join(WRITERS)}")
+    if format is not None and (format := format.strip().lower()) not in FORMATS:
+        raise BadParameter(f"--format must be one of {', '.join(FORMATS)}")
     setup = Setup(load_settings(policies=[policy] if policy else None, encoder=encoder), offer_recall)
     warnings: list[str] = []
     runs = load_runs(file, format, budget, limit, warnings.append)

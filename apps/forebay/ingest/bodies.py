@@ -21,7 +21,6 @@ from forebay.core.formats import (
     FORMATS,
     MCP,
     RESPONSES,
-    WRITERS,
     Json,
     Unreadable,
     as_text,
@@ -274,8 +273,8 @@ def _copy_of(given: Any, value: Any) -> Any:
 
 def _format_of(request: Mapping[str, Any], format: str | None, last: LastBody | None) -> str:
     if format is not None:
-        if (name := str(format).strip().lower()) not in WRITERS:
-            raise InvalidRecord(f"`format`: must be one of {', '.join(WRITERS)}")
+        if (name := str(format).strip().lower()) not in FORMATS:
+            raise InvalidRecord(f"`format`: must be one of {', '.join(FORMATS)}")
         return name
     if "input" in request:
         return RESPONSES

@@ -9,7 +9,6 @@ from pydantic import TypeAdapter
 
 from forebay.core.formats import (
     FORMATS,
-    WRITERS,
     canonical,
     copy_cache_mark,
     governing,
@@ -22,7 +21,7 @@ from support.provider_replies import WRITERS as REPLIES
 from support.provider_replies import Use
 from support.provider_rules import check_body
 
-ANTHROPIC, CHAT, RESPONSES = (WRITERS[name] for name in ("anthropic", "openai-chat", "openai-responses"))
+ANTHROPIC, CHAT, RESPONSES = (FORMATS[name] for name in ("anthropic", "openai-chat", "openai-responses"))
 HOUR = {"type": "ephemeral", "ttl": "1h"}
 
 
@@ -120,7 +119,7 @@ def test_only_the_newest_claude_models_bind_thinking(models, binds):
     assert {ANTHROPIC.rules_for(model).binds_thinking for model in models.split()} == {binds}
 
 
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_the_rules_agree_with_the_independent_check_when_messages_go_missing(format):
     verdicts = set()
     for seed in range(150):
@@ -133,7 +132,7 @@ def test_the_rules_agree_with_the_independent_check_when_messages_go_missing(for
             is_legal = True
         except (AssertionError, IndexError):
             is_legal = False
-        writer = WRITERS[format]
+        writer = FORMATS[format]
         found = writer.violations({writer.key: messages})
         assert (not found) == is_legal, (seed, found)
         verdicts.add(is_legal)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from forebay.client import Client
 from forebay.client.local import LocalBackend
-from forebay.core.formats import ANTHROPIC, RESPONSES, Json, can_replace_text, copy_cache_mark, with_text
+from forebay.core.formats import ANTHROPIC, FORMATS, Json, can_replace_text, copy_cache_mark, with_text
 from forebay.evaluation.runs.prompts import Block, PromptMeter, RunPrompt, opening_length, tokens_of
 from forebay.evaluation.runs.recorded import Run
 from forebay.evaluation.runs.sessions import ModelCall
@@ -52,7 +52,7 @@ class Forebay(Method):
                 self._client.publish_messages("runs", None, {"tools": tools}, producer=f"server-{server}")
 
     def prompt(self, history: list[Json]) -> RunPrompt:
-        run, key = self.run, "input" if self.run.format == RESPONSES else "messages"
+        run, key = self.run, FORMATS[self.run.format].key
         request: Json = {key: history, "tools": [] if run.other_tools else run.tools}
         if self.call:
             request["model"] = self.call.model

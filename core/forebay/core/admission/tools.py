@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 
 from forebay.core.admission.window import ContextWindow
-from forebay.core.formats import WRITERS, Tool, calls_in, read_native
+from forebay.core.formats import FORMATS, Tool, calls_in, read_native
 from forebay.core.index import LEADING, STATES_NEED
 from forebay.core.layouts.providers.toolbox import can_offer, tool_in
 from forebay.core.relevance import Query
@@ -42,7 +42,7 @@ class Toolset:
         self._window, self._view = window, window.view
         share = min(window.rules.tool_share, window.policy.packing.caps.get("tool", 1.0))
         # A provider's own words about tools may take most of a small budget.
-        preamble = WRITERS[format].tools_preamble if (format := window.request.format) in WRITERS else 0
+        preamble = FORMATS[window.request.format].tools_preamble if window.request.format in FORMATS else 0
         self.share = min(int(share * window.limit), max(int(window.rules.high_water * window.limit) - preamble, 0))
         self._read: dict[int, Tool] = {}
 
@@ -217,7 +217,7 @@ class Toolset:
         return list(chosen)
 
     def _is_usable(self, slot: int) -> bool:
-        writer, window = WRITERS.get(self._window.request.format), self._window
+        writer, window = FORMATS.get(self._window.request.format), self._window
         if window.claims.has_lost(slot) or (
             writer and not can_offer(self._view.candidate(slot), self._tool(slot), writer)
         ):
@@ -229,8 +229,8 @@ class Toolset:
         return slot in self._window.brought_tools
 
     def _names(self, slot: int) -> set[str]:
-        name, writer = self._tool(slot).name, WRITERS.get(self._window.request.format)
-        return {name, writer.name(name)} if writer else {name}
+        name, writer = self._tool(slot).name, FORMATS.get(self._window.request.format)
+        return {name, writer.tool_name(name)} if writer else {name}
 
     def _tool(self, slot: int) -> Tool:
         if slot not in self._read:

@@ -21,7 +21,7 @@ from forebay.core.admission.turn_forms import TurnForms
 from forebay.core.admission.units import Units
 from forebay.core.admission.view import View
 from forebay.core.edits import common_prefix
-from forebay.core.formats import WRITERS, is_paused, read_native
+from forebay.core.formats import FORMATS, is_paused, read_native
 from forebay.core.index import (
     CONTINUATION,
     LEADING,
@@ -115,7 +115,7 @@ class ContextWindow:
         self.view, self.request, self.policy, self.rules = view, request, policy, policy.window
         self.query = Query(request.query, question.embeddings.get(""), view.at)
         self.counter, self.check = question.counter, question.check
-        writer = WRITERS.get(request.format)
+        writer = FORMATS.get(request.format)
         self.provider_rules = writer.rules_for(request.model or "") if writer else None
         self.claims = Claims(view, resolve=policy.conflicts == "resolve")
         self.units = Units(view, self.claims)

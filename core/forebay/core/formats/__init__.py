@@ -3,8 +3,8 @@
 This is the package's public face. Code outside it imports from here only.
 """
 
-from forebay.core.formats.anthropic import Anthropic, AnthropicWriter
-from forebay.core.formats.base import EMPTY, Format, StreamTranslator, UniqueNames, Writer, added, calls_of
+from forebay.core.formats.anthropic import Anthropic
+from forebay.core.formats.base import EMPTY, Format, StreamTranslator, UniqueNames, added, calls_of
 from forebay.core.formats.caching import (
     add_breakpoints,
     canonical,
@@ -14,7 +14,7 @@ from forebay.core.formats.caching import (
     without_cache_marks,
     without_stamp,
 )
-from forebay.core.formats.chat import Chat, ChatWriter
+from forebay.core.formats.chat import Chat
 from forebay.core.formats.editing import (
     can_add_text,
     can_replace_text,
@@ -72,20 +72,19 @@ from forebay.core.formats.reading import (
     split_results,
     without_text,
 )
-from forebay.core.formats.responses import Responses, ResponsesWriter
+from forebay.core.formats.responses import Responses
 from forebay.core.formats.rules import Rules, Violation
 from forebay.core.formats.tools import (
     Tool,
     needs_repair,
     object_schema,
     read_tool,
-    within_strict_limits,
     without_credentials,
     without_tool_credentials,
 )
 
 FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Responses(), Anthropic())}
-WRITERS: dict[str, Writer] = {writer.format: writer for writer in (ChatWriter(), ResponsesWriter(), AnthropicWriter())}
+WRITERS: dict[str, Format] = FORMATS
 
 
 def format_at(path: str) -> Format | None:
@@ -96,13 +95,12 @@ def format_at(path: str) -> Format | None:
 __all__ = [
     "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "THINKING_BLOCKS", "WRITERS", "Call",
     "Format", "Json", "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed",
-    "StreamTranslator", "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "Writer", "add_breakpoints", "added",
+    "StreamTranslator", "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "add_breakpoints", "added",
     "as_parameter", "as_text", "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical",
     "copy_cache_mark", "detach_media", "format_at", "format_shown_by", "governing", "is_item", "is_paused",
     "is_same_response", "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member", "native_value",
     "needs_repair", "not_shown", "object_schema", "objects", "overflow_in", "parse_object", "read_message",
     "read_native", "read_tool", "reattach_media", "results_in", "split_results", "to_json", "typed_words",
-    "with_call_names", "with_short_strings", "with_text", "with_text_added", "within_strict_limits",
-    "without_cache_marks", "without_credentials", "without_stamp", "without_text", "without_thinking",
-    "without_tool_credentials",
+    "with_call_names", "with_short_strings", "with_text", "with_text_added", "without_cache_marks",
+    "without_credentials", "without_stamp", "without_text", "without_thinking", "without_tool_credentials",
 ]  # fmt: skip

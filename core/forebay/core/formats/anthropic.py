@@ -1,8 +1,10 @@
 """Anthropic's Messages."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 from forebay.core.formats.base import (
@@ -12,7 +14,6 @@ from forebay.core.formats.base import (
     PDF,
     Format,
     StreamTranslator,
-    Writer,
     added,
     count,
     is_hidden,
@@ -36,6 +37,7 @@ from forebay.core.formats.message import (
     present,
 )
 from forebay.core.formats.rules import Rules
+from forebay.core.formats.tools import COMBINERS
 
 _RULES = Rules(
     most_bytes=32_000_000,
@@ -50,6 +52,8 @@ _RULES = Rules(
     alternates=True,
     refuses_blank_text=True,
 )
+# What Anthropic documents as the most that the strict tools of one request may have together.
+_STRICT_LIMITS = {"tools": 20, "optional": 24, "unions": 16}
 _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _HOUR = "ephemeral_1h_input_tokens"
 _OWN_TURNS = ("message", "fallback_message")
@@ -57,13 +61,17 @@ _OWN_TURNS = ("message", "fallback_message")
 _CLOUD_BYTES = {"anthropic.claude": 20_000_000, "arn:aws": 20_000_000, "@": 30_000_000}
 
 
-class AnthropicWriter(Writer):
-    format = ANTHROPIC
+class Anthropic(Format):
+    name = ANTHROPIC
+    route = re.compile(r"(^|/v1)/messages/?$")
+    instructions_key = "system"
+    no_tool: str | Json = {"type": "none"}  # noqa: RUF012
     longest_name = 128
     is_tokenizer_public = False
     # The largest that Anthropic's page on the price of tool use gave for its system prompt for tools.
     tools_preamble = 530
     rules = _RULES
+    has_system_blocks = True
 
     def rules_for(self, model: object) -> Rules:
         most_bytes = next((most for sign, most in _CLOUD_BYTES.items() if sign in str(model)), _RULES.most_bytes)
@@ -99,7 +107,7 @@ class AnthropicWriter(Writer):
             content[-1] = _text(content[-1]["text"].rstrip())
         return [{"role": "assistant", "content": content}]
 
-    def result(self, result: Result, call: Call) -> Json:
+    def result_message(self, result: Result, call: Call) -> Json:
         content = self.content(result.parts, "tool") or (EMPTY if result.is_error else "")
         block = present(type="tool_result", tool_use_id=call.id, content=content, is_error=result.is_error)
         return {"role": "user", "content": [block]}
@@ -108,27 +116,26 @@ class AnthropicWriter(Writer):
         """Not every Claude model takes a system message among the turns."""
         return self.user([Text(text)], role)
 
+    def within_tool_limits(self, definitions: list[Json]) -> list[Json]:
+        """The tools that would pass a limit are no longer strict."""
+        used: Counter[str] = Counter()
+        fitted = []
+        for definition in definitions:
+            needs = _complexity(definition.get("input_schema")) + Counter(tools=1) if definition.get("strict") else None
+            if needs and any(used[name] + needs[name] > most for name, most in _STRICT_LIMITS.items()):
+                definition = {key: value for key, value in definition.items() if key != "strict"}
+            elif needs:
+                used += needs
+            fitted.append(definition)
+        return fitted
+
+    def image_tokens(self, width: float, height: float, detail: str) -> int:
+        """Patches of 28 pixels. A larger image is scaled down until it has no more than the model takes."""
+        scale = min(1, 2576 / max(width, height))
+        return min(ceil(width * scale / 28) * ceil(height * scale / 28), 1568 if detail == "page" else 4784)
+
     def call_id(self, wanted: str) -> str:
         return valid_name(wanted, self.longest_call_id)
-
-
-def _block(part: Text | Call | Sealed) -> Json:
-    if isinstance(part, Call):
-        given = parse_object(part.arguments.strip() or "{}")
-        input = {"arguments": part.arguments} if given is None else given
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": input}
-    return part.raw if isinstance(part, Sealed) else _text(part.text if part.text.strip() else EMPTY)
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-class Anthropic(Format):
-    name = ANTHROPIC
-    route = re.compile(r"(^|/v1)/messages/?$")
-    instructions_key = "system"
-    no_tool: str | Json = {"type": "none"}  # noqa: RUF012
 
     def is_kept_by_provider(self, body: Json) -> bool:
         """A thread that is only being created counts too: its later requests build on what is sent now."""
@@ -196,6 +203,29 @@ class Anthropic(Format):
 
     def stream(self, hides_recall: bool) -> StreamTranslator:
         return _AnthropicStream(self, hides_recall)
+
+
+def _block(part: Text | Call | Sealed) -> Json:
+    if isinstance(part, Call):
+        given = parse_object(part.arguments.strip() or "{}")
+        input = {"arguments": part.arguments} if given is None else given
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": input}
+    return part.raw if isinstance(part, Sealed) else _text(part.text if part.text.strip() else EMPTY)
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _complexity(schema: object) -> Counter[str]:
+    """How many optional parameters a schema has, and how many of a union type."""
+    if not isinstance(schema, dict):
+        return sum(map(_complexity, schema), Counter()) if isinstance(schema, list) else Counter()
+    properties, required = member(schema, "properties"), schema.get("required")
+    optional = sum(not (isinstance(required, list) and name in required) for name in properties)
+    is_union = "anyOf" in schema or isinstance(schema.get("type"), list)
+    inner = [*properties.values(), *member(schema, "$defs").values(), *map(schema.get, ("items", *COMBINERS))]
+    return Counter(optional=optional, unions=int(is_union)) + _complexity(inner)
 
 
 def _billed(usage: Json) -> list[Json]:

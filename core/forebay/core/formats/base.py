@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 from forebay.core.formats.caching import LIFETIMES, MOST_ANTHROPIC_MARKS, marked, marked_seconds, with_boundary_mark
@@ -36,10 +37,14 @@ PDF = "application/pdf"
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-class Writer(ABC):
-    """Writes the parts of messages as one provider's JSON. The class attributes state that provider's limits."""
+class Format(ABC):
+    """One provider's API: how its requests are written, what makes them legal, and how its responses are read."""
 
-    format: str
+    name: str
+    route: re.Pattern[str]
+    instructions_key = ""
+    names_events = True
+    no_tool: str | Json = "none"
     is_tokenizer_public = True
     longest_name = 64
     longest_call_id = 64
@@ -48,10 +53,8 @@ class Writer(ABC):
     # What the provider adds to a request that has any tool.
     tools_preamble = 16
     text_block = "text"
-
-    @property
-    def most_tools(self) -> int | None:
-        return self.rules.most_tools
+    # Its leading instructions are blocks under `instructions_key`, and not messages.
+    has_system_blocks = False
 
     def rules_for(self, model: object) -> Rules:
         """The rules for a request with this `model`, which may be missing."""
@@ -109,14 +112,30 @@ class Writer(ABC):
         """Return the messages that make up one answer. The ids and names of its calls are already valid."""
 
     @abstractmethod
-    def result(self, result: Result, call: Call) -> Json:
+    def result_message(self, result: Result, call: Call) -> Json:
         """Return the message that gives a tool's result for this call."""
 
     def system(self, role: Role, text: str) -> Json:
         """Return the message for an instruction that appears among the turns."""
         return {"role": role, "content": text}
 
-    def name(self, wanted: str) -> str:
+    def within_tool_limits(self, definitions: list[Json]) -> list[Json]:
+        """Return the definitions, eased where together they would pass a limit."""
+        return definitions
+
+    def image_tokens(self, width: float, height: float, detail: str) -> int:
+        """What an image costs. The `detail` of a document's page is "page".
+
+        OpenAI counts tiles of 512 pixels or patches of 32. The model is unknown, so the larger count is taken.
+        """
+        if detail == "low":
+            return 85
+        patches = min(ceil(width / 32) * ceil(height / 32), 10_000 if detail == "original" else 1536)
+        scale = min(1, 2048 / max(width, height))
+        scale *= min(1, 768 / (min(width, height) * scale))
+        return max(85 + 170 * ceil(width * scale / 512) * ceil(height * scale / 512), patches)
+
+    def tool_name(self, wanted: str) -> str:
         """Return the tool name unchanged if the provider accepts it, or else the nearest name that it accepts."""
         return valid_name(wanted, self.longest_name)
 
@@ -144,7 +163,7 @@ class Writer(ABC):
         """An assistant's parts, never none. Another provider's reasoning is left out unless there is nothing else."""
         kept: list[Text | Call | Sealed] = []
         for part in parts:
-            if isinstance(part, Call) or (isinstance(part, Sealed) and part.format == self.format):
+            if isinstance(part, Call) or (isinstance(part, Sealed) and part.format == self.name):
                 kept.append(part)
             elif isinstance(part, Text):
                 kept += [part] if part.text.strip() or part.item_id else []
@@ -155,47 +174,6 @@ class Writer(ABC):
         if first is not None and isinstance(part := kept[first], Text):
             kept[first] = replace(part, text=_signed(speaker, part.text))
         return kept
-
-
-class UniqueNames:
-    """Gives a repeated name a number. What came earlier keeps its name as more is added."""
-
-    def __init__(self, longest: int) -> None:
-        self._longest = longest
-        self._uses: dict[str, int] = {}
-
-    def take(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            suffix = f"_{self._uses[wanted]}"
-            name = wanted[: self._longest - len(suffix)] + suffix
-        self._uses[name] = 1
-        return name
-
-
-def valid_name(name: str, longest: int = 64) -> str:
-    return _NOT_IN_A_NAME.sub("_", name[:longest]) or "unnamed"
-
-
-def with_error(result: Result) -> tuple[Text | Media, ...]:
-    """The result's parts, for a provider whose results have no field for a failure."""
-    return (Text("[error]"), *result.parts) if result.is_error else result.parts
-
-
-def _signed(speaker: str, text: str) -> str:
-    return f"{valid_name(speaker)}: {text}" if speaker else text
-
-
-class Format(ABC):
-    """What the proxy must know about one provider's API. Each supported API has a subclass."""
-
-    name: str
-    route: re.Pattern[str]
-    key = "messages"
-    instructions_key = ""
-    names_events = True
-    no_tool: str | Json = "none"
 
     def messages_in(self, body: Json) -> Any:
         """Return the conversation in a request's body."""
@@ -270,6 +248,36 @@ class Format(ABC):
     @abstractmethod
     def stream(self, hides_recall: bool) -> "StreamTranslator":
         """Make the object that relays one streamed response to the client."""
+
+
+class UniqueNames:
+    """Gives a repeated name a number. What came earlier keeps its name as more is added."""
+
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self._uses: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            suffix = f"_{self._uses[wanted]}"
+            name = wanted[: self._longest - len(suffix)] + suffix
+        self._uses[name] = 1
+        return name
+
+
+def valid_name(name: str, longest: int = 64) -> str:
+    return _NOT_IN_A_NAME.sub("_", name[:longest]) or "unnamed"
+
+
+def with_error(result: Result) -> tuple[Text | Media, ...]:
+    """The result's parts, for a provider whose results have no field for a failure."""
+    return (Text("[error]"), *result.parts) if result.is_error else result.parts
+
+
+def _signed(speaker: str, text: str) -> str:
+    return f"{valid_name(speaker)}: {text}" if speaker else text
 
 
 class StreamTranslator(ABC):

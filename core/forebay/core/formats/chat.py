@@ -11,7 +11,6 @@ from forebay.core.formats.base import (
     PDF,
     Format,
     StreamTranslator,
-    Writer,
     added,
     count,
     is_hidden,
@@ -39,8 +38,10 @@ _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", 
 _JOINED = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "name", "text", "summary"}
 
 
-class ChatWriter(Writer):
-    format = CHAT
+class Chat(Format):
+    name = CHAT
+    route = re.compile(r"/chat/completions/?$")
+    names_events = False
     longest_call_id = 40
     rules = Rules(most_bytes=512_000_000, most_tools=128)
 
@@ -71,24 +72,8 @@ class ChatWriter(Writer):
         content = text if text.strip() else None if calls else EMPTY
         return [{"role": "assistant", **_named(speaker), "content": content, **present(tool_calls=calls)}]
 
-    def result(self, result: Result, call: Call) -> Json:
+    def result_message(self, result: Result, call: Call) -> Json:
         return {"role": "tool", "tool_call_id": call.id, "content": self.content(with_error(result), "tool")}
-
-
-def _named(speaker: str) -> Json:
-    return present(name=speaker and valid_name(speaker))
-
-
-def _call(call: Call) -> Json:
-    if call.raw and call.format == CHAT:
-        return {"id": call.id, "type": "custom", "custom": {**call.raw, "name": call.name}}
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments or "{}"}}
-
-
-class Chat(Format):
-    name = CHAT
-    route = re.compile(r"/chat/completions/?$")
-    names_events = False
 
     def can_hide_recall(self, body: Json) -> bool:
         return super().can_hide_recall(body) and body.get("n") in (None, 1) and "functions" not in body
@@ -131,6 +116,16 @@ class Chat(Format):
 
     def stream(self, hides_recall: bool) -> StreamTranslator:
         return _ChatStream(self, hides_recall)
+
+
+def _named(speaker: str) -> Json:
+    return present(name=speaker and valid_name(speaker))
+
+
+def _call(call: Call) -> Json:
+    if call.raw and call.format == CHAT:
+        return {"id": call.id, "type": "custom", "custom": {**call.raw, "name": call.name}}
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments or "{}"}}
 
 
 class _ChatStream(StreamTranslator):

@@ -11,7 +11,6 @@ from forebay.core.formats.base import (
     PDF,
     Format,
     StreamTranslator,
-    Writer,
     added,
     count,
     has_tool,
@@ -40,8 +39,10 @@ _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 
 
-class ResponsesWriter(Writer):
-    format = RESPONSES
+class Responses(Format):
+    name = RESPONSES
+    route = re.compile(r"/responses/?$")
+    instructions_key = "instructions"
     text_block = "input_text"
     key = "input"
     rules = Rules(most_bytes=512_000_000, results_come_next=False)
@@ -88,36 +89,11 @@ class ResponsesWriter(Writer):
                 items.append(_call(part, part.item_id if is_reasoned else None))
         return items
 
-    def result(self, result: Result, call: Call) -> Json:
+    def result_message(self, result: Result, call: Call) -> Json:
         if result.raw and call.raw and call.format == RESPONSES:
             return {**result.raw, "call_id": call.id}
         kind = "custom_tool_call" if call.raw and call.raw.get("type") == "custom_tool_call" else "function_call"
         return {"type": f"{kind}_output", "call_id": call.id, "output": self.content(with_error(result), "tool")}
-
-
-def _is_reasoning(part: Part) -> bool:
-    return isinstance(part, Sealed) and part.is_reasoning
-
-
-def _message(text: Text, id: str | None) -> Json:
-    phase = present(phase=text.phase if text.phase in ("commentary", "final_answer") else "")
-    words = text.text if text.text.strip() else EMPTY
-    if not id:
-        return {"role": "assistant", "content": words, **phase}
-    content = [{"type": "output_text", "text": words, "annotations": []}]
-    return {"type": "message", "id": id, "role": "assistant", "status": "completed", "content": content, **phase}
-
-
-def _call(call: Call, id: str | None) -> Json:
-    own = {"call_id": call.id, "name": call.name, "arguments": call.arguments or "{}"}
-    return {"type": "function_call", **own, **present(id=id, namespace=call.namespace)}
-
-
-class Responses(Format):
-    name = RESPONSES
-    route = re.compile(r"/responses/?$")
-    key = "input"
-    instructions_key = "instructions"
 
     def messages_in(self, body: Json) -> Any:
         given = body.get("input")
@@ -187,6 +163,24 @@ class Responses(Format):
 
     def stream(self, hides_recall: bool) -> StreamTranslator:
         return _ResponsesStream(self, hides_recall)
+
+
+def _is_reasoning(part: Part) -> bool:
+    return isinstance(part, Sealed) and part.is_reasoning
+
+
+def _message(text: Text, id: str | None) -> Json:
+    phase = present(phase=text.phase if text.phase in ("commentary", "final_answer") else "")
+    words = text.text if text.text.strip() else EMPTY
+    if not id:
+        return {"role": "assistant", "content": words, **phase}
+    content = [{"type": "output_text", "text": words, "annotations": []}]
+    return {"type": "message", "id": id, "role": "assistant", "status": "completed", "content": content, **phase}
+
+
+def _call(call: Call, id: str | None) -> Json:
+    own = {"call_id": call.id, "name": call.name, "arguments": call.arguments or "{}"}
+    return {"type": "function_call", **own, **present(id=id, namespace=call.namespace)}
 
 
 class _ResponsesStream(StreamTranslator):

@@ -1,7 +1,6 @@
 """A tool definition in any provider's spelling, what every provider demands of its schema, and its credentials."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,11 +26,9 @@ _RESPONSES_TOOL = re.compile(
     r"custom|mcp|namespace|(local_)?shell|apply_patch|code_interpreter|image_generation|(file|tool)_search"
     r"|web_search\w*|computer\w*|clock|programmatic_tool_calling|video_read"
 )
-# What Anthropic documents as the most that the strict tools of one request may have together.
-_STRICT_LIMITS = {"tools": 20, "optional": 24, "unions": 16}
 _PYTHON_TYPES = {"dict": "object", "list": "array", "tuple": "array", "float": "number", "int": "integer"}
 _PYTHON_TYPES |= {"str": "string", "bool": "boolean"}
-_COMBINERS = ("allOf", "anyOf", "oneOf")
+COMBINERS = ("allOf", "anyOf", "oneOf")
 C = TypeVar("C", bound=Candidate)
 _SECRET_KEY = re.compile(r"headers|\w*(authorization|secrets?|password|api_?key)|\w*_token", re.IGNORECASE)
 # A parameter may well be called `password`. That names an input, and holds no secret.
@@ -87,41 +84,16 @@ def read_tool(value: Json) -> Tool:
     )
 
 
-def within_strict_limits(definitions: list[Json]) -> list[Json]:
-    """Anthropic's definitions, of which those that would pass a limit are no longer strict."""
-    used: Counter[str] = Counter()
-    fitted = []
-    for definition in definitions:
-        needs = _complexity(definition.get("input_schema")) + Counter(tools=1) if definition.get("strict") else None
-        if needs and any(used[name] + needs[name] > most for name, most in _STRICT_LIMITS.items()):
-            definition = {key: value for key, value in definition.items() if key != "strict"}
-        elif needs:
-            used += needs
-        fitted.append(definition)
-    return fitted
-
-
-def _complexity(schema: object) -> Counter[str]:
-    """How many optional parameters a schema has, and how many of a union type."""
-    if not isinstance(schema, dict):
-        return sum(map(_complexity, schema), Counter()) if isinstance(schema, list) else Counter()
-    properties, required = member(schema, "properties"), schema.get("required")
-    optional = sum(not (isinstance(required, list) and name in required) for name in properties)
-    is_union = "anyOf" in schema or isinstance(schema.get("type"), list)
-    inner = [*properties.values(), *member(schema, "$defs").values(), *map(schema.get, ("items", *_COMBINERS))]
-    return Counter(optional=optional, unions=int(is_union)) + _complexity(inner)
-
-
 def needs_repair(schema: Json | None) -> bool:
     """Whether it has Python's names for types, or alternatives at its top."""
-    return schema is not None and (_in_json_types(schema) != schema or not schema.keys().isdisjoint(_COMBINERS))
+    return schema is not None and (_in_json_types(schema) != schema or not schema.keys().isdisjoint(COMBINERS))
 
 
 def object_schema(schema: Json | None) -> Json:
     """The schema with an object at its top, and no alternatives there: the APIs refuse anything else."""
     schema = _in_json_types(schema or {})
     properties = member(schema, "properties")
-    for combiner in _COMBINERS:
+    for combiner in COMBINERS:
         branches = schema.pop(combiner, None)
         for branch in branches if isinstance(branches, list) else ():
             properties = {**member(branch, "properties"), **properties} if isinstance(branch, dict) else properties

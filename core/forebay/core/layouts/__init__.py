@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from forebay.core.formats import WRITERS
+from forebay.core.formats import FORMATS
 from forebay.core.layouts.base import Layout
 from forebay.core.layouts.providers.layout import LayoutOptions, ProviderLayout
 from forebay.core.layouts.text import TextLayout
@@ -16,4 +16,4 @@ def layout_for(format: str, counter: Counter, policy: Policy, options: LayoutOpt
     """The layout for one request."""
     if format == "text":
         return _text_layout(counter)
-    return ProviderLayout(WRITERS[format], counter, policy, options or LayoutOptions())
+    return ProviderLayout(FORMATS[format], counter, policy, options or LayoutOptions())

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from forebay.core.formats import THINKING_BLOCKS, Json, Role, Writer, with_text_added
+from forebay.core.formats import THINKING_BLOCKS, Format, Json, Role, with_text_added
 from forebay.core.layouts.providers.conversation import Turn, WrittenMessages
 
 # What Forebay says as the user, and as the assistant, where turns cannot simply follow one another.
@@ -17,7 +17,7 @@ class Assembled(NamedTuple):
 
 
 def bridge(
-    messages: list[Assembled], before: WrittenMessages | None, each: WrittenMessages, writer: Writer
+    messages: list[Assembled], before: WrittenMessages | None, each: WrittenMessages, writer: Format
 ) -> list[Json]:
     """The messages that must come before `each`, for the provider's order of roles or for the sense.
 
@@ -45,7 +45,7 @@ def turn_of(written: WrittenMessages) -> Turn | None:
     return Turn(candidate.thread, candidate.native.position, candidate.authority != "agent")
 
 
-def assemble(messages: list[Assembled], before: WrittenMessages | None, each: WrittenMessages, writer: Writer) -> None:
+def assemble(messages: list[Assembled], before: WrittenMessages | None, each: WrittenMessages, writer: Format) -> None:
     """Add what was written to the messages. It may join the last of them. `before` was written just before it."""
     ids = tuple(item.candidate.id for item in each.items)
     if each.addition:

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from forebay.core.formats import (
-    RESPONSES,
     Call,
+    Format,
     Json,
     Media,
     Pairing,
@@ -15,7 +15,6 @@ from forebay.core.formats import (
     Result,
     Text,
     UniqueNames,
-    Writer,
     as_text,
     calls_in,
     can_add_text,
@@ -71,7 +70,7 @@ class MessageBuilder:
 
     def __init__(
         self,
-        writer: Writer,
+        writer: Format,
         renamed: Mapping[str, str],
         as_call: bool,
         is_step: bool,
@@ -97,7 +96,7 @@ class MessageBuilder:
             at
             for at, prepared in enumerate(timeline)
             if prepared.placement == "result" and prepared.value is not None
-            if (self._is_whole if at in orphans else self._writer.format == RESPONSES)
+            if (self._is_whole if at in orphans else not self._writer.rules.results_come_next)
         }
         in_place -= {at for (call, _), (at, _) in answers.items() if timeline[call].value is None or at < call}
         starts = _independent_starts(timeline, answers)
@@ -140,7 +139,7 @@ class MessageBuilder:
         number, writer = 0, self._writer
         for part in prepared.message.parts:
             if isinstance(part, Call):
-                name = self._renamed.get(part.name) or writer.name(part.name)
+                name = self._renamed.get(part.name) or writer.tool_name(part.name)
                 part = self._calls[at, number] = replace(part, id=self._unique_id(writer.call_id(part.id)), name=name)
                 number += 1
             yield part
@@ -153,9 +152,9 @@ class MessageBuilder:
         for key in [(at, number) for at in run for number in range(len(calls_in(timeline[at].message.parts)))]:
             call = self._calls[key]
             if key not in answers:
-                is_answerable = call.raw is None or "input" in call.raw or call.format != self._writer.format
+                is_answerable = call.raw is None or "input" in call.raw or call.format != self._writer.name
                 if is_answerable and not (self._is_whole and is_verbatim):
-                    filler = self._writer.result(Result(call.id, (Text(NO_RESULT),)), call)
+                    filler = self._writer.result_message(Result(call.id, (Text(NO_RESULT),)), call)
                     ordered.append((len(timeline), WrittenMessages([filler], [])))
                 continue
             at, result = answers[key]
@@ -164,7 +163,7 @@ class MessageBuilder:
             if timeline[at].value is not None and result.id == call.id:
                 ordered.append((at, self._verbatim(timeline[at])))
             else:
-                message = self._writer.result(result, call)
+                message = self._writer.result_message(result, call)
                 items = [] if at in told else [timeline[at].item]
                 ordered.append((at, WrittenMessages([message], items, takes_addition=can_add_text(message))))
             told.add(at)
@@ -175,7 +174,7 @@ class MessageBuilder:
         value, calls, writer = prepared.value, calls_in(prepared.message.parts), self._writer
         # A caller that sends its own request knows what its server takes. For any other, names must be valid.
         offered = {
-            call.name: self._renamed.get(call.name, call.name if self._is_step else writer.name(call.name))
+            call.name: self._renamed.get(call.name, call.name if self._is_step else writer.tool_name(call.name))
             for call in calls
         }
         if renamed := {own: name for own, name in offered.items() if name != own}:
@@ -184,9 +183,9 @@ class MessageBuilder:
             not self._is_step
             and "role" in value
             and (speaker := prepared.message.speaker)
-            and writer.name(speaker) != speaker
+            and writer.tool_name(speaker) != speaker
         ):
-            value = {**value, "name": writer.name(speaker)}
+            value = {**value, "name": writer.tool_name(speaker)}
         takes_addition = prepared.placement == "result" and can_add_text(value)
         is_altered = prepared.is_altered or value is not prepared.value
         return WrittenMessages([value], [prepared.item], is_altered, takes_addition, is_verbatim=True)
@@ -198,7 +197,7 @@ class MessageBuilder:
             call = Call(self._unique_id("recalled"), CONTEXT_TOOL, "{}")
             result = Result(call.id, tuple(_labelled(run, _HEADING, "")))
             return WrittenMessages(
-                [*self._writer.assistant([call]), self._writer.result(result, call)], items, is_data=True
+                [*self._writer.assistant([call]), self._writer.result_message(result, call)], items, is_data=True
             )
         opening = f"{OPENING_TAG}\n{_HEADING}"
         parts = _labelled(run, opening, CLOSING_TAG)

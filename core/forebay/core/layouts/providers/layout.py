@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from forebay.core.edits import common_prefix
 from forebay.core.formats import (
-    ANTHROPIC,
     EMPTY,
     Call,
+    Format,
     Json,
     Meter,
-    Writer,
     add_breakpoints,
     as_text,
     limit_cache_marks,
@@ -157,7 +156,7 @@ class ProviderLayout:
 
     exact = False
 
-    def __init__(self, writer: Writer, counter: Counter, policy: Policy, options: LayoutOptions) -> None:
+    def __init__(self, writer: Format, counter: Counter, policy: Policy, options: LayoutOptions) -> None:
         self._writer, self._policy, self._options = writer, policy, options
         self._meter = Meter(counter)
         self._prepared: dict[Hashable, PreparedItem] = {}
@@ -261,8 +260,8 @@ class ProviderLayout:
         instructions = [self._instruction(each) for each in prepared if each.placement == "instruction"]
         system = [(block, each.items[0].candidate.id) for each in instructions for block in blocks_of(each.messages[0])]
         is_as_it_came = not any(each.is_altered for each in instructions)
-        is_as_it_came &= all(item.candidate.native and item.candidate.native.format == writer.format for item in tools)
-        progress = _Progress(_Head(box, system if writer.format == ANTHROPIC else None, is_as_it_came))
+        is_as_it_came &= all(item.candidate.native and item.candidate.native.format == writer.name for item in tools)
+        progress = _Progress(_Head(box, system if writer.has_system_blocks else None, is_as_it_came))
         if box.definitions:
             digest = segment_digest(exact_json.dumps(box.definitions))
             tokens = known.get(digest) or writer.tools_preamble + sum(map(self._meter.tool, box.definitions))
@@ -295,7 +294,7 @@ class ProviderLayout:
 
     def _prepare(self, item: Placed) -> PreparedItem:
         if (prepared := self._prepared.get(key := _key(item))) is None:
-            prepared = self._prepared[key] = prepare_item(item, self._writer.format, self._options.is_step)
+            prepared = self._prepared[key] = prepare_item(item, self._writer.name, self._options.is_step)
             self._meter.know(item.text, item.tokens)
         return (
             prepared
@@ -323,7 +322,7 @@ class ProviderLayout:
             return []
         if native.block_tokens is not None:
             return [native.block_tokens] * count
-        total = (native.media_tokens or {}).get(self._writer.format)
+        total = (native.media_tokens or {}).get(self._writer.name)
         return [self._policy.packing.block_tokens if total is None else ceil(total / count)] * count
 
     def _charge(self, shares: dict[Section, int], items: Sequence[Placed], tokens: int, is_first: bool) -> None:
@@ -344,7 +343,9 @@ class ProviderLayout:
         if prepared.value is not None:
             return self._count(prepared.value, [item])
         if prepared.placement == "result":
-            return self._count([writer.result(r, Call(r.id, "", "")) for r in results_in(message.parts)], [item])
+            return self._count(
+                [writer.result_message(r, Call(r.id, "", "")) for r in results_in(message.parts)], [item]
+            )
         if prepared.placement == "turn":
             is_answer = message.role == "assistant"
             write = writer.assistant if is_answer else writer.user

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from forebay.core.formats import (
-    ANTHROPIC,
     COMMON,
+    Format,
     Json,
     Tool,
     UniqueNames,
     Unreadable,
-    Writer,
     needs_repair,
     object_schema,
     parse_object,
     read_tool,
-    within_strict_limits,
 )
 from forebay.core.layouts.base import Placed
 from forebay.core.layouts.labels import escape
@@ -63,17 +61,17 @@ def tool_in(candidate: Candidate) -> Tool:
     return tool
 
 
-def can_offer(candidate: Candidate, tool: Tool, writer: Writer) -> bool:
+def can_offer(candidate: Candidate, tool: Tool, writer: Format) -> bool:
     """Whether the tool can be offered in this format. One provider's built-in tool means nothing to another."""
     is_published = candidate.native is not None and candidate.native.digest is not None
     format = candidate.native.format if candidate.native and is_published else tool.format
-    return tool.raw is None or format == writer.format or (is_published and format == COMMON)
+    return tool.raw is None or format == writer.name or (is_published and format == COMMON)
 
 
-def definition(item: Placed, tool: Tool, name: str, writer: Writer, is_callers: bool = False) -> Json:
+def definition(item: Placed, tool: Tool, name: str, writer: Format, is_callers: bool = False) -> Json:
     """The definition as it was published, where the provider takes that."""
     native = item.candidate.native
-    is_own = native is not None and native.digest is not None and native.format == writer.format
+    is_own = native is not None and native.digest is not None and native.format == writer.name
     is_valid = is_callers or not needs_repair(tool.schema)
     if native and is_own and is_valid and item.form == "full" and not item.conflict and name == tool.name:
         return native.value
@@ -91,7 +89,7 @@ def definition(item: Placed, tool: Tool, name: str, writer: Writer, is_callers: 
 
 def toolbox(
     items: Sequence[Placed],
-    writer: Writer,
+    writer: Format,
     keeps_name: Collection[str],
     catalogue: Iterable[Candidate],
     offers_recall: bool,
@@ -106,26 +104,26 @@ def toolbox(
         if tool.text in places and not is_callers:
             box.items[places[tool.text]].append(item)
         elif (name := names.get(item.candidate.id)) and (
-            is_callers or len(places) + offers_recall != writer.most_tools
+            is_callers or len(places) + offers_recall != writer.rules.most_tools
         ):
             places[tool.text] = len(box.definitions)
             box.definitions.append(definition(item, tool, name, writer, is_callers))
             box.items.append([item])
             if name != tool.name:
                 box.own_names[name] = tool.name
-                box.renamed.update({tool.name: name} if writer.name(tool.name) != tool.name else {})
+                box.renamed.update({tool.name: name} if writer.tool_name(tool.name) != tool.name else {})
     # A caller's own tools may leave no place for it.
-    if offers_recall and RECALL_TOOL not in names.values() and len(box.definitions) != writer.most_tools:
+    if offers_recall and RECALL_TOOL not in names.values() and len(box.definitions) != writer.rules.most_tools:
         box.definitions.append(writer.function(RECALL.name, RECALL.description, RECALL.schema or {}, False))
         box.items.append([])
-    if writer.format == ANTHROPIC and not all(item.candidate.id in keeps_name for item in items):
-        box.definitions = within_strict_limits(box.definitions)
+    if not all(item.candidate.id in keeps_name for item in items):
+        box.definitions = writer.within_tool_limits(box.definitions)
     return box
 
 
 def _offered_names(
     tools: list[tuple[Placed, Tool]],
-    writer: Writer,
+    writer: Format,
     keeps_name: Collection[str],
     catalogue: Iterable[Candidate],
 ) -> dict[str, str]:
@@ -138,18 +136,18 @@ def _offered_names(
             names[id] = tool.name
             unique.take(tool.name)
         elif tool.raw is None and tool.text not in seen:
-            if is_repeat or writer.name(tool.name) != tool.name:
+            if is_repeat or writer.tool_name(tool.name) != tool.name:
                 rewritten.append((id, tool))
             else:
                 names[id] = unique.take(tool.name)
         seen.update((tool.name, tool.text))
     for name in {tool_in(candidate).name for candidate in catalogue} - seen if rewritten else ():
         unique.take(name)
-    return names | {id: unique.take(writer.name(tool.name)) for id, tool in rewritten}
+    return names | {id: unique.take(writer.tool_name(tool.name)) for id, tool in rewritten}
 
 
-def _is_in(item: Placed, writer: Writer) -> bool:
-    return item.candidate.native is not None and item.candidate.native.format == writer.format
+def _is_in(item: Placed, writer: Format) -> bool:
+    return item.candidate.native is not None and item.candidate.native.format == writer.name
 
 
 def _defined(value: Json | None) -> Tool | None:
