@@ -12,12 +12,13 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import RECORD_TYPES
-from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
+from forebay.schemas.outputs import Confirmation, DeadLetter, MemoryChange, Verdict
 
 OUTPUT_TYPES: dict[str, type[BaseModel]] = {
     "bundle": Bundle,
     "confirmation": Confirmation,
     "verdict": Verdict,
+    "memory_change": MemoryChange,
     "dead_letter": DeadLetter,
 }
 TYPES: dict[str, type[BaseModel]] = {**RECORD_TYPES, **OUTPUT_TYPES}
@@ -85,7 +86,7 @@ TOPICS = (
     Topic("requests", "receive", ("request", "confirm"), "Questions. Each gets an answer or a typed error."),
     Topic("bundles", "send", ("bundle",), "Answers to requests and watches, by space or on `reply_partition`."),
     Topic("receipts", "send", ("confirmation",), "Answers to `confirm`."),
-    Topic("graduation", "send", ("verdict",), "The write gate's verdicts, without content."),
+    Topic("graduation", "send", ("verdict", "memory_change"), "Verdicts and changes of memory, without content."),
     Topic("dead-letter", "send", ("dead_letter",), "Refused records, with their origin, bytes and cause."),
     Topic("ledger", "internal", (), "Internal: the record of truth, from which the tables are folded."),
     Topic("due", "internal", (), "Internal: work for the graduation agent."),

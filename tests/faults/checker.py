@@ -57,7 +57,7 @@ class Checker:
     def __init__(self, address, redis, prefix, partitions):
         self._address, self._redis, self._prefix, self._partitions = address, redis, prefix, partitions
         self._verdicts = defaultdict(set)
-        for verdict in self._read("graduation"):
+        for verdict in (record for record in self._read("graduation") if record["type"] == "verdict"):
             self._verdicts[verdict["space"], verdict["id"]].add((verdict["verdict_id"], verdict["decision"]))
         self._letters = {tuple(letter["origin"].values()) for letter in self._read("dead-letter")}
 

@@ -46,6 +46,7 @@ def real_records():
     failed = world.ask("heron", pin=["nobody"])
     yield from map(encode_output, [failed, world.ask("heron basalt quince", scope={"user": "ann"})])
     yield encode_output(Confirmation(space="s", outcomes={"e1": world.outcome("e1")}))
+    yield from map(encode_output, world.ledger.memory_changes.kept("s"))
     yield encode_output(dead_letter(b"\xff", None, None, "e", failed.error, world.now))
 
 

@@ -16,7 +16,6 @@ from forebay.cli.options import (
     applied,
     ask_first,
     format_scope,
-    live_address,
     live_client,
 )
 from forebay.schemas.codes import MEANINGS, ErrorCode, GateReason
@@ -75,16 +74,20 @@ def grant(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Set the shared spaces that a space draws on. The list replaces the one that it had."""
+    """Set the shared spaces that a space draws on, in place of those that it had. With no names, show them."""
     names = shared or []
-    if bool(names) == none:
-        raise BadParameter("name the shared spaces, or give --none")
-    with live_client(live_address(url)) as client:
-        outcome = applied(client, space, receipt := client.grant(space, names))
-    if outcome.warning:
-        say(f"warning: {outcome.warning.code}: {outcome.warning.message}")
+    if names and none:
+        raise BadParameter("name the shared spaces or give --none, but not both")
+    with live_client(url) as client:
+        if names or none:
+            outcome = applied(client, space, receipt := client.grant(space, names))
+            done = {"receipt": receipt, "status": outcome.status}
+            if outcome.warning:
+                say(f"warning: {outcome.warning.code}: {outcome.warning.message}")
+        else:
+            names, done = list(client.grants(space).get(space, ())), {}
     if as_json:
-        emit({"space": space, "shared": names, "receipt": receipt, "status": outcome.status})
+        emit({"space": space, "shared": names, **done})
     else:
         show(f"{one_line(space)} draws on {', '.join(map(one_line, names)) or 'no shared space'}.")
 

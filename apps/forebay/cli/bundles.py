@@ -16,7 +16,7 @@ from forebay.client.stamps import new_id
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable, error_for
 from forebay.schemas.limits import MAX_DEADLINE_MS
-from forebay.schemas.outputs import DeadLetter, Verdict
+from forebay.schemas.outputs import DeadLetter, MemoryChange, Verdict
 from forebay.schemas.reports import Remembered
 from forebay.terminal.output import emit, moment, one_line, quoted, say, show
 from forebay.terminal.records import account, content, headline
@@ -163,6 +163,7 @@ class Stream(StrEnum):
     BUNDLES = "bundles"
     VERDICTS = "verdicts"
     GRADUATES = "graduates"
+    MEMORY_CHANGES = "memory-changes"
     DEAD_LETTERS = "dead-letters"
 
 
@@ -190,6 +191,8 @@ def _subscribe(client: Client, stream: Stream, space: str | None, from_start: bo
             return client.verdicts(space, from_start)
         case Stream.GRADUATES:
             return client.graduates(space, from_start)
+        case Stream.MEMORY_CHANGES:
+            return client.memory_changes(space, from_start)
         case Stream.DEAD_LETTERS:
             return _dead_letters(client, space, from_start)
 
@@ -214,13 +217,16 @@ def _dead_letters(client: Client, space: str | None, from_start: bool) -> Subscr
     return Subscription(poll, lambda: None)
 
 
-def _line(output: Bundle | Verdict | Remembered | DeadLetter) -> str:
+def _line(output: Bundle | Verdict | Remembered | MemoryChange | DeadLetter) -> str:
     match output:
         case Verdict():
             item = f"{output.space} {output.id} v{output.version} of task {output.task}"
             return f"{moment(output.time)} {item}: {output.decision} ({output.reason})"
         case Remembered():
             return f"{_line(output.verdict)}: {one_line(output.candidate.text, 200)}"
+        case MemoryChange():
+            text = f": {one_line(output.candidate.text, 200)}" if output.candidate else ""
+            return f"{output.space} {output.id} {output.change}{text}"
         case DeadLetter():
             cause = f"{output.error.code}: {output.error.message}"
             return f"{moment(output.time)} {output.space or '-'} {output.event_id}: {cause}"

@@ -50,6 +50,7 @@ def candidates(
     state: Annotated[
         str | None, Option("--state", metavar="STATE", help="Only this state, such as current, held or discarded.")
     ] = None,
+    shared: Annotated[bool, Option("--shared", help="Also search the spaces that --space draws on.")] = False,
     limit: Limit = 50,
     cursor: Cursor = None,
     url: Url = None,
@@ -63,7 +64,14 @@ def candidates(
         return
     with live_client(url) as client, working("reading the ledger"):
         page = client.candidates(
-            space, scope=parse_scope(scope), search=words, source=source, state=state, cursor=cursor, limit=limit
+            space,
+            scope=parse_scope(scope),
+            search=words,
+            source=source,
+            state=state,
+            shared=shared,
+            cursor=cursor,
+            limit=limit,
         )
     if as_json:
         for stored in page.items:

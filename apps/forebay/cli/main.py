@@ -24,7 +24,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "sync": "Keep a space in step with a folder of documents.",
         "admit": "Ask for one bundle.",
         "watch": "Print a new bundle whenever a request's answer changes.",
-        "tail": "Follow bundles, verdicts, graduates or dead letters.",
+        "tail": "Follow bundles, verdicts, graduates, changes of memory or dead letters.",
     },
     "Explain": {
         "spaces": "List the spaces.",
@@ -41,7 +41,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     "Operate": {
         "status": "Show each role's lag and the tables' state.",
         "review": "List, approve and reject what the write gate held.",
-        "grant": "Let a space draw on shared spaces.",
+        "grant": "Show or set the shared spaces that a space draws on.",
         "revoke": "Withdraw candidates from all later bundles.",
         "erase": "Destroy content.",
         "purge": "Remove erased content from every topic and Redis file now.",

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 from forebay.client.subscription import Subscription
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event, Watch
-from forebay.schemas.outputs import Outcome, Verdict
+from forebay.schemas.outputs import MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import Query
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
@@ -48,6 +48,9 @@ class Backend(Protocol):
 
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         """Subscribe to what becomes memory, leaving out versions that were replaced, revoked or erased since."""
+
+    def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
+        """Subscribe to what is stored as memory or withdrawn from it, each with the content that stands now."""
 
     def read(self, query: Query[Result]) -> Result:
         """Answer an operator's query. Raises Refused if the one thing that it names is not stored."""

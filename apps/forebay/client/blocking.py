@@ -35,12 +35,13 @@ from forebay.schemas.errors import InvalidRecord, Refused, Unavailable, error_fo
 from forebay.schemas.events import EndTask, Event, GrantAccess, Watch
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_LINKS
 from forebay.schemas.listings import PAGE_SIZE, CandidatePage, RequestPage, SpacePage, StoredCandidate
-from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
+from forebay.schemas.outputs import DeadLetter, MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import (
     CandidateSearch,
     DeadLetters,
     Export,
     Funnels,
+    Grants,
     HistoryOf,
     ReplayOrder,
     RequestSearch,
@@ -230,6 +231,10 @@ class Client:
         """Subscribe to what becomes memory, with its content, unless it was replaced, revoked or erased since."""
         return self._backend.graduates(space, from_start)
 
+    def memory_changes(self, space: str | None = None, from_start: bool = False) -> Subscription[MemoryChange]:
+        """Subscribe to every change of memory. To keep a copy, store each `candidate`, and delete an id without one."""
+        return self._backend.memory_changes(space, from_start)
+
     def dead_letters(self, space: str | None = None) -> Iterator[DeadLetter]:
         """Yield the records that were refused, each with its cause."""
         return self._read(DeadLetters.of(space=space))
@@ -239,6 +244,10 @@ class Client:
         held = self._read(Reviews.of(space=space))
         self._listed = {(item.verdict.space, item.verdict.id): item.verdict.verdict_id for item in held}
         return held
+
+    def grants(self, space: str | None = None) -> dict[str, tuple[str, ...]]:
+        """Return the shared spaces of each space that has a grant."""
+        return {each.space: each.shared for each in self._read(Grants.of(space=space))}
 
     def spaces(self, *, search: str = "", cursor: str | None = None, limit: int = PAGE_SIZE) -> SpacePage:
         """A page of the spaces that have held a candidate. Pass a page's `next` as `cursor` for the one after it."""
@@ -252,12 +261,26 @@ class Client:
         search: str = "",
         source: str | None = None,
         state: str | None = None,
+        shared: bool = False,
         cursor: str | None = None,
         limit: int = PAGE_SIZE,
     ) -> CandidatePage:
-        """A page of the stored candidates that carry the labels of `scope` and hold every word of `search`."""
+        """A page of the stored candidates that carry the labels of `scope` and hold every word of `search`.
+
+        With `shared`, the spaces that `space` draws on are searched too. A gateway's token must cover them.
+        """
         filters = {"scope": scope, "search": search, "source": source, "state": state}
-        return self._read(CandidateSearch.of(space=space, cursor=cursor, limit=limit, **filters))
+        others = self.grants(space).get(space, ()) if shared and space is not None else ()
+        searches = [CandidateSearch.of(space=name, cursor=cursor, limit=limit, **filters) for name in (space, *others)]
+        if not others:
+            return self._read(searches[0])
+        from forebay.core.audit.listings import candidate_page
+
+        # One order holds across spaces, so they all take the same cursor.
+        pages = list(map(self._read, searches))
+        merged = candidate_page((row for page in pages for row in page.items), searches[0])
+        following = next((page.next for page in (merged, *pages) if page.next), None)
+        return CandidatePage(items=merged.items, total=sum(page.total for page in pages), next=following)
 
     def candidate(self, space: str | None, id: str) -> StoredCandidate:
         """The version of a candidate that is stored now, with its state."""

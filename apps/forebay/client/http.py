@@ -16,7 +16,7 @@ from forebay.schemas.codec import encode
 from forebay.schemas.events import Event, Watch
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_LINKS, MIB
 from forebay.schemas.listings import MAX_PAGE_SIZE
-from forebay.schemas.outputs import Confirmation, Outcome, Verdict
+from forebay.schemas.outputs import Confirmation, MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import Export, Query
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
@@ -86,6 +86,9 @@ class HttpBackend:
 
     def graduates(self, space: str | None, from_start: bool) -> Subscription[Remembered]:
         return self._events(Remembered, "v1/graduates", {"space": space, "from_start": from_start})
+
+    def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
+        return self._events(MemoryChange, "v1/memory-changes", {"space": space, "from_start": from_start})
 
     def read(self, query: Query[T]) -> T:
         fields, kind = query.model_dump(mode="json", exclude_defaults=True), query.result_type()

@@ -24,7 +24,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Unavailable
 from forebay.schemas.events import Event, Put, Watch
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_RECORD_BYTES
-from forebay.schemas.outputs import Confirmation, DeadLetter, LatestErasure, Outcome, Verdict
+from forebay.schemas.outputs import Confirmation, DeadLetter, LatestErasure, MemoryChange, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Confirm, Request
 from forebay.streams.broker import EARLIEST, LATEST, KafkaReader, Record, reaching, read_topic
@@ -47,6 +47,7 @@ _WATCH_BUNDLES_KEPT = 1000
 _KAFKA_PATIENCE_SECONDS = CONNECT_SECONDS - 1
 _WORKER_PATIENCE_SECONDS = 15
 _PROBE_SECONDS = 10
+_CHANGE = b'{"type":"memory_change"'
 
 
 class LiveBackend(Auditor):
@@ -119,6 +120,10 @@ class LiveBackend(Auditor):
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._subscribe("graduation", Verdict, space, from_start)
+
+    def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
+        changes = self._subscribe("graduation", MemoryChange, space, from_start)
+        return changes.select(lambda change: self._tables.with_memory(change))
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
         records = read_topic(self._connection().admin, "dead-letter")
@@ -248,7 +253,9 @@ class LiveBackend(Auditor):
 
         def poll(timeout: float) -> list[M]:
             with polling:
-                return [_read(kind, r.value) for r in (reader.poll(timeout) if is_open else ()) if _is_of(r, space)]
+                values = [r.value for r in (reader.poll(timeout) if is_open else ()) if _is_of(r, space)]
+                # Changes of memory share their topic with verdicts.
+                return [_read(kind, raw) for raw in values if raw.startswith(_CHANGE) == (kind is MemoryChange)]
 
         def stop() -> None:
             nonlocal is_open

@@ -12,7 +12,7 @@ from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.space import SpaceReader
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
-from forebay.schemas.outputs import LatestErasure, Verdict
+from forebay.schemas.outputs import LatestErasure, MemoryChange, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.streams.broker import LATEST, Admin, KafkaReader, Place, Record
 from forebay.streams.counters import Counters
@@ -96,6 +96,16 @@ class LiveTables:
             store.prefetch({})  # An emptied Redis must not look like an empty queue.
             held += held_items(store, spaces)
         return sorted(held, key=lambda item: (item.verdict.space, item.verdict.id))
+
+    def with_memory(self, change: MemoryChange) -> MemoryChange:
+        """Add the content that stands now. It waits, since a change is published before the tables have it."""
+        partition = self._tables.partition(self._ledger.partition_of(change.space))
+        give_up = monotonic() + _WAIT_SECONDS
+        while partition.read()[0].cursor <= change.offset:
+            if monotonic() > give_up:
+                raise not_ready()
+            sleep(0.01)
+        return SpaceReader(RedisStore(partition), change.space).with_memory(change)
 
     def graduate(self, verdict: Verdict) -> Remembered | None:
         """Return the memory that a verdict made. It waits, since a verdict is published before the tables have it."""

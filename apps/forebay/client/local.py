@@ -32,7 +32,7 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Watch
 from forebay.schemas.ledger import NO_SPACE, Entry, Rejected, decode_entry
-from forebay.schemas.outputs import DeadLetter, Outcome, Verdict
+from forebay.schemas.outputs import DeadLetter, MemoryChange, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
@@ -100,6 +100,13 @@ class LocalBackend(Auditor):
 
     def verdicts(self, space: str | None, from_start: bool) -> Subscription[Verdict]:
         return self._verdicts.subscribe(space, from_start, self._tick)
+
+    def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
+        def with_memory(change: MemoryChange) -> MemoryChange:
+            with self._turn:
+                return SpaceReader(self.ledger.store, change.space).with_memory(change)
+
+        return self.ledger.memory_changes.subscribe(space, from_start, self._tick).select(with_memory)
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
         return map(self._screen.letter, self._letters.kept(space))

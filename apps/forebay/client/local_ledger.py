@@ -12,6 +12,7 @@ from forebay.client.local_history import (
     HistoryMeter,
     bare_ended_tasks,
 )
+from forebay.client.local_outputs import Outputs
 from forebay.core.answers import entry_of
 from forebay.core.audit.settled import SettledErasures
 from forebay.core.audit.sweep import Sweep, plan_sweep
@@ -19,11 +20,12 @@ from forebay.core.graduation import Judge
 from forebay.core.index import SpaceIndex
 from forebay.core.settling import Settler
 from forebay.core.sharing import IndexPart, index_for
-from forebay.core.tables.fold import Logged, fold
+from forebay.core.tables.fold import Logged, fold, memory_changes
 from forebay.core.tables.grants import granted
 from forebay.core.tables.records import FOREVER, read_receipt
 from forebay.core.tables.store import ENDED, GRANTS, RECEIPTS, ROWS, UNSWEPT, MemoryStore, WriteBatch, trimmed
 from forebay.schemas.ledger import NO_SPACE, Entry, Swept, decode_entry, encode_entry
+from forebay.schemas.outputs import MemoryChange
 from forebay.streams import clock
 from forebay.streams.forking import held_during_fork
 from forebay.streams.settings import Settings
@@ -37,6 +39,7 @@ class LocalLedger:
 
     def __init__(self, settings: Settings, now: Callable[[], int] = clock.now) -> None:
         self.store = MemoryStore()
+        self.memory_changes = Outputs[MemoryChange]()
         self.lock = held_during_fork(threading.Condition())
         self._sweeping = held_during_fork(threading.RLock())
         # The encoded records of each space, by offset.
@@ -94,6 +97,8 @@ class LocalLedger:
             self._history.count(self.store, offset, entry, len(raw))
         self._next += len(records)
         self.store.save(write_batch)
+        for change in memory_changes(write_batch):
+            self.memory_changes.add(change.space, change)
         for space in write_batch.writes.get((NO_SPACE, GRANTS), ()):
             self._drop_index(space)
         for name in write_batch.positions:

@@ -16,9 +16,9 @@ from forebay.gateway.step_calls import RecallCall, Recalled, StepCall
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage
-from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
+from forebay.schemas.outputs import Confirmation, DeadLetter, MemoryChange, Verdict
 from forebay.schemas.queries import ReplayOrder
-from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
+from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed, SharedSpaces
 from forebay.schemas.request import Confirm, Request
 from forebay.schemas.step import Step
 
@@ -28,7 +28,7 @@ _INPUTS: list[type[BaseModel]] = [*get_args(Event), Request, Confirm, ReplayOrde
 _MODELS: list[type[BaseModel]] = [
     *_INPUTS, SpacePage, CandidatePage, RequestPage, Step, Recalled,
     Published, Confirmation, Bundle, Verdict, Remembered, DeadLetter, Explanation, History, Funnel, Replayed,
-    PipelineStatus, Access, Health, Heartbeat, Failure,
+    MemoryChange, SharedSpaces, PipelineStatus, Access, Health, Heartbeat, Failure,
 ]  # fmt: skip
 _FAILURES = {
     "400": "The body or a parameter is malformed; the message names the field.",

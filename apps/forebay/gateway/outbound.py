@@ -8,7 +8,7 @@ from forebay.gateway.token_scope import TokenScope
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.listings import PastRequest, StoredCandidate
-from forebay.schemas.outputs import Outcome, Verdict
+from forebay.schemas.outputs import MemoryChange, Outcome, Verdict
 from forebay.schemas.reports import Explanation, Happening, History, Remembered
 
 
@@ -51,6 +51,11 @@ def shown_request(token_scope: TokenScope, past: PastRequest) -> PastRequest:
 
 def shown_stored(token_scope: TokenScope, stored: StoredCandidate) -> StoredCandidate:
     return stored.model_copy(update={"candidate": _candidate(token_scope, stored.candidate)})
+
+
+def shown_change(token_scope: TokenScope, change: MemoryChange) -> MemoryChange:
+    candidate = change.candidate and _candidate(token_scope, change.candidate)
+    return change.model_copy(update={"scope": token_scope.shown(change.scope), "candidate": candidate})
 
 
 def own_remembered(token_scope: TokenScope, item: Remembered) -> Remembered | None:

@@ -19,6 +19,7 @@ from forebay.schemas.listings import PastRequest, StoredCandidate
 from forebay.schemas.queries import (
     CandidateSearch,
     Funnels,
+    Grants,
     HistoryOf,
     Query,
     RequestSearch,
@@ -76,7 +77,7 @@ class TokenReader:
                 return request_page((row for row in shown if _is_wanted(query, row)), query)
             case Reviews():
                 return [own for held in self._across(query) if (own := outbound.own_remembered(self._scope, held))]
-            case Funnels():
+            case Funnels() | Grants():
                 return list(self._across(query))
         return self._across(query)
 

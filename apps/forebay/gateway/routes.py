@@ -24,7 +24,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, Unavailable
 from forebay.schemas.events import Erase, Event, Watch
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS
-from forebay.schemas.outputs import Confirmation, Outcome, Verdict
+from forebay.schemas.outputs import Confirmation, MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import QUERIES, Export, Query
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Confirm, Request
@@ -140,6 +140,12 @@ async def verdicts(call: Calling, space: Space = None, from_start: FromStart = F
 async def graduates(call: Calling, space: Space = None, from_start: FromStart = False) -> Response:
     """A `graduate` event, with the content, for each item that becomes memory."""
     return EventStream(call, "graduate", lambda: call.tenant.graduates(space, from_start))
+
+
+@audit.get("/memory-changes", **documented(ref(MemoryChange), media=EVENTS))
+async def memory_changes(call: Calling, space: Space = None, from_start: FromStart = False) -> Response:
+    """A `memory_change` event, with the present content, for each memory that is stored or withdrawn."""
+    return EventStream(call, "memory_change", lambda: call.tenant.memory_changes(space, from_start))
 
 
 def _add_route(kind: type[Query[Any]]) -> None:

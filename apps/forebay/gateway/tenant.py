@@ -17,7 +17,7 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Review, Watch
-from forebay.schemas.outputs import Outcome, Verdict
+from forebay.schemas.outputs import MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import Query, Reviews
 from forebay.schemas.reports import Remembered
 from forebay.schemas.request import Request
@@ -95,6 +95,13 @@ class Tenant:
             return outbound.own_remembered(self.token_scope, item) if self.grant.reaches(item.verdict.space) else None
 
         return self._backend.graduates(self._reader.narrowed(space), from_start).select(pick)
+
+    def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
+        def pick(change: MemoryChange) -> MemoryChange | None:
+            is_own = self.grant.reaches(change.space) and self.token_scope.may_read(change.scope)
+            return outbound.shown_change(self.token_scope, change) if is_own else None
+
+        return self._backend.memory_changes(self._reader.narrowed(space), from_start).select(pick)
 
     def read(self, query: Query[Result]) -> Result:
         return self._reader.read(query)

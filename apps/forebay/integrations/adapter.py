@@ -84,12 +84,12 @@ class ModelCall:
 
 
 def remember(text: str, subject: str = "", standing: bool = False) -> str:
-    """Keep a fact for later conversations. Keep close to what the user said.
+    """Keep a fact for later conversations.
 
     Args:
-        text: One statement that makes sense by itself.
-        subject: What it is about, such as "contact". It replaces the earlier note on that subject.
-        standing: True only if it must be known in every conversation, as an allergy must.
+        text: One whole statement.
+        subject: Such as "contact". Replaces the earlier note on it.
+        standing: Always needed, like an allergy.
     """
     return _open_run("remember").notes.remember(text, subject, standing)
 

@@ -5,10 +5,12 @@ from typing import Literal
 from pydantic import Field
 
 from forebay.schemas.bundle import Problem
+from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import GateReason, NoticeCode
 from forebay.schemas.fields import Model, Scope, Time
 
 Decision = Literal["graduated", "discarded", "held"]
+Change = Literal["stored", "replaced", "disputed", "revoked", "erased", "expired"]
 
 
 class Notice(Model):
@@ -75,6 +77,20 @@ class Verdict(Model):
     gained: Scope | None = Field(None, description="The labels that it takes from what it derives from.")
     disputes: tuple[str, ...] | None = Field(
         None, description="It is held, and these ids, which it supersedes, are not admitted until its review."
+    )
+
+
+class MemoryChange(Model):
+    """A memory was stored or withdrawn. On the topic it holds no content."""
+
+    type: Literal["memory_change"] = "memory_change"
+    space: str
+    id: str = Field(description="The candidate.")
+    change: Change = Field(description="All but `stored` withdraw it.")
+    offset: int = Field(description="The ledger offset of its cause. A change may be delivered twice.")
+    scope: Scope = Field(default_factory=dict, description="The memory's labels.")
+    candidate: Candidate | None = Field(
+        None, description="Only from a client or a gateway: the memory that has this id and scope now, if any."
     )
 
 

@@ -16,7 +16,7 @@ from forebay.schemas.events import Event
 from forebay.schemas.fields import AnyCase, Model, Name, NotBool, Scope, Source, Time, parse_time
 from forebay.schemas.listings import MAX_PAGE_SIZE, PAGE_SIZE, CandidatePage, CandidateState, RequestPage, SpacePage
 from forebay.schemas.outputs import DeadLetter
-from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed
+from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed, SharedSpaces
 
 Result = TypeVar("Result")
 _PERIOD = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?( UTC)?")
@@ -129,6 +129,12 @@ class Funnels(SpaceQuery[list[Funnel]]):
     path, covers_whole_spaces = "funnel", True
 
 
+class Grants(SpaceQuery[list[SharedSpaces]]):
+    """The shared spaces of each space that has a grant."""
+
+    path = "grants"
+
+
 class Reviews(SpaceQuery[list[Remembered]]):
     """What the write gate holds, by space and id. Publish a `review` event to decide."""
 
@@ -163,5 +169,5 @@ class DeadLetters(SpaceQuery[Iterator[DeadLetter]]):
 
 QUERIES: tuple[type[Query[Any]], ...] = (
     *(SpaceSearch, CandidateSearch, RequestSearch),
-    *(Why, HistoryOf, Funnels, Reviews, ReplayOrder, Export, DeadLetters),
+    *(Why, HistoryOf, Funnels, Grants, Reviews, ReplayOrder, Export, DeadLetters),
 )

@@ -138,6 +138,13 @@ class Replayed(Model):
     warning: str | None = Field(None, description="What `change` cannot show of the other policy.")
 
 
+class SharedSpaces(Model):
+    """A space's grant."""
+
+    space: str
+    shared: tuple[str, ...] = Field(description="The spaces that it draws on.")
+
+
 class Remembered(Model):
     """A held item or a graduate, with the verdict on it."""
 

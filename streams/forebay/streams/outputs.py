@@ -8,7 +8,7 @@ from forebay.core.admission.account import error_bundle
 from forebay.core.letters import dead_letter
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import encode_output
-from forebay.schemas.outputs import DeadLetter, Origin, Verdict
+from forebay.schemas.outputs import DeadLetter, MemoryChange, Origin, Verdict
 from forebay.streams import clock
 from forebay.streams.broker import Record
 from forebay.streams.topics import CORRELATION, Headers, Outgoing
@@ -18,8 +18,8 @@ _ECHOED = (CORRELATION, *TRACE_HEADERS)
 _HEADER_BYTES = 4096
 
 
-def verdict_record(verdict: Verdict) -> Outgoing:
-    return Outgoing("graduation", verdict.space.encode(), encode_output(verdict))
+def graduation_record(output: Verdict | MemoryChange) -> Outgoing:
+    return Outgoing("graduation", output.space.encode(), encode_output(output))
 
 
 def letter_record(letter: DeadLetter) -> Outgoing:

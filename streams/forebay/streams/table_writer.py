@@ -6,7 +6,7 @@ from dataclasses import replace
 from time import monotonic
 
 from forebay.core.letters import letter_for
-from forebay.core.tables.fold import fold, likely_reads, spared_in
+from forebay.core.tables.fold import fold, likely_reads, memory_changes, spared_in
 from forebay.core.tables.stand_ins import stand_ins_in, with_stand_ins
 from forebay.core.tables.store import DUE, TABLES_FORMAT, WriteBatch
 from forebay.schemas.errors import SetupError
@@ -16,7 +16,7 @@ from forebay.streams import clock
 from forebay.streams.broker import Record
 from forebay.streams.ledger import Ledger
 from forebay.streams.ledger_index import index_commands, indexed_upto
-from forebay.streams.outputs import letter_record, verdict_record
+from forebay.streams.outputs import graduation_record, letter_record
 from forebay.streams.redis_checks import warn_if_restarts_are_hidden
 from forebay.streams.redis_stores import RedisStore, not_ready
 from forebay.streams.redis_tables import Partition, PartitionMoved, PartitionState, reaching_redis
@@ -180,7 +180,8 @@ class TableWriter:
         write_batch.refusals = [refusal for refusal in write_batch.refusals if refusal.offset >= announce_from]
         # Outputs go first. After a crash they are sent again, whereas after the write they would be lost.
         letters = (letter_record(letter_for(refusal.entry, refusal.problem)) for refusal in write_batch.refusals)
-        if outputs := [*(verdict_record(verdict) for _, verdict in write_batch.verdicts), *letters]:
+        verdicts, changes = (verdict for _, verdict in write_batch.verdicts), memory_changes(write_batch, announce_from)
+        if outputs := [*map(graduation_record, verdicts), *map(graduation_record, changes), *letters]:
             self._emit(outputs)
         moved = replace(state, cursor=records[-1].offset + 1)
         commands = list(self._partition.commands_for(write_batch))

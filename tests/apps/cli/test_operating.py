@@ -63,7 +63,8 @@ def test_status_shows_each_role(live):
 def test_a_grant_and_its_withdrawal(live, space):
     assert forebay("grant", "--space", space, "handbook").out == f"{space} draws on handbook.\n"
     assert list(live.admit(space, "q", 99).shared_positions) == ["handbook"]
-    assert forebay("grant", "--space", space).status == 2
+    assert forebay("grant", "--space", space).out == f"{space} draws on handbook.\n"
+    assert forebay("grant", "--space", space, "handbook", "--none").status == 2
     assert forebay("grant", "--space", space, "--none", "--json").json[0]["shared"] == []
     assert live.admit(space, "q", 99).shared_positions is None
 

@@ -180,3 +180,26 @@ def test_an_export_has_the_grant_and_a_shared_id_may_be_superseded(client, space
     assert client.wait(space, [receipt])[receipt].warning is None
     client.publish_many({**event, "space": f"{space}-copy"} for event in client.export(space))
     assert client.admit(f"{space}-copy", QUERY, 200).shared_positions.keys() == {book}
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 9])
+def test_a_grant_is_listed_and_searched_across_in_pages(client, space, book, limit):
+    for name, id in [(space, "a"), (book, "b"), (book, "c"), (f"{space}-other", "d")]:
+        client.wait(name, [client.put(name, id=id, source="memory", text="A refund.")])
+    assert client.grants(space) == {space: (book,)} and client.grants(book) == {}
+    pages = [client.candidates(space, search="refund", shared=True, limit=limit)]
+    while cursor := pages[-1].next:
+        pages.append(client.candidates(space, search="refund", shared=True, limit=limit, cursor=cursor))
+    assert [each.candidate.id for page in pages for each in page.items] == ["c", "b", "a", "refunds"]
+    assert {page.total for page in pages} == {4} and client.candidates(space).total == 1
+
+
+def test_a_tenants_token_sees_its_own_grant_and_cannot_list_the_shared_space():
+    grants = {"root": {"role": "operator", "spaces": ["*"]}}
+    grants["ana"] = {"role": "reader", "spaces": ["acme"], "scope": {"user": "ana"}}
+    with serving(grants=grants) as served, served.client("root") as root, served.client("ana") as ana:
+        for tenant in ("acme", "rival"):
+            root.wait(tenant, [root.grant(tenant, ["book"])])
+        assert ana.grants() == {"acme": ("book",)} and root.grants().keys() == {"acme", "rival"}
+        with pytest.raises(Refused, match="not for that space"):
+            ana.candidates("acme", shared=True)

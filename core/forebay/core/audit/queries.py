@@ -14,6 +14,7 @@ from forebay.core.audit.listings import candidate_page, is_wanted, request_page
 from forebay.core.audit.replay import replay
 from forebay.core.audit.space_audit import SpaceAudit
 from forebay.core.policy import Policy
+from forebay.core.tables.grants import granted
 from forebay.core.tokens import Counter
 from forebay.schemas.codec import describe
 from forebay.schemas.codes import ErrorCode
@@ -23,12 +24,14 @@ from forebay.schemas.queries import (
     CandidateSearch,
     Export,
     Funnels,
+    Grants,
     HistoryOf,
     ReplayOrder,
     RequestSearch,
     SpaceQuery,
     Why,
 )
+from forebay.schemas.reports import SharedSpaces
 
 T = TypeVar("T")
 
@@ -59,6 +62,9 @@ def answer_query(
             return _only(audits, lambda audit: history(audit, id, now), f"candidate {id!r}")[1]
         case Funnels():
             return sorted((funnel(audit.archive, now) for audit in audits), key=lambda found: found.space)
+        case Grants():
+            grants = sorted((audit.space, granted(audit.inventory.tables.store, audit.space)) for audit in audits)
+            return [SharedSpaces(space=space, shared=shared) for space, shared in grants if shared]
         case Export():
             return export(_only(audits, lambda _: True, f"space {query.space!r}")[0].archive, query.with_erasures)
         case ReplayOrder():

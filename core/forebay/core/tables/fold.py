@@ -39,7 +39,7 @@ from forebay.schemas.ledger import (
     StoredPolicy,
     Swept,
 )
-from forebay.schemas.outputs import Verdict
+from forebay.schemas.outputs import MemoryChange, Verdict
 
 Logged = tuple[int, Entry]
 
@@ -54,6 +54,21 @@ def fold(store: Store, records: Iterable[Logged], spared: Spared | None = None) 
     for offset, entry in records:
         apply(write_batch, offset, entry)
     return write_batch
+
+
+def memory_changes(write_batch: WriteBatch, first_offset: int = 0) -> list[MemoryChange]:
+    """The records for subscribers. They are made only here, since most folds publish nothing."""
+    return [
+        MemoryChange.model_construct(
+            space=space,
+            id=id,
+            change=change,
+            offset=offset,
+            scope={label: names[0] if len(names) == 1 else names for label, names in scope},
+        )
+        for (offset, space, id, scope), change in write_batch.memory_changes.items()
+        if offset >= first_offset
+    ]
 
 
 def spared_in(entries: Iterable[Entry]) -> Spared:
@@ -162,7 +177,10 @@ def _apply_event(space: Space, entry: Entry) -> Receipt:
 def _forget(space: Space, swept: Swept) -> None:
     for id in swept.ids:
         if (head := space.head(id)) and head.offset < swept.upto:
+            expired = [] if head.revoked else space.versions(id)
             space.remove(id, head)
+            for version in expired:
+                space.announce(version, "expired")
     for id in swept.watches:
         raw = space.store.get(NO_SPACE, ROWS, compound(space.name, id))
         if raw and watches.read_watch(raw).renewed < swept.upto:

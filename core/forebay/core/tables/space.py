@@ -33,7 +33,11 @@ from forebay.core.tables.store import (
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import NoticeCode
 from forebay.schemas.ledger import NO_SPACE
-from forebay.schemas.outputs import Decision
+from forebay.schemas.outputs import Change, Decision, MemoryChange
+
+
+def is_memory(candidate: Candidate) -> bool:
+    return candidate.source == "memory" and TASK not in candidate.scope
 
 
 def text_key(text: str, scope: Labels) -> str:
@@ -111,6 +115,14 @@ class SpaceReader:
         """The time and labels of each held item that supersedes the id."""
         return orjson.loads(raw) if (raw := self.store.get(self.name, DISPUTES, id)) else {}
 
+    def with_memory(self, change: MemoryChange) -> MemoryChange:
+        """Add the memory that has the change's id and scope now, unless it is withdrawn."""
+        row = self.row(change.id)
+        if row is None or row.revoked or row.disputed or not is_memory(row.candidate):
+            return change
+        is_same_scope = canonical(row.candidate.scope) == canonical(change.scope)
+        return change.model_copy(update={"candidate": row.candidate}) if is_same_scope else change
+
     def latest_erasure(self) -> Erasure:
         return Erasure(*orjson.loads(raw)) if (raw := self.store.get(self.name, ERASURE, LATEST)) else Erasure()
 
@@ -166,6 +178,8 @@ class Space(SpaceReader):
         self.set(DISPUTES, id, orjson.dumps(disputes, option=orjson.OPT_SORT_KEYS) if disputes else None)
         if raw := self.store.get(self.name, ROWS, id):
             self.set_row(id, with_dispute(raw, False))
+            if not (old := decode_row(raw)).revoked and old.disputed != self._is_disputed(old.candidate):
+                self.announce(old.candidate, "stored" if old.disputed else "disputed")
 
     def _is_disputed(self, old: Candidate) -> bool:
         """A row is disputed if an approval would make it historical for all of its readers."""
@@ -175,11 +189,25 @@ class Space(SpaceReader):
         )
 
     def remember(self, candidate: Candidate) -> None:
-        """Index a row for the write gate's search for duplicates."""
+        """Announce a row that has just been set, and index it for the write gate's search for duplicates."""
+        is_disputed = bool(self.disputes(candidate.id)) and self._is_disputed(candidate)
+        self.announce(candidate, "disputed" if is_disputed else "stored")
         if update := _update_of(candidate):
             self.set(updates_table(candidate.scope), candidate.id, pack(update))
         if candidate.source == "memory":
             self.set(TEXTS, text_key(candidate.text, candidate.scope), candidate.id.encode())
+
+    def announce(self, candidate: Candidate, change: Change) -> None:
+        """Tell subscribers what this record did to a candidate, if that is a memory."""
+        if is_memory(candidate):
+            key = self.offset, self.name, candidate.id, canonical(candidate.scope)
+            self.write_batch.memory_changes.pop(key, None)
+            self.write_batch.memory_changes[key] = change
+
+    def versions(self, id: str) -> list[Candidate]:
+        """The id's row, and the version behind it."""
+        rows = [self.row(id), earlier[1] if (earlier := self.earlier(id)) else None]
+        return [row.candidate for row in rows if row]
 
     def link(self, id: str, head: Head, present: bool = True) -> None:
         for parent in head.parents or ():
@@ -229,6 +257,8 @@ class Space(SpaceReader):
     def drop_row(self, id: str) -> None:
         if (row := self.row(id)) and _update_of(row.candidate):
             self.set(updates_table(row.candidate.scope), id, None)
+        if row and not row.revoked:
+            self.announce(row.candidate, "replaced")
         if row and row.candidate.source == "memory":
             key = text_key(row.candidate.text, row.candidate.scope)
             if self.store.get(self.name, TEXTS, key) == id.encode():

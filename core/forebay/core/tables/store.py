@@ -6,9 +6,10 @@ from typing import Protocol
 
 import orjson
 
+from forebay.core.scopes import Canonical
 from forebay.schemas.bundle import Problem
 from forebay.schemas.ledger import Entry
-from forebay.schemas.outputs import Verdict
+from forebay.schemas.outputs import Change, Verdict
 
 TABLES_FORMAT = 3
 
@@ -82,6 +83,8 @@ class WriteBatch:
     positions: dict[str, int] = field(default_factory=dict)
     erased_spaces: set[str] = field(default_factory=set)
     verdicts: list[tuple[int, Verdict]] = field(default_factory=list)
+    # By offset, space, id and scope, in order: what each record did to a memory in the end.
+    memory_changes: dict[tuple[int, str, str, Canonical], Change] = field(default_factory=dict)
     refusals: list[Refusal] = field(default_factory=list)
     # For the sweep: (`revoked` or `erased`, id, time) for each hold that was set, and the puts that a hold stopped.
     taken: list[tuple[str, str, int]] = field(default_factory=list)

@@ -59,7 +59,7 @@ def erase(space: Space, event: Erase, time: int) -> Receipt:
         drafts = [id for id in ids if id not in earlier]
         _raise_fence(space, wanted, time)
         for id in earlier:
-            _drop_earlier(space, id)
+            _drop_earlier(space, id, "erased")
     note_erasure(space)
     return Receipt("applied", FOREVER, take(space, "erased", ids, time, drafts=set(drafts)))
 
@@ -161,7 +161,10 @@ def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False,
         if not (spare and is_root):
             space.write_batch.taken.append((how, id, until))
             if head is not None:
+                versions = [] if how == "revoked" and head.revoked else space.versions(id)
                 count += _withdraw(space, id, head) if how == "revoked" else _destroy(space, id, head)
+                for version in versions:
+                    space.announce(version, how)
             if how == "revoked" and head is not None and head.revoked:
                 continue  # Its descendants went with it then, and a long chain must not be walked again.
         for child in _children(space, how, id):
@@ -172,7 +175,7 @@ def take(space: Space, how: How, ids: list[str], time: int, spare: bool = False,
     for id, earlier in space.earlier_heads():
         causes = {id, *(() if space.is_spared(how, earlier.offset) else earlier.parents or ())} & reached
         if causes - roots or (causes and not (spare and earlier.time > time)):
-            _drop_earlier(space, id)
+            _drop_earlier(space, id, how)
             if how == "erased":
                 note_erasure(space)
     return count
@@ -193,9 +196,10 @@ def _has_innocent_earlier(space: Space, id: str, head: Head, taken: set[str]) ->
     return earlier is not None and taken.isdisjoint(earlier[0].parents or ())
 
 
-def _drop_earlier(space: Space, id: str) -> None:
-    if head := space.head(id):
+def _drop_earlier(space: Space, id: str, how: How) -> None:
+    if (head := space.head(id)) and (earlier := space.earlier(id)):
         space.drop_earlier(id, head)
+        space.announce(earlier[1].candidate, how)
 
 
 def _withdraw(space: Space, id: str, head: Head) -> bool:
