@@ -3,9 +3,9 @@
 import pytest
 
 from forebay.core.audit.export import export
-from forebay.core.settling import Settler
-from forebay.core.tables.reading import graduate_of, held_items
+from forebay.core.graduation import Settler
 from forebay.core.tables.store import ROWS
+from forebay.core.tables.tasks import graduate_of, held_items
 from forebay.core.write_gate import Ruling
 from forebay.schemas.codec import to_data
 from forebay.schemas.codes import ErrorCode

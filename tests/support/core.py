@@ -11,9 +11,8 @@ from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import entry_of, record_answer
 from forebay.core.audit.replay import Archive, replay
 from forebay.core.audit.sweep import without_erased
-from forebay.core.graduation import Judge
+from forebay.core.graduation import Judge, settlement
 from forebay.core.policy import parse_policy
-from forebay.core.settling import settlement
 from forebay.core.tables.fold import fold
 from forebay.core.tables.records import Due, outcome_of
 from forebay.core.tables.space import SpaceReader

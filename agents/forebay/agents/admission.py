@@ -16,7 +16,7 @@ from forebay.agents.role import Role, WorkerContext
 from forebay.agents.scheduler import SpaceScheduler
 from forebay.agents.snapshotting import Snapshotter
 from forebay.agents.watches import Watches
-from forebay.core.waiting import verdict_on_receipts
+from forebay.core.tables.records import verdict_on_receipts
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import decode, encode_output
 from forebay.schemas.codes import ErrorCode

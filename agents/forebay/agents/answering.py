@@ -13,9 +13,8 @@ from forebay.core.admission.admit import Question
 from forebay.core.admission.manifest import reader_of
 from forebay.core.answers import Answered, LastStep, answer
 from forebay.core.edits import decode_manifest
-from forebay.core.tables.records import outcome_of
+from forebay.core.tables.records import outcome_of, verdict_on_receipts
 from forebay.core.tables.store import RECEIPTS
-from forebay.core.waiting import verdict_on_receipts
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.codec import encode_output
 from forebay.schemas.errors import Unavailable

@@ -10,7 +10,7 @@ from functools import partial
 
 from forebay.agents.faust_app import Batch
 from forebay.agents.role import Role, WorkerContext
-from forebay.core.settling import Settler
+from forebay.core.graduation import Settler
 from forebay.core.tables.store import Table
 from forebay.streams import clock
 from forebay.streams.redis_stores import RedisStore

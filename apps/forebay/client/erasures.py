@@ -6,7 +6,7 @@ from time import monotonic
 
 from cachetools.func import ttl_cache
 
-from forebay.core.tables.reading import latest_erasure_in
+from forebay.core.tables.fold import latest_erasure_in
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.outputs import LatestErasure
 from forebay.streams.broker import Admin

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import has_erasure
 from forebay.core.tables.fold import Logged
-from forebay.core.tables.reading import graduate_of, held_items
 from forebay.core.tables.space import SpaceReader
+from forebay.core.tables.tasks import graduate_of, held_items
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.schemas.outputs import LatestErasure, MemoryChange, Verdict

@@ -19,13 +19,12 @@ from forebay.core.audit.replay import Archive
 from forebay.core.letters import letter_for
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.grants import drawing_on
-from forebay.core.tables.reading import graduate_of, held_items
-from forebay.core.tables.records import outcome_of
+from forebay.core.tables.records import outcome_of, verdict_on_receipts
 from forebay.core.tables.space import SpaceReader
 from forebay.core.tables.store import DUE, GRANTS, RECEIPTS, ROWS, WriteBatch
+from forebay.core.tables.tasks import graduate_of, held_items
 from forebay.core.tables.watches import read_watch
 from forebay.core.tokens import Counter
-from forebay.core.waiting import verdict_on_receipts
 from forebay.core.watching import Watcher
 from forebay.core.withholding import without_ids
 from forebay.schemas.bundle import Bundle

@@ -16,9 +16,8 @@ from forebay.client.local_outputs import Outputs
 from forebay.core.answers import entry_of
 from forebay.core.audit.settled import SettledErasures
 from forebay.core.audit.sweep import Sweep, plan_sweep
-from forebay.core.graduation import Judge
+from forebay.core.graduation import Judge, Settler
 from forebay.core.index import SpaceIndex
-from forebay.core.settling import Settler
 from forebay.core.sharing import IndexPart, index_for
 from forebay.core.tables.fold import Logged, fold, memory_changes
 from forebay.core.tables.grants import granted

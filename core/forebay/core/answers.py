@@ -14,8 +14,8 @@ from forebay.core.edits import apply_to_manifest, by_item, manifest_edit
 from forebay.core.formats import WRITERS
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
+from forebay.core.tables.records import with_write_warnings
 from forebay.core.tokens import Counter
-from forebay.core.waiting import with_write_warnings
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.codec import encode_output
 from forebay.schemas.codes import ErrorCode

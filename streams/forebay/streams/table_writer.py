@@ -6,8 +6,7 @@ from dataclasses import replace
 from time import monotonic
 
 from forebay.core.letters import letter_for
-from forebay.core.tables.fold import fold, likely_reads, memory_changes, spared_in
-from forebay.core.tables.stand_ins import stand_ins_in, with_stand_ins
+from forebay.core.tables.fold import fold, likely_reads, memory_changes, spared_in, stand_ins_in, with_stand_ins
 from forebay.core.tables.store import DUE, TABLES_FORMAT, WriteBatch
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import NO_SPACE, Entry

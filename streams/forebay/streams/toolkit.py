@@ -10,7 +10,7 @@ from forebay.core.formats import without_tool_credentials
 from forebay.core.graduation import Judge
 from forebay.core.policy import Policy, parse_policy
 from forebay.core.row import searched_text
-from forebay.core.tool_steps import is_passing_tool_step
+from forebay.core.tables.vectors import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError

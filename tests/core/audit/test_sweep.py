@@ -7,7 +7,7 @@ import pytest
 from forebay.core.audit.export import export
 from forebay.core.audit.survey import Survey
 from forebay.core.audit.sweep import plan_sweep
-from forebay.core.tables.stand_ins import with_stand_ins
+from forebay.core.tables.fold import with_stand_ins
 from forebay.core.tables.store import DUE, EARLIER, ENDED, FENCES, HEADS, REVIEWS, ROWS, UNSWEPT
 from forebay.schemas.codec import to_data
 from forebay.schemas.events import Put

@@ -6,8 +6,8 @@ import orjson
 
 from forebay.core.row import digest
 from forebay.core.scopes import Labels, canonical
+from forebay.core.tables.fold import stand_ins_in
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.stand_ins import stand_ins_in
 from forebay.core.tables.store import FENCES, MARKS, RECEIPTS
 from forebay.schemas.events import Erase
 from forebay.schemas.fields import from_micros, micros

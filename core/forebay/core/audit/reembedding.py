@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row
 from forebay.core.tables.store import HEADS
-from forebay.core.tool_steps import is_passing_tool_step
+from forebay.core.tables.vectors import is_passing_tool_step
 from forebay.schemas.events import Put
 from forebay.schemas.ledger import Reembedded
 

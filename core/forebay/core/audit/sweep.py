@@ -12,9 +12,8 @@ from forebay.core.audit.ageing import Ageing
 from forebay.core.audit.erasure import ErasedRecords
 from forebay.core.audit.reembedding import spent_vectors
 from forebay.core.audit.survey import Survey
-from forebay.core.tables.fold import Logged
+from forebay.core.tables.fold import Logged, stand_in_for, with_stand_ins
 from forebay.core.tables.records import FOREVER, Mark, read_receipt
-from forebay.core.tables.stand_ins import stand_in_for, with_stand_ins
 from forebay.core.tables.store import RECEIPTS, UNSWEPT
 from forebay.core.tables.withdrawal import HOWS
 from forebay.schemas.events import EndTask, Erase, Put, Revoke

@@ -1,11 +1,11 @@
 """Applies ledger records to the tables, which is called folding. Only the first copy of an event has an effect."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from forebay.core.scopes import TASK, values
 from forebay.core.tables import grants, parts, puts, tasks, vectors, watches, withdrawal
 from forebay.core.tables.records import FOREVER, Receipt, labels_of, pack, read_receipt
-from forebay.core.tables.space import Space
+from forebay.core.tables.space import Space, SpaceReader
 from forebay.core.tables.store import (
     DISPUTES,
     EARLIER,
@@ -17,6 +17,7 @@ from forebay.core.tables.store import (
     REVIEWS,
     ROWS,
     UNSWEPT,
+    MemoryStore,
     Refusal,
     Spared,
     Store,
@@ -38,8 +39,10 @@ from forebay.schemas.ledger import (
     Scrubbed,
     StoredPolicy,
     Swept,
+    decode_entry,
+    encode_entry,
 )
-from forebay.schemas.outputs import MemoryChange, Verdict
+from forebay.schemas.outputs import LatestErasure, MemoryChange, Verdict
 
 Logged = tuple[int, Entry]
 
@@ -79,6 +82,13 @@ def spared_in(entries: Iterable[Entry]) -> Spared:
             known = spared.setdefault(fate, {})
             known.update((put, max(until, known.get(put, 0))) for put, until in offsets.items())
     return spared
+
+
+def latest_erasure_in(space: str, records: Iterable[Logged]) -> LatestErasure:
+    """Return what the tables would say of the space's latest erasure, from its ledger records alone."""
+    store = MemoryStore()
+    store.save(fold(store, records))
+    return SpaceReader(store, space).latest_erasure().report
 
 
 def likely_reads(records: Iterable[Logged]) -> dict[Table, set[str]]:
@@ -188,3 +198,27 @@ def _forget(space: Space, swept: Swept) -> None:
     for event_id, raw in space.store.scan(space.name, RECEIPTS).items() if swept.receipts_before else ():
         if (receipt := read_receipt(raw)).offset != FOREVER and receipt.offset < swept.receipts_before:
             space.set(RECEIPTS, event_id, None)
+
+
+def stand_in_for(offset: int, entry: Entry) -> Markers | None:
+    """Copy, without its `meta`, a record of format 1 that must outlast an erasure. None if it needs no copy.
+
+    Its place in the order matters and Kafka cannot rewrite a record, so a sweep appends this copy, which names the
+    original's offset, and tombstones the original.
+    """
+    if not (isinstance(entry.body, Revoke | Erase | Review | EndTask | Unwatch) and entry.body.meta):
+        return None
+    clean = entry.model_copy(update={"body": entry.body.model_copy(update={"meta": {}})})
+    return Markers(stand_ins={offset: encode_entry(clean).decode()})
+
+
+def stand_ins_in(entries: Iterable[Entry]) -> dict[int, Entry]:
+    markers = (entry.body for entry in entries if isinstance(entry.body, Markers))
+    return {offset: decode_entry(raw.encode()) for each in markers for offset, raw in each.stand_ins.items()}
+
+
+def with_stand_ins(records: Sequence[Logged], stand_ins: Mapping[int, Entry] | None = None) -> Sequence[Logged]:
+    """The records in their order, with a stand-in wherever the original is gone."""
+    if stand_ins is None:
+        stand_ins = stand_ins_in(entry for _, entry in records)
+    return sorted({**stand_ins, **dict(records)}.items()) if stand_ins else records

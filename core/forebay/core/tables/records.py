@@ -1,11 +1,16 @@
-"""The small values in the tables. Each is a JSON array of its fields, so new fields go last, with defaults."""
+"""The small values in the tables, and what a wait for receipts comes to.
 
+Each value is a JSON array of its fields, so new fields go last, with defaults.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import orjson
 
 from forebay.core.scopes import TASK, Labels
-from forebay.schemas.bundle import Problem
+from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.codes import MEANINGS, ErrorCode, NoticeCode
 from forebay.schemas.fields import from_micros
@@ -127,3 +132,25 @@ def read_receipt(raw: bytes) -> Receipt:
 
 def outcome_of(raw: bytes | None) -> Outcome:
     return read_receipt(raw).outcome if raw else Outcome(status="pending")
+
+
+def verdict_on_receipts(outcomes: Mapping[str, Outcome], is_overdue: bool) -> tuple[bool, Problem | None]:
+    """Whether the wait is over and, if it ended badly, how."""
+    for receipt, outcome in outcomes.items():
+        if outcome.error:
+            message = f"the event {receipt!r} was refused ({outcome.error.code}): {outcome.error.message}"
+            return True, Problem(code=ErrorCode.DEPENDENCY_REJECTED, message=message)
+    pending = [receipt for receipt, outcome in outcomes.items() if outcome.status == "pending"]
+    if pending and is_overdue:
+        message = f"{len(pending):,} of the events in `after` were not applied in time, such as {pending[0]!r}"
+        return True, Problem(code=ErrorCode.DEADLINE_EXCEEDED, message=message)
+    return not pending, None
+
+
+def with_write_warnings(bundle: Bundle, outcomes: Mapping[str, Outcome]) -> Bundle:
+    """Tell the reader which of its own writes did not do what it may expect. The bundle's hash does not cover this."""
+    counts = Counter(outcome.warning.code for outcome in outcomes.values() if outcome.warning)
+    told = [
+        f"{code}: {count:,} of the events in `after`. {MEANINGS[NoticeCode][code]}" for code, count in counts.items()
+    ]
+    return bundle.model_copy(update={"warnings": (*bundle.warnings, *sorted(told))}) if told else bundle

@@ -1,6 +1,6 @@
 """A task's end, and the verdicts that discard its state or change its role in place."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import orjson
@@ -9,8 +9,18 @@ from forebay.core.row import Row, authority_of, decode_row, encode_row
 from forebay.core.scopes import TASK, Labels, canonical, values, without_task
 from forebay.core.tables import rights
 from forebay.core.tables.records import FOREVER, Due, Head, Receipt, pack
-from forebay.core.tables.space import Ending, Space
-from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, compound
+from forebay.core.tables.space import Ending, Space, SpaceReader
+from forebay.core.tables.store import (
+    DUE,
+    EARLIER,
+    ENDED,
+    HEADS,
+    OF_TASK,
+    RECEIPTS,
+    REVIEWS,
+    Store,
+    compound,
+)
 from forebay.schemas.candidate import Candidate, Provenance
 from forebay.schemas.codes import ErrorCode, GateReason, NoticeCode
 from forebay.schemas.errors import Refused
@@ -18,6 +28,7 @@ from forebay.schemas.events import EndTask, Review
 from forebay.schemas.fields import EPOCH
 from forebay.schemas.ledger import NO_SPACE, Ended
 from forebay.schemas.outputs import Verdict
+from forebay.schemas.reports import Remembered
 
 
 def ask_to_end(space: Space, receipt: str, event: EndTask, time: int) -> Receipt:
@@ -123,3 +134,19 @@ def _settle(space: Space, head: Head, row: Row, verdict: Verdict) -> None:
         space.set(EARLIER, verdict.id, None)
     space.set(HEADS, verdict.id, pack(head))
     space.write_batch.verdicts.append((space.offset, verdict))
+
+
+def held_items(store: Store, spaces: Iterable[str]) -> list[Remembered]:
+    return [
+        Remembered(verdict=Verdict.model_validate(held[1]), candidate=held[0].candidate)
+        for space in sorted(spaces)
+        for id in sorted(store.scan(space, REVIEWS))
+        if (held := SpaceReader(store, space).held(id))
+    ]
+
+
+def graduate_of(store: Store, verdict: Verdict) -> Remembered | None:
+    row = SpaceReader(store, verdict.space).row(verdict.id)
+    if row is None or row.revoked or row.offset != verdict.offset or row.candidate.source != "memory":
+        return None
+    return Remembered(verdict=verdict, candidate=row.candidate)
