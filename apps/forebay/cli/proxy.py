@@ -15,6 +15,7 @@ Pipeline = Annotated[
     str | None,
     typer.Option(envvar="FOREBAY_URL", metavar="ADDRESS", help="The pipeline. Without one, all runs in process."),
 ]
+Memory = Annotated[bool, typer.Option("--memory", help="Give the model `remember` and `forget`.")]
 Space = Annotated[str, typer.Option(help="For a request that names none.")]
 PolicyName = Annotated[str | None, typer.Option(metavar="NAME", help="One of the configured policies.")]
 
@@ -35,6 +36,7 @@ def command(
     share_context: Annotated[
         bool, typer.Option("--share-context", help="Let callers with different keys share tasks.")
     ] = False,
+    memory: Memory = False,
     tokens: Annotated[Path | None, typer.Option(metavar="FILE", help="Who may call, as TOML.")] = None,
     rate: Annotated[int, typer.Option(min=1, help="Calls a second, for a token that sets no `rate`.")] = 200,
 ) -> None:
@@ -48,7 +50,9 @@ def command(
 
     if strict and shadow:
         raise typer.BadParameter("--shadow never refuses a request, so it does not go with --strict")
-    options = Options(budget, space, policy, timeout, strict, shadow, recalls, conversations, share_context)
+    if memory and shadow:
+        raise typer.BadParameter("--shadow changes no request, so it does not go with --memory")
+    options = Options(budget, space, policy, timeout, strict, shadow, recalls, conversations, share_context, memory)
     upstreams, keyring = [Upstream(upstream)], TokenFile(tokens) if tokens else None
     configure_logging()
     with (
@@ -57,6 +61,8 @@ def command(
     ):
         for name in server.weak_tokens:
             say(f"Warning: the token of {name!r} is short enough to guess; use 16 random characters or more.")
+        if memory and not url:
+            say("Warning: without a pipeline's --url, notes last only until the proxy stops.")
         say(f"OPENAI_BASE_URL={server.url}/v1")
         say(f"ANTHROPIC_BASE_URL={server.url}")
         say(f"Console: {server.console_link}")

@@ -1,5 +1,6 @@
 """`forebay wrap`."""
 
+import getpass
 import os
 import shutil
 import signal
@@ -11,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-from forebay.cli.options import given_address
-from forebay.cli.proxy import Budget, Pipeline, PolicyName, Space
+from forebay.cli.options import given_address, live_address
+from forebay.cli.proxy import Budget, Memory, Pipeline, PolicyName, Space
 from forebay.schemas.errors import SetupError
 from forebay.terminal.output import say
 
@@ -32,6 +33,7 @@ def wrap(
     url: Pipeline = None,
     space: Space = "default",
     policy: PolicyName = None,
+    memory: Memory = False,
 ) -> None:
     """Run an agent through a proxy of its own, and show the bill with and without Forebay."""
     from forebay.gateway.server import listen, url_of
@@ -42,6 +44,9 @@ def wrap(
 
     if not shutil.which(agent[0]):
         raise SetupError(f"{agent[0]!r} is not a program on the PATH")
+    # Notes in this process would be gone before the next session.
+    address = live_address(url) if memory else given_address(url)
+    options = Options(budget, space, policy, memory=memory, labels=_person_and_project() if memory else {})
     report: list[str] = []
     with (
         listen("127.0.0.1", 0, has_tokens=False) as listener,
@@ -51,7 +56,7 @@ def wrap(
         try:
             configure_logging(log.file, default_level="WARNING")  # The terminal is the agent's.
             point_at_proxy(launch := Launch(agent, dict(os.environ), url_of(listener), upstream, Path(folder)))
-            with open_proxy(launch.upstreams, Options(budget, space, policy), given_address(url), listener) as server:
+            with open_proxy(launch.upstreams, options, address, listener) as server:
                 say(f"Forebay's console: {server.console_link}")
                 (serving := Thread(target=server.serve_until_stopped, args=[report.append], daemon=True)).start()
                 try:
@@ -66,6 +71,13 @@ def wrap(
                 os.unlink(log.name)
     say(f"Forebay: {' '.join(report)}")
     raise typer.Exit(status)
+
+
+def _person_and_project() -> dict[str, str]:
+    """The login name, and the repository or else the folder that the agent works in."""
+    here = Path.cwd()
+    project = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    return {"user": getpass.getuser(), "project": os.fsencode(project).decode(errors="replace")[-200:]}
 
 
 def _run(arguments: list[str], environment: dict[str, str]) -> int:

@@ -10,6 +10,7 @@ from forebay.gateway.tenant import Tenant
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.outputs import Outcome
+from forebay.schemas.queries import Query, Result
 from forebay.schemas.request import Request
 from forebay.streams.settings import Settings
 
@@ -31,6 +32,9 @@ class _TenantBackend:
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
         return self._tenant.confirm(space, receipts, timeout)
+
+    def read(self, query: Query[Result]) -> Result:
+        return self._tenant.read(query)
 
     def ask(self, request: Request) -> Bundle:
         return self._tenant.ask(request)

@@ -12,9 +12,9 @@ from forebay.schemas.errors import InvalidRecord, Refused
 from forebay.schemas.limits import MAX_NAME_CHARS
 
 Scope = dict[str, str | tuple[str, ...]]
-# The proxy keeps apart, by this label, the callers who use different keys, and by the next the people and
-# sessions behind one key. So every token may add them.
-CALLER, SESSION = "caller", "proxy_session"
+# By these labels the proxy keeps apart different keys, the people and the sessions behind one key, and its own runs.
+# So every token may add them.
+PROXY_LABELS = CALLER, PERSON, SESSION, RUN = "caller", "proxy_person", "proxy_session", "proxy_run"
 
 
 def forbidden(message: str) -> Refused:
@@ -30,7 +30,7 @@ class TokenScope:
     def __init__(self, grant: Grant) -> None:
         self.tied = grant.scope
         self._open = set(grant.open_labels)
-        private = {*grant.private_labels, CALLER, SESSION}
+        private = {*grant.private_labels, *PROXY_LABELS}
         self._private = private - self._open - self.tied.keys() if self.tied else set()
         self.shares_tasks = TASK in self._open or TASK in self.tied
         identity = orjson.dumps([canonical(self.tied), sorted(self._open)])
@@ -51,9 +51,6 @@ class TokenScope:
 
     def is_own(self, name: str) -> bool:
         return name.startswith(self.prefix)
-
-    def is_private(self, label: str) -> bool:
-        return label in self._private
 
     def value(self, label: str, value: str, field: str) -> str:
         """Return the stored form of a label's value, or refuse a value that the token may not use."""

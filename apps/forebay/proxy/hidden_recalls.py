@@ -35,6 +35,10 @@ class Round(NamedTuple):
     reply: list[Json]
     results: dict[str, str]
 
+    def without_quotes(self) -> "Round":
+        """A result of one line is the proxy's own words, such as that a note was saved."""
+        return Round(self.reply, {id: WITHDRAWN if "\n" in text else text for id, text in self.results.items()})
+
     def messages(self, format: Format) -> list[Json]:
         return [*self.reply, *format.with_results(self.reply, self.results, [])]
 
@@ -126,7 +130,7 @@ def _withdrawn(recalls: Iterable[HiddenRecall], lost_text: Any, transcript: Tran
             repeats |= bool((_words(reply) & lost) - held)
             lost |= _words(results)
         if recall.at >= 0 and not repeats:
-            rounds = tuple(Round(reply, dict.fromkeys(results, WITHDRAWN)) for reply, results in recall.rounds)
+            rounds = tuple(each.without_quotes() for each in recall.rounds)
             yield replace(recall, rounds=rounds, sources=frozenset())
 
 

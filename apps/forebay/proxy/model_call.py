@@ -1,16 +1,30 @@
 """One model call of a client's: what goes to the upstream for it, at first and after each recall."""
 
 import asyncio
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
 
-from forebay.core.formats import RESPONSES, Call, Format, Json, StreamTranslator, added, calls_of, member, overflow_in
+from forebay.core.formats import (
+    RESPONSES,
+    Call,
+    Format,
+    Json,
+    StreamTranslator,
+    Text,
+    added,
+    calls_of,
+    member,
+    overflow_in,
+    read_message,
+)
 from forebay.gateway.answers import HttpRefusal, failure_of
 from forebay.proxy.budgets import Counting, lower_budget, model_of, reply_limit, room_in_window
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
 from forebay.proxy.hidden_recalls import WITHDRAWN, HiddenRecall, Round, Sources
+from forebay.proxy.memory import note_tools
 from forebay.proxy.service import Owed, ProxyService
 from forebay.proxy.steps import log
 from forebay.proxy.transcripts import Transcript, decompressed, mark_of
@@ -18,6 +32,7 @@ from forebay.proxy.usage import UpstreamCall, cost_without, tokens_in, usage_of
 from forebay.schemas import exact_json
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import load_json
+from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import InvalidRecord, error_for
 from forebay.schemas.events import Feedback
@@ -26,8 +41,16 @@ from forebay.schemas.usage import Usage
 
 _RECALLS_AT_ONCE = 4
 _MOST_OVERFLOWS = 6
+_ROUNDS_FOR_NOTES, _NOTES_AT_ONCE = 3, 16
+_NOTE_FAILED = "Memory is not available now, so this may not have taken effect. Tell the user."
 _RECALL_FAILED = "Recall is not available now. Go on without it."
 _NO_MORE_RECALLS = "You have used up the recalls for this turn. Answer with what you have."
+# What Forebay puts where it took text out, as a model would copy it.
+_MARKER = re.compile(r"\[[^\[\]\n]{0,80}?(handle [0-9a-f]{8})")
+_COPIED_MARKER = (
+    "No call of this reply was run, because one holds a marker with a handle. A marker only stands for text that was"
+    " left out of your context. Get the real text first, and then call again."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +70,9 @@ class ProxiedCall:
     def __init__(self, service: ProxyService, caller: Caller, incoming: Incoming, notes: dict[str, str]) -> None:
         self._service, self._caller, self._incoming, self._notes = service, caller, incoming, notes
         self.format, self.sending = incoming.format, incoming.raw
-        self.hides_recall = False
+        # Whether the proxy answers some of the model's calls itself, and the names of those tools.
+        self.hides_recall, self.hidden = False, frozenset({RECALL_TOOL})
+        self._most_rounds = max(service.options.recalls, _ROUNDS_FOR_NOTES if service.options.memory else 0)
         # What the upstream calls that only recalled add to the usage that the client is told.
         self.spent: Json = {}
         # The client's body, and the one in `sending`.
@@ -71,6 +96,12 @@ class ProxiedCall:
     @property
     def is_changed(self) -> bool:
         return self.sending is not self._incoming.raw
+
+    @property
+    def may_copy_marker(self) -> bool:
+        """Whether the model is shown any text that Forebay wrote or shortened."""
+        is_whole = self._step and not self._step.altered and self._messages is None
+        return self.hides_recall and not is_whole
 
     async def prepare(self) -> None:
         outcome = "failed"
@@ -108,24 +139,40 @@ class ProxiedCall:
         self._warn(f"the upstream refused the request as too long, so the budget was lowered to {budget}")
         return True
 
+    def refuse_calls(self, response: Json, is_streamed: bool) -> bool:
+        """Answer a reply whose calls would write a marker into the agent's files. Tells whether it was one."""
+        reply = self.format.reply_in(response) if self.may_copy_marker else []
+        calls = calls_of(reply)
+        copied = {found for call in calls if call.name != RECALL_TOOL for found in _MARKER.findall(call.arguments)}
+        # A marker that the agent's own request has is its own text.
+        if not copied or copied <= set(_MARKER.findall(exact_json.dumps(self._body).decode())):
+            return False
+        if len(self._rounds) > self._most_rounds:
+            raise HttpRefusal(502, ErrorCode.UNAVAILABLE, "the model kept copying a marker into its tool calls")
+        self._rounds.append(Round(reply, dict.fromkeys((call.id for call in calls), _COPIED_MARKER)))
+        texts = [part.text for message in reply for part in read_message(message).parts if isinstance(part, Text)]
+        self._streamed += [{"role": "assistant", "content": text} for text in texts if is_streamed]
+        self._service.metrics.copied_markers.inc()
+        return True
+
     async def take_reply(self, response: Json, stream: StreamTranslator | None) -> bool:
         """Answer the recalls in a whole reply. Tells whether the model must be called again before the client hears."""
         if (conversation := self._conversation) is None or self._incoming.only_counts:
             return False
         format = self.format
         reply = format.reply_in(response)
-        shown = format.reply_in(format.without_recall(response)) if self.hides_recall else reply
+        shown = format.reply_in(format.without_recall(response, self.hidden)) if self.hides_recall else reply
         calls = calls_of(reply)
         can_answer = self.hides_recall and not format.is_cut_short(response)
-        recalls = [call for call in calls if can_answer and call.name == RECALL_TOOL]
+        recalls = [call for call in calls if can_answer and call.name in self.hidden]
         if recalls and len(recalls) == len(calls):
-            if len(self._rounds) <= self._service.options.recalls:
-                self._rounds.append(Round(reply, await self._recall_all(recalls)))
+            if len(self._rounds) <= self._most_rounds:
+                self._rounds.append(Round(reply, await self._answer_all(recalls)))
                 self._streamed += shown if stream else []
                 return True
             recalls = []
-            self._warn("the model kept calling forebay_recall, so its reply ends early")
-        results, sources = await self._recall_all(recalls), frozenset(self._sources)
+            self._warn("the model kept calling the proxy's tools, so its reply ends early")
+        results, sources = await self._answer_all(recalls), frozenset(self._sources)
         mark = mark_of([*self._streamed, *shown])
         if results or self._rounds:
             last = Round(reply if results else shown if self._streamed else [], results)
@@ -232,13 +279,22 @@ class ProxiedCall:
         limit = self._caller.budget
         return self._counting.budget(room_in_window(self._body, self._incoming.betas) if limit is None else limit)
 
+    def _as_the_model_knows_it(self) -> Json:
+        return self._body if self._messages is None else {**self._body, self.format.key: self._messages}
+
     async def _admit(self, budget: int) -> None:
         assert self._conversation
-        body = self._body if self._messages is None else {**self._body, self.format.key: self._messages}
-        offers_recall = self._service.options.recalls > 0 and self.format.can_hide_recall(self._body)
-        step = self._step = await self._service.steps.step(self._conversation, body, budget, offers_recall)
-        self._send(self._body if self._messages is None and not step.is_changed else step.request)
-        self.hides_recall = offers_recall and self.is_changed
+        body, can_hide = self._as_the_model_knows_it(), self.format.can_hide_recall(self._body)
+        tools = note_tools(self._body, self.format) if can_hide and self._service.options.memory else {}
+        if tools:
+            body, self.hidden = (
+                {**body, "tools": [*(body.get("tools") or ()), *tools.values()]},
+                self.hidden.union(tools),
+            )
+        offers_recall = can_hide and self._service.options.recalls > 0
+        step = self._step = await self._service.steps.step(self._conversation, body, budget, offers_recall, list(tools))
+        self._send(step.request if step.is_changed else body)
+        self.hides_recall = can_hide and self.is_changed
         self._notes["task"] = self._conversation.name
         self._notes |= {"request": step.bundle.request, "tokens": str(step.bundle.tokens)}
 
@@ -253,15 +309,35 @@ class ProxiedCall:
             fitted = body
             self._warn(f"{self._notes.get('warning')}; it may not fit ({failure_of(error).error.code})")
         self._send(fitted)
+        self.hides_recall = self.is_changed and self.format.can_hide_recall(self._body)
 
     def _send(self, body: Json) -> None:
-        must_answer = len(self._rounds) > self._service.options.recalls and body.get("tools")
+        must_answer = len(self._rounds) > self._most_rounds and body.get("tools")
         self._sent = {**body, "tool_choice": self.format.no_tool} if must_answer else body
         self.sending = self._incoming.raw if self._sent is self._body else exact_json.dumps(self._sent)
 
-    async def _recall_all(self, calls: list[Call]) -> dict[str, str]:
-        allowed = calls[:_RECALLS_AT_ONCE] if len(self._rounds) < self._service.options.recalls else []
-        return {call.id: await self._recall(call.arguments) if call in allowed else _NO_MORE_RECALLS for call in calls}
+    async def _answer_all(self, calls: list[Call]) -> dict[str, str]:
+        notes = [call for call in calls if call.name != RECALL_TOOL]
+        recalls = [call for call in calls if call.name == RECALL_TOOL and self._service.options.recalls]
+        results = dict.fromkeys((call.id for call in calls), _NO_MORE_RECALLS)
+        results |= dict.fromkeys((call.id for call in notes), _NOTE_FAILED)
+        for call in notes[:_NOTES_AT_ONCE]:
+            results[call.id] = await self._take_note(call)
+        for call in recalls[:_RECALLS_AT_ONCE] if len(self._rounds) < self._most_rounds else ():
+            results[call.id] = await self._recall(call.arguments)
+        return results
+
+    async def _take_note(self, call: Call) -> str:
+        if not self._step:
+            return _NOTE_FAILED
+        try:
+            text = await self._service.steps.take_note(self._caller, call, self._as_the_model_knows_it(), self._step)
+        except Exception as error:
+            self._fail(error)
+            return _NOTE_FAILED
+        if "\n" in text:  # It lists other notes, without their ids, so it is not sent in a later request.
+            self._sources.add(Sources((), None))
+        return text
 
     async def _recall(self, arguments: str) -> str:
         if not (self._step and self._conversation):

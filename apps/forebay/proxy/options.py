@@ -1,6 +1,7 @@
 """How one proxy behaves, and the check that finds a bad option at the start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from secrets import token_hex
 from urllib.parse import urlsplit
 
 from forebay.client.backend import Backend
@@ -26,6 +27,10 @@ class Options:
     recalls: int = 3
     conversations: int = 500
     share_context: bool = False
+    memory: bool = False
+    # No flags set these: the labels that `forebay wrap` gives every request, and a name for this run of the proxy.
+    labels: dict[str, str] = field(default_factory=dict)
+    run: str = field(default_factory=lambda: token_hex(12))
 
 
 def check_before_serving(options: Options, upstreams: list[str], backend: Backend, own_url: str) -> None:

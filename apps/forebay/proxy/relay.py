@@ -18,6 +18,8 @@ from forebay.proxy.upstream import RawHeaders, Upstream, broken, relayed_headers
 from forebay.schemas import exact_json
 from forebay.schemas.errors import ForebayError
 
+# A server-sent event: its bytes, and its data if that is a JSON object.
+Event = tuple[bytes, Json | None]
 _PRINTABLE = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _TOO_LONG = (400, 413)
@@ -74,7 +76,9 @@ class Relay:
     def __init__(self, upstream: Upstream, request: Request, call: ProxiedCall, answer: ProxyAnswer) -> None:
         self._upstream, self._request, self._call, self._answer = upstream, request, call, answer
         self._stream: StreamTranslator | None = None
+        # The latest response, and a streamed one whose calls the client must not get.
         self._response: Json = {}
+        self._refused: Json = {}
 
     async def run(self) -> None:
         try:
@@ -108,7 +112,9 @@ class Relay:
             return False
         if response.status == 200 and (body := _object(raw)):
             self._response = body
-            if await self._take_reply(None):
+            if self._refuses_calls(body, is_streamed=False) or await self._take_reply(None):
+                self._response = {}
+                await call.go_on(body)
                 return True
             raw = self._shown(body, raw)
         await self._answer.whole(response.status, relayed_headers(response, is_decoded=True), raw)
@@ -116,7 +122,7 @@ class Relay:
 
     def _shown(self, body: Json, raw: bytes) -> bytes:
         call = self._call
-        shown = call.format.without_recall(body) if call.hides_recall else body
+        shown = call.format.without_recall(body, call.hidden) if call.hides_recall else body
         if call.spent:
             shown = {**shown, "usage": added(call.spent, member(body, "usage"))}
         return raw if shown is body else exact_json.dumps(shown)
@@ -128,9 +134,10 @@ class Relay:
             self._stream = call.format.stream(call.hides_recall)
             await answer.begin_events(relayed_headers(response, is_decoded=True))
         stream, has_ended, goes_on = self._stream, False, False
-        stream.hides_recall = call.hides_recall
+        stream.hides_recall, stream.hidden = call.hides_recall, call.hidden
         stream.begin(call.spent)
-        async for raw, event in events_in(response.content.iter_any()):
+        events = events_in(response.content.iter_any())
+        async for raw, event in self._without_copied_markers(events) if call.may_copy_marker else events:
             if event and _is_error(event) and not stream.has_content and await call.shrink(raw):
                 return True
             shown = self._take(stream, event)
@@ -145,12 +152,36 @@ class Relay:
                 await answer.write(raw)
             for each in map(stream.numbered, shown or ()):
                 await answer.write(raw if each is event else _encoded(each, call.format.names_events))
-        if goes_on:
-            self._response = {}  # `go_on` records its usage.
-            await call.go_on(stream.response)
-        else:
+        if not (goes_on or self._refused):
             await answer.end()
-        return goes_on
+            return False
+        # `go_on` records its usage.
+        whole, self._response, self._refused = self._refused or stream.response, {}, {}
+        await call.go_on(whole)
+        return True
+
+    async def _without_copied_markers(self, events: AsyncIterator[Event]) -> AsyncIterator[Event]:
+        """Hold a reply back from its first tool call on, and give the rest only if its calls may be run."""
+        format, held = self._call.format, list[Event]()
+        reader = format.stream(hides_recall=False)
+        async for raw, event in events:
+            self._take(reader, event)
+            if held or (event and format.opens_call(event)):
+                held.append((raw, event))
+            else:
+                yield raw, event
+        if held and self._refuses_calls(reader.response, is_streamed=True):
+            self._refused = reader.response
+            return
+        for each in held:
+            yield each
+
+    def _refuses_calls(self, response: Json, is_streamed: bool) -> bool:
+        try:
+            return self._call.refuse_calls(response, is_streamed)
+        except _MALFORMED as error:
+            failure_of(error)
+            return False
 
     def _take(self, stream: StreamTranslator, event: Json | None) -> list[Json] | None:
         """None for an event that cannot be read, which goes on as it came."""
@@ -162,14 +193,10 @@ class Relay:
 
     async def _take_reply(self, stream: StreamTranslator | None) -> bool:
         try:
-            goes_on = await self._call.take_reply(self._response, stream)
+            return await self._call.take_reply(self._response, stream)
         except _MALFORMED as error:
             failure_of(error)
             return False
-        if goes_on and stream is None:
-            response, self._response = self._response, {}
-            await self._call.go_on(response)
-        return goes_on
 
     async def _end_with_error(self, error: Json) -> None:
         format = self._call.format
@@ -187,8 +214,8 @@ def _is_error(event: Json) -> bool:
     return event.get("type") in ("error", "response.failed") or bool(event.get("error"))
 
 
-async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[tuple[bytes, Json | None]]:
-    """Each event's bytes, and its data if that is a JSON object."""
+async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[Event]:
+    """Split a stream into events. Each keeps its bytes, so that it can be relayed as it came."""
     buffer = bytearray()
     async for chunk in chunks:
         searched, start = max(len(buffer) - 3, 0), 0

@@ -9,22 +9,25 @@ from typing import TypeVar
 
 from forebay.client.blocking import Client
 from forebay.client.local import LocalBackend
-from forebay.core.formats import Format, Json
+from forebay.core.formats import Call, Format, Json
 from forebay.core.layouts.markers import sources_in
 from forebay.core.row import digest
 from forebay.core.scopes import TASK, without_task
 from forebay.core.tokens import Counter
 from forebay.gateway.answers import failure_of
 from forebay.gateway.state import Gateway
+from forebay.gateway.tenant import Tenant
+from forebay.gateway.token_scope import RUN
 from forebay.ingest.drafts import ContentOwner
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
 from forebay.proxy.hidden_recalls import Sources
+from forebay.proxy.memory import answer_note
 from forebay.proxy.options import Options
 from forebay.proxy.usage import ProxyMetrics, tokens_in
 from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import Refused, Unavailable
-from forebay.schemas.events import EndTask
+from forebay.schemas.errors import ForebayError, Refused, Unavailable
+from forebay.schemas.events import EndTask, Erase
 from forebay.schemas.limits import MAX_BUDGET, MIB
 from forebay.schemas.step import Step
 
@@ -46,10 +49,16 @@ class Steps:
         self._fallbacks = ThreadPoolExecutor(2, "forebay-fallback")
         self._background = ThreadPoolExecutor(1, "forebay-usage")
         self._queued: dict[Future[None], int] = {}
+        # With `--memory`, where this run has stored turns, and a token that may erase them.
+        self._stored_in: dict[tuple[str, str], Tenant] = {}
 
-    async def step(self, conversation: Conversation, body: Json, budget: int, offer_recall: bool) -> Step:
+    async def step(
+        self, conversation: Conversation, body: Json, budget: int, offer_recall: bool, pin_tools: Collection[str] = ()
+    ) -> Step:
         caller, format = conversation.caller, conversation.transcript.format
         client = self._gateway.stepping_client(caller.tenant)
+        if caller.run:
+            self._stored_in[caller.tenant.token_scope.prefix, caller.space] = caller.tenant
 
         def take(abandoned: Flag) -> Step:
             return client.step(
@@ -60,6 +69,7 @@ class Steps:
                 format=format.name,
                 scope=caller.labels,
                 offer_recall=offer_recall,
+                pin_tools=pin_tools,
                 policy=self._options.policy,
                 deadline_ms=self._deadline_ms,
                 abandoned=abandoned,
@@ -100,6 +110,10 @@ class Steps:
             return text, Sources(ids, self._digest_now(caller, conversation.name, ids))
 
         return await self._within_timeout(answer)
+
+    async def take_note(self, caller: Caller, call: Call, request: Json, step: Step) -> str:
+        client = self._gateway.stepping_client(caller.tenant)
+        return await self._within_timeout(lambda _: answer_note(client, caller, call, request, step))
 
     async def changed(self, caller: Caller, task: str, quoted: Collection[Sources]) -> list[Sources]:
         """Those that the caller may no longer see, or that no longer read as they did."""
@@ -143,10 +157,16 @@ class Steps:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._fallbacks.shutdown(wait=False, cancel_futures=True)
         self._background.shutdown()
+        for (_, space), tenant in self._stored_in.items():
+            try:
+                tenant.publish([Erase(space=space, scope={RUN: self._options.run})])
+            except ForebayError as error:
+                advice = f"erase the label {RUN}={self._options.run}"
+                log.error("this run's transcripts are still stored: %s", advice, extra={"code": error.code})
 
     def _digest_now(self, caller: Caller, task: str, ids: tuple[str, ...]) -> str | None:
         """Ask for them as pins, so that admission itself decides. None if one of them may not enter."""
-        client, scope = self._gateway.stepping_client(caller.tenant), {**caller.scope, TASK: task}
+        client, scope = self._gateway.stepping_client(caller.tenant), {**caller.reader_labels, TASK: task}
         try:
             bundle = client.admit(
                 caller.space, "", MAX_BUDGET, pin=ids, scope=scope, continuity="off", deadline_ms=self._deadline_ms

@@ -31,6 +31,7 @@ class ProxyMetrics:
         self.requests = counter("requests", "Model calls, by what Forebay did with them.", "format", "outcome")
         self.failures = counter("failures", "Steps and recalls that failed or were too slow.", "code")
         self.recalls = counter("recalls", "Calls of forebay_recall that the proxy answered.")
+        self.copied_markers = counter("copied_markers", "Replies that were refused for a marker in a tool call.")
         self.overflows = counter("overflows", "Context-length errors after which less was admitted.")
         self.tokens = counter("tokens", "Tokens by Forebay's count and by the provider's.", "kind")
         self.dollars = counter("cost_dollars", "The cost of the calls whose price is known.")

@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from forebay.integrations.notes import Note, Notebook
 from forebay.schemas.reports import PartitionStatus, PipelineStatus, RoleStatus
 from support.console import hold, visit
 
@@ -122,3 +123,12 @@ def test_themes_and_a_narrow_window(page, served):
     page.reload()
     expect(page.get_by_role("button", name="Dark")).to_be_visible()
     assert not is_dark() and page.locator("html").evaluate("root => root.scrollWidth") == 390
+
+
+def test_an_operator_can_revoke_a_note(page, served, agent, space):
+    Notebook(agent, space, {"user": "ana"}).remember(Note("The staging host is heron-4."))
+    visit(page, served, "candidates", space=space, source="memory")
+    page.get_by_role("link", name="note-").click()
+    page.get_by_role("button", name="Revoke this memory").click()
+    expect(page.get_by_role("button", name="Revoke this memory")).to_have_count(0)
+    assert agent.candidates(space, state="current").total == 0

@@ -22,3 +22,15 @@ def test_a_conversation_on_a_pipeline(upstream, live_address, live_client, space
     assert [b"secret1r30x" in seen.raw for seen in upstream.seen[4:]] == [False, True, True]
     eventually(lambda: sum(bool(past.usage) for past in live_client.requests(space).items) == 7, "the usage")
     eventually(lambda: live_client.candidates(space, scope={"task": "t"}).total == 0, "the task's end")
+
+
+def test_a_note_outlives_its_proxy_and_the_transcript_does_not(upstream, live_address, live_client, space):
+    upstream.script([Use("remember", {"text": "Our staging host is heron-4."})], ["Noted."], ["Done."])
+    for format, text in (
+        ("anthropic", "Remember that our staging host is heron-4."),
+        ("openai-chat", "Which staging host?"),
+    ):
+        with proxying(upstream.url, backend=open_backend(live_address), memory=True, strict=True) as proxy:
+            Agent(proxy.url, format, stream=True, space=space, scope="user=ana").say(text)
+    assert b"heron-4" in upstream.seen[-1].raw
+    eventually(lambda: live_client.candidates(space).total == 1, "the turns to be erased")

@@ -1,13 +1,14 @@
 """The official SDKs, in every format, against a model that calls `forebay_recall`."""
 
 import json
+import re
 
 import pytest
 from aiohttp import web
 
 from support.provider_replies import Think, Use
 from support.provider_rules import FORMATS
-from support.proxy import Agent
+from support.proxy import Agent, log_part
 from support.servers import eventually
 
 BUDGET = 5000
@@ -74,6 +75,32 @@ def test_a_model_that_only_recalls_is_made_to_answer(agent, upstream):
     upstream.model = lambda seen: ["Hm. ", Use("forebay_recall", {"handle": "x"})]
     assert agent.say("Again.")[1] == []
     assert len(upstream.seen) == 10
+
+
+def test_a_marker_that_the_model_copies_into_a_call_never_reaches_the_agent(agent, upstream):
+    def copy(seen):
+        marker = re.search(r"\[[^\[\]]*handle \w{8}[^\[\]]*\]", json.dumps(seen.messages, ensure_ascii=False))[0]
+        return [Think("Write."), "Writing. ", Use("read", {"part": 1}), Use("read", {"text": f"a\n{marker}\nb"})]
+
+    upstream.script([Use("read")])
+    agent._run = lambda: "\n".join(map(log_part, range(20, 30)))
+    agent.call()
+    del agent._run
+    upstream.seen.clear()
+    upstream.model = lambda seen: copy(seen) if len(upstream.seen) == 1 else ["Again. ", Use("read", {"part": 9})]
+    assert agent.call() == ("Writing. Again. " if agent.stream else "Again. ", ["read"])
+    assert "handle" not in repr([agent.messages, agent.events])
+    assert upstream.seen[1].raw.count(b"No call of this reply was run") == 2
+    upstream.model = lambda seen: [Use("read", {"text": "[cleared, handle 0123abcd]"})]
+    with pytest.raises(Exception, match="kept copying a marker"):
+        agent.call()
+
+
+@pytest.mark.parametrize("agent", [("anthropic", True)], indirect=True)
+def test_the_agents_own_text_may_look_like_a_marker(agent, upstream):
+    upstream.script(["Fine."], [Use("read", {"text": "[cleared, handle 0123abcd]"})])
+    agent.call()
+    assert agent.say("Search for [cleared, handle 0123abcd].")[1] == ["read"]
 
 
 def test_an_error_after_a_recall_reaches_the_client(agent, upstream):

@@ -3,7 +3,8 @@
 import { answerAt, go, link } from "./address.js";
 import { call } from "./api.js";
 import { candidateView, stateBadge } from "./candidate.js";
-import { badge, card, count, empty, field, fill, h, heading, name, plural, table, when, words } from "./dom.js";
+import { badge, card, count, empty, failure, field, fill, h, heading, name, plural, table, when, words } from "./dom.js";
+import { isOperator } from "./grants.js";
 import { isTrial } from "./playground.js";
 import { keepCurrent } from "./refresh.js";
 import { labels } from "./scope.js";
@@ -11,7 +12,7 @@ import { labels } from "./scope.js";
 const MOST_SHOWN = 100;
 const TONES = { graduated: "good", held: "warn", rejected: "bad" };
 
-export function history({ space, candidate }, { signal }) {
+export function history({ space, candidate }, { grant, signal }) {
   const inputs = {
     space: h("input", { list: "spaces", value: space, placeholder: "Any" }),
     candidate: h("input", { required: true, value: candidate }),
@@ -21,13 +22,35 @@ export function history({ space, candidate }, { signal }) {
     event.preventDefault();
     go("history", { space: inputs.space.value.trim(), candidate: inputs.candidate.value.trim() });
   };
-  if (candidate) keepCurrent(result, signal, () => call("history", { query: { space, candidate }, signal }), life);
+  if (candidate) keepCurrent(result, signal, () => call("history", { query: { space, candidate }, signal }), (found) => [life(found), removal(found, grant)]);
   else fill(result, empty("Look up a candidate", "Give its id, or open it from a bundle or the list of candidates."));
   return h(".stack.narrow", null,
     heading("History", "A candidate's versions, what withdrew it, and the bundles that carried it."),
     h("form.card.filters", { onsubmit, autocomplete: "off" },
       field("Space", inputs.space), field("Candidate id", inputs.candidate), h("button.primary", null, "Look up")),
     result);
+}
+
+/** An operator can revoke a memory here, such as a note that a model took. */
+function removal({ space, id, versions, verdicts }, grant) {
+  const stored = versions.findLast((each) => each.state && each.state !== "revoked");
+  const isMemory = stored?.candidate.source === "memory" || verdicts.some((each) => each.decision === "graduated");
+  if (!isOperator(grant) || !stored || !isMemory) return null;
+  const status = h("div", { role: "status" });
+  async function onclick({ target }) {
+    target.disabled = true;
+    try {
+      await call("events", { body: { type: "revoke", space, id } });
+      fill(status, badge("Revoked"));
+    } catch (error) {
+      fill(status, failure(error));
+      target.disabled = false;
+    }
+  }
+  return card("Remove",
+    h("p.soft", null, "Once revoked, it enters no bundle, and neither does what was derived from it. Its history stays."),
+    h("p", null, h("button", { onclick }, "Revoke this memory")),
+    status);
 }
 
 function life({ space, id, versions, happenings, verdicts, bundles: carriages }) {
