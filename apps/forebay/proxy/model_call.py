@@ -28,16 +28,14 @@ from forebay.proxy.memory import note_tools
 from forebay.proxy.service import Owed, ProxyService
 from forebay.proxy.steps import log
 from forebay.proxy.transcripts import Transcript, decompressed, mark_of
-from forebay.proxy.usage import UpstreamCall, cost_without, tokens_in, usage_of
+from forebay.proxy.usage import Bill, UpstreamCall, tokens_in
 from forebay.schemas import exact_json
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import load_json
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import InvalidRecord, error_for
-from forebay.schemas.events import Feedback
 from forebay.schemas.step import Step
-from forebay.schemas.usage import Usage
 
 _RECALLS_AT_ONCE = 4
 _MOST_OVERFLOWS = 6
@@ -216,7 +214,9 @@ class ProxiedCall:
             if response:
                 self._note_call(response)
             if self._calls:
-                service.steps.later(self._record, self._size)
+                baseline = conversation.baseline if conversation else None
+                record = partial(self._bill().record, self._calls, baseline, self._began, self._appends)
+                service.steps.later(record, self._size)
 
     async def _prepare(self) -> str:
         service, format, raw = self._service, self.format, self._incoming.raw
@@ -287,10 +287,8 @@ class ProxiedCall:
         body, can_hide = self._as_the_model_knows_it(), self.format.can_hide_recall(self._body)
         tools = note_tools(self._body, self.format) if can_hide and self._service.options.memory else {}
         if tools:
-            body, self.hidden = (
-                {**body, "tools": [*(body.get("tools") or ()), *tools.values()]},
-                self.hidden.union(tools),
-            )
+            body = {**body, "tools": [*(body.get("tools") or ()), *tools.values()]}
+            self.hidden = self.hidden.union(tools)
         offers_recall = can_hide and self._service.options.recalls > 0
         step = self._step = await self._service.steps.step(self._conversation, body, budget, offers_recall, list(tools))
         self._send(step.request if step.is_changed else body)
@@ -368,30 +366,9 @@ class ProxiedCall:
             self._counting.ceiling = self._lowered[-1]
         self._calls.append(call)
 
-    def _record(self) -> None:
-        """Store each call's figures beside its bundle. The last call also bears the cost without Forebay."""
-        format, model, metrics = self.format, model_of(self._body), self._service.metrics
-        billed = [(call, usage) for call in self._calls if (usage := usage_of(call.response, format, model))]
-        metrics.tokens.labels("admitted").inc(sum(call.tokens for call in self._calls))
-        if not billed:
-            return
-        (first, opening), (last, closing) = billed[0], billed[-1]
-        without = {"input_tokens": closing.input_tokens or 0}
-        if self._conversation:
-            baseline, counter = self._conversation.baseline, self._service.steps.counter()
-            ratio = baseline.ratio(first, opening)
-            extra = [round(ratio * baseline.extra_tokens(self._body, c.sent, format, counter)) for c in (first, last)]
-            without = baseline.tokens_without(opening, extra[0], self._began, self._appends, first.breaks_prefix)
-            baseline.note(last, closing, extra[1], self._began)
-        metrics.tokens.labels("input_without").inc(without["input_tokens"])
-        for call, usage in billed:
-            cost = cost_without(usage, without) if call is last else usage.cost and 0.0
-            self._store(call.request, usage.model_copy(update={"cost_without": cost}))
-
-    def _store(self, request: str | None, usage: Usage) -> None:
-        self._service.metrics.count(usage)
-        if request:
-            self._caller.tenant.publish([Feedback(space=self._caller.space, request=request, usage=usage)])
+    def _bill(self) -> Bill:
+        service = self._service
+        return Bill(self._caller, self.format, self._body, service.metrics, service.steps.counter)
 
     async def _shadow_step(self, conversation: Conversation) -> Step | None:
         try:
@@ -402,19 +379,9 @@ class ProxiedCall:
 
     async def _finish_shadow(self, taking: asyncio.Task[Step | None], response: Json) -> None:
         if step := await taking:
-            self._service.steps.later(partial(self._record_shadow, step, response), self._size)
+            self._service.steps.later(partial(self._bill().record_shadow, step, response), self._size)
         if self._conversation and self._caller.ends_task and response:
             await self._end_task(self._conversation)
-
-    def _record_shadow(self, step: Step, response: Json) -> None:
-        admitted, metrics = step.bundle.tokens, self._service.metrics
-        original = tokens_in(self._body, self.format, self._service.steps.counter()) if step.is_changed else admitted
-        facts = {"original": original, "admitted": admitted, "saved": original - admitted}
-        log.info("shadow step", extra={"request": step.bundle.request, **facts})
-        usage = usage_of(response, self.format, model_of(self._body)) or Usage()
-        metrics.tokens.labels("admitted").inc(admitted)
-        metrics.tokens.labels("input_without").inc(usage.input_tokens or 0)
-        self._store(step.bundle.request, usage.model_copy(update={"original_tokens": original}))
 
     def _fail(self, error: Exception) -> None:
         problem = self._report(error)

@@ -1,6 +1,8 @@
 """What a call cost by the provider's own figures, what it would have cost without Forebay, and the proxy's metrics."""
 
+import logging
 from collections import Counter as Tally
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +10,16 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from forebay.core.formats import Format, Json, Meter, without_credentials
 from forebay.core.tokens import Counter as TokenCounter
+from forebay.proxy.budgets import model_of
+from forebay.proxy.callers import Caller
 from forebay.schemas import exact_json
+from forebay.schemas.events import Feedback
 from forebay.schemas.limits import MAX_NAME_CHARS
+from forebay.schemas.step import Step
 from forebay.schemas.usage import Usage
 from forebay.streams import prices
 
+log = logging.getLogger("forebay.proxy")
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _CACHE_SECONDS, _LONG_CACHE_SECONDS = 300, 3600
 # A provider caches in blocks, so it may read a little less than the whole of the last prompt.
@@ -67,7 +74,7 @@ class ProxyMetrics:
         return f"{done} {figures}{change}."
 
 
-def usage_of(response: Json, format: Format, model: str) -> Usage | None:
+def _usage_of(response: Json, format: Format, model: str) -> Usage | None:
     if not isinstance(given := response.get("usage"), dict) or not given:
         return None
     model, tokens = str(response.get("model") or model)[:MAX_NAME_CHARS], format.tokens(given)
@@ -165,7 +172,56 @@ class Baseline:
             self._cache_seconds = self._cache_seconds or _CACHE_SECONDS
 
 
-def cost_without(real: Usage, tokens: dict[str, int]) -> float | None:
+@dataclass(frozen=True)
+class Bill:
+    """Counts what one call of a client's cost, and stores that beside its bundles. Its methods block."""
+
+    caller: Caller
+    format: Format
+    body: Json
+    metrics: ProxyMetrics
+    counter: Callable[[], TokenCounter]
+
+    def record(self, calls: list[UpstreamCall], baseline: Baseline | None, time: float, appends: bool) -> None:
+        """The last upstream call bears the whole cost without Forebay."""
+        format, model = self.format, model_of(self.body)
+        billed = [(call, usage) for call in calls if (usage := _usage_of(call.response, format, model))]
+        self.metrics.tokens.labels("admitted").inc(sum(call.tokens for call in calls))
+        if not billed:
+            return
+        (first, opening), (last, closing) = billed[0], billed[-1]
+        without = {"input_tokens": closing.input_tokens or 0}
+        if baseline:
+            ratio = baseline.ratio(first, opening)
+            extra = [
+                round(ratio * baseline.extra_tokens(self.body, call.sent, format, self.counter()))
+                for call in ([first] if first is last else [first, last])
+            ]
+            without = baseline.tokens_without(opening, extra[0], time, appends, first.breaks_prefix)
+            baseline.note(last, closing, extra[-1], time)
+        self.metrics.tokens.labels("input_without").inc(without["input_tokens"])
+        for call, usage in billed:
+            cost = _cost_without(usage, without) if call is last else usage.cost and 0.0
+            self._store(call.request, usage.model_copy(update={"cost_without": cost}))
+
+    def record_shadow(self, step: Step, response: Json) -> None:
+        """The agent's own request was sent in place of the step's."""
+        admitted = step.bundle.tokens
+        original = tokens_in(self.body, self.format, self.counter()) if step.is_changed else admitted
+        facts = {"original": original, "admitted": admitted, "saved": original - admitted}
+        log.info("shadow step", extra={"request": step.bundle.request, **facts})
+        usage = _usage_of(response, self.format, model_of(self.body)) or Usage()
+        self.metrics.tokens.labels("admitted").inc(admitted)
+        self.metrics.tokens.labels("input_without").inc(usage.input_tokens or 0)
+        self._store(step.bundle.request, usage.model_copy(update={"original_tokens": original}))
+
+    def _store(self, request: str | None, usage: Usage) -> None:
+        self.metrics.count(usage)
+        if request:
+            self.caller.tenant.publish([Feedback(space=self.caller.space, request=request, usage=usage)])
+
+
+def _cost_without(real: Usage, tokens: dict[str, int]) -> float | None:
     """The cost of a call with these figures in place of the real ones, at the real call's rate."""
     figures = real.model_dump(exclude={"model", "cost", "cost_without"}, exclude_none=True)
     listed, other = (prices.cost(real.model or "", each) for each in (figures, figures | tokens))

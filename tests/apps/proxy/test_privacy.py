@@ -41,7 +41,7 @@ def redact(agent, secret):
     agent.messages = json.loads(json.dumps(agent.messages).replace(secret, "[redacted]"))
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3, 4])
+@pytest.mark.parametrize("seed", range(6))
 def test_whatever_people_and_operators_do_no_other_text_goes_upstream(proxy, upstream, space, seed):
     """Three people with one key and no names open alike, and a model that always says the same recalls at random."""
     chance, book, client = random.Random(seed), f"{space}-book", proxy.client
@@ -50,7 +50,7 @@ def test_whatever_people_and_operators_do_no_other_text_goes_upstream(proxy, ups
     people = [Agent(proxy.url, FORMATS[seed % 3], seed > 2, space=space, budget=1800, **task) for _ in range(3)]
 
     def model(seen):
-        if chance.random() < 0.5 or "tool_choice" in seen.body or "forebay_recall" not in str(seen.body["tools"]):
+        if chance.random() < 0.5 or "tool_choice" in seen.body or "forebay_recall" not in str(seen.body.get("tools")):
             return ["Received."]
         handles = [{"handle": handle} for handle in re.findall(r"handle (\w{8})", seen.raw.decode())[-3:]]
         echoes = [{"query": secret} for secret in sorted(own)[:1]]
