@@ -27,14 +27,13 @@ from forebay.proxy.hidden_recalls import WITHDRAWN, HiddenRecall, Round, Sources
 from forebay.proxy.memory import note_tools
 from forebay.proxy.service import Owed, ProxyService
 from forebay.proxy.steps import log
-from forebay.proxy.transcripts import Transcript, decompressed, mark_of
+from forebay.proxy.transcripts import Transcript, decompressed, mark_of, parsed
 from forebay.proxy.usage import Bill, UpstreamCall, tokens_in
 from forebay.schemas import exact_json
 from forebay.schemas.bundle import Problem
-from forebay.schemas.codec import load_json
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
-from forebay.schemas.errors import InvalidRecord, error_for
+from forebay.schemas.errors import error_for
 from forebay.schemas.step import Step
 
 _RECALLS_AT_ONCE = 4
@@ -222,9 +221,7 @@ class ProxiedCall:
         service, format, raw = self._service, self.format, self._incoming.raw
         if encodings := self._incoming.encodings:
             raw = await asyncio.to_thread(decompressed, raw, encodings, service.gateway.limits.body_bytes)
-        if not isinstance(body := load_json(raw), dict):
-            raise InvalidRecord("the body must be a JSON object")
-        self._body = self._sent = body
+        body = self._body = self._sent = parsed(raw)
         self._size, self._caller = len(raw), self._caller.named_in(body)
         transcript = None if format.is_kept_by_provider(body) else Transcript(body, format, len(raw))
         if transcript is None:

@@ -12,11 +12,14 @@ from forebay.core.formats import Format, Json, Text, Unreadable, calls_in, canon
 from forebay.core.row import digest
 from forebay.gateway.answers import HttpRefusal
 from forebay.schemas import exact_json
+from forebay.schemas.codec import load_json
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord
 
 # Anthropic's limit, which is the highest that a provider states.
-MOST_MESSAGES = 100_000
+_MOST_MESSAGES = 100_000
+# Inside a string its quotes would be escaped.
+_ROLE = b'"role":'
 # HTTP's `deflate` is zlib's format.
 _CODECS: dict[str, Any] = {
     "zstd": cramjam.zstd,
@@ -45,6 +48,21 @@ def decompressed(raw: bytes, encodings: list[str], most_bytes: int) -> bytes:
     return raw
 
 
+def parsed(raw: bytes) -> Json:
+    """Parsing holds up every other call, so a body with too many messages is refused before it."""
+    _check_count(raw.count(_ROLE) if len(raw) > _MOST_MESSAGES * len(_ROLE) else 0)
+    if not isinstance(body := load_json(raw), dict):
+        raise InvalidRecord("the body must be a JSON object")
+    return body
+
+
+def _check_count(messages: int) -> None:
+    if messages > _MOST_MESSAGES:
+        raise HttpRefusal(
+            413, ErrorCode.INVALID_RECORD, f"the request is over the limit of {_MOST_MESSAGES:,} messages"
+        )
+
+
 class Transcript:
     """`leading` are the system messages at its start, and `turns` are the others. `size` estimates its memory."""
 
@@ -52,9 +70,7 @@ class Transcript:
         given = format.messages_in(body)
         if not isinstance(given, list) or not given:
             raise InvalidRecord(f"`{format.key}` must be a list of messages")
-        if len(given) > MOST_MESSAGES:
-            message = f"`{format.key}` is over the limit of {MOST_MESSAGES:,} messages"
-            raise HttpRefusal(413, ErrorCode.INVALID_RECORD, message)
+        _check_count(len(given))
         if set(map(type, given)) != {dict}:
             raise InvalidRecord(f"each entry of `{format.key}` must be an object")
         count = next((at for at, each in enumerate(given) if each.get("role") not in ("system", "developer")), None)
