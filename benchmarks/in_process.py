@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, Figures
 from benchmarks.corpus import BUDGET, Corpus
 from benchmarks.timing import paced, summary
 from forebay.client import Client
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.schemas.bundle import Bundle
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit

@@ -15,8 +15,8 @@ from benchmarks.deployment import Deployment, record_of
 from benchmarks.in_process import contents
 from benchmarks.throughput import SIZE, SPACES, encoder_rate, load_spaces, puts_for, questions_for, space_of
 from benchmarks.timing import paced_concurrently, summary
-from forebay.client.kafka_connection import KafkaConnection
 from forebay.client.stamps import new_id, stamped
+from forebay.client.transports.kafka_connection import KafkaConnection
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.request import Request

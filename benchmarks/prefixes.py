@@ -13,7 +13,7 @@ import orjson
 from benchmarks.bench import Bench, Figures
 from benchmarks.corpus import read_lines
 from forebay.client import Client
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
 from forebay.streams.settings import Settings

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from forebay.agents.loading import Loaders
 from forebay.client import Client, connect
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.schemas.codec import check, encode
 from forebay.schemas.ledger import Embedding
 from forebay.streams.broker import KafkaSender

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from forebay.client import Client
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.core.admission.admit import admit
 from forebay.schemas.request import Request
 from forebay.streams import clock, snapshots

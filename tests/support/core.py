@@ -6,7 +6,7 @@ from functools import cache
 
 import orjson
 
-from forebay.client.local_ledger import LocalLedger
+from forebay.client.transports.local_ledger import LocalLedger
 from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import entry_of, record_answer
 from forebay.core.audit.replay import Archive, replay

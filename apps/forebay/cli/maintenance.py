@@ -101,7 +101,7 @@ def rebuild(
     as_json: Json = False,
 ) -> None:
     """Restore an empty or damaged Redis from the ledger, with no embedding. Requests wait meanwhile."""
-    from forebay.operator.rebuild import rebuild
+    from forebay.operator.repairs import rebuild
     from forebay.operator.servers import reach
 
     with reach(live_address(url)) as servers, progress("ledger records") as report:
@@ -123,7 +123,7 @@ def reconsume(
     as_json: Json = False,
 ) -> None:
     """Consume a source topic again; what was applied changes nothing. Give it the workers' encoder and tokenizer."""
-    from forebay.operator.reconsume import reconsume
+    from forebay.operator.repairs import reconsume
     from forebay.operator.servers import reach
 
     if (from_offset is None) == (from_time is None):
@@ -148,7 +148,7 @@ def reembed(
     as_json: Json = False,
 ) -> None:
     """Embed stored candidates with the workers' new encoder. Requests go on meanwhile, and a second run resumes."""
-    from forebay.operator.reembed import reembed
+    from forebay.operator.repairs import reembed
     from forebay.operator.servers import reach
     from forebay.streams.encoder import load_encoder
     from forebay.streams.settings import load_settings

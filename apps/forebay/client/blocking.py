@@ -8,7 +8,6 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Self, TypeVar, Unpack
 
-from forebay.client.backend import Backend, Result
 from forebay.client.fields import (
     AdmitFields,
     Data,
@@ -28,6 +27,7 @@ from forebay.client.published import PublishedCache
 from forebay.client.receipts import ORDERED, Receipts
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
+from forebay.client.transports.base import Backend, Result
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode

@@ -3,9 +3,9 @@
 from typing import Unpack
 
 from forebay.client.asynchronous import AsyncClient
-from forebay.client.backend import Backend
 from forebay.client.blocking import Client
 from forebay.client.fields import SettingOptions
+from forebay.client.transports.base import Backend
 from forebay.streams.settings import load_settings
 
 
@@ -28,13 +28,13 @@ def open_backend(
     address: str | None = None, *, token: str | None = None, **settings: Unpack[SettingOptions]
 ) -> Backend:
     if address is None:
-        from forebay.client.local import LocalBackend
+        from forebay.client.transports.local import LocalBackend
 
         return LocalBackend(load_settings(**settings))
     if address.lower().startswith(("http://", "https://")):
-        from forebay.client.http import HttpBackend
+        from forebay.client.transports.http import HttpBackend
 
         return HttpBackend(address, token)
-    from forebay.client.live import LiveBackend
+    from forebay.client.transports.kafka import LiveBackend
 
     return LiveBackend(load_settings(address, **settings))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from forebay.client.blocking import Client
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.ingest.bodies import Body
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused

@@ -7,8 +7,8 @@ from datetime import datetime
 
 import numpy as np
 
-from forebay.client.local import LocalBackend
 from forebay.client.stamps import stamped
+from forebay.client.transports.local import LocalBackend
 from forebay.core.admission.admit import Admission, Question, admit, gate, inline_rows
 from forebay.core.admission.view import View
 from forebay.core.layouts.base import Placed

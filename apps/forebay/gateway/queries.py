@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, cast
 
-from forebay.client.backend import Backend, Result
+from forebay.client.transports.base import Backend, Result
 from forebay.core.audit.explain import unseen
 from forebay.core.audit.listings import candidate_page, request_page, space_page
 from forebay.core.scopes import TASK, carries, values

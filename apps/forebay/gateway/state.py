@@ -11,8 +11,8 @@ from fastapi import Depends
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import Request
 
-from forebay.client.backend import Backend
 from forebay.client.blocking import Client
+from forebay.client.transports.base import Backend
 from forebay.gateway import heartbeat
 from forebay.gateway.limits import ConcurrencyLimit, Limits, TokenLimits
 from forebay.gateway.stepping import stepping_client

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import cast
 
-from forebay.client.backend import Backend
 from forebay.client.blocking import Client
+from forebay.client.transports.base import Backend
 from forebay.core.scopes import Labels
 from forebay.gateway.tenant import Tenant
 from forebay.schemas.bundle import Bundle

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from forebay.client.backend import Backend, Result
 from forebay.client.blocking import Client
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
+from forebay.client.transports.base import Backend, Result
 from forebay.core.row import digest
 from forebay.core.scopes import is_owned
 from forebay.gateway import outbound

@@ -18,7 +18,7 @@ from forebay.core.audit.journal import in_order, is_effect, time_of
 from forebay.operator import journal
 from forebay.operator.backup import Contents
 from forebay.operator.backup_file import Header, LedgerRecord, Saved, is_backup, read_header, read_saved
-from forebay.operator.rebuild import rebuild
+from forebay.operator.repairs import rebuild
 from forebay.operator.servers import Progress, Servers
 from forebay.schemas.codec import decode, encode, to_data
 from forebay.schemas.errors import SetupError

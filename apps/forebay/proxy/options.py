@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from urllib.parse import urlsplit
 
-from forebay.client.backend import Backend
-from forebay.client.local import LocalBackend
+from forebay.client.transports.base import Backend
+from forebay.client.transports.local import LocalBackend
 from forebay.gateway.guard import is_loopback
 from forebay.schemas.codec import check
 from forebay.schemas.errors import SetupError

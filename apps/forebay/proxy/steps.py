@@ -8,7 +8,7 @@ from threading import Event as Flag
 from typing import TypeVar
 
 from forebay.client.blocking import Client
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.core.formats import Call, Format, Json
 from forebay.core.layouts.markers import sources_in
 from forebay.core.row import digest

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from forebay.client import Unavailable, breaker, connect
-from forebay.client.breaker import Breaker
+from forebay.client.transports.breaker import Breaker
 from forebay.stack import free_port
 from support.gateway import serving
 from support.servers import eventually
@@ -108,7 +108,7 @@ def test_kafka_that_was_never_there():
 
 @pytest.mark.parametrize("stopped", ["kafka", "worker"])
 def test_a_pipeline_that_stops_and_comes_back(stopped, kafka_server, live_worker, space, monkeypatch):
-    monkeypatch.setattr(f"forebay.client.live._{stopped.upper()}_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(f"forebay.client.transports.kafka._{stopped.upper()}_PATIENCE_SECONDS", 1)
     with connect(live_worker.address) as client:
         eventually(lambda: works(client, space), "the pipeline")
         with frozen(kafka_server.pid if stopped == "kafka" else live_worker.process.pid):
@@ -117,13 +117,13 @@ def test_a_pipeline_that_stops_and_comes_back(stopped, kafka_server, live_worker
 
 
 def test_a_gateway_that_accepts_and_never_answers(space, monkeypatch):
-    monkeypatch.setattr("forebay.client.http_calls._PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("forebay.client.transports.http_calls._PATIENCE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as deaf, connect(f"http://127.0.0.1:{deaf.getsockname()[1]}") as client:
         fails_slowly_then_fast(client, space)
 
 
 def test_one_slow_call_does_not_shut_off_a_gateway_that_is_well(space, monkeypatch):
-    monkeypatch.setattr("forebay.client.http_calls._PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("forebay.client.transports.http_calls._PATIENCE_SECONDS", 1)
     monkeypatch.setattr(breaker, "_PROBE_WAIT_SECONDS", 60)
     released = threading.Event()
     with serving() as served, served.client() as client:

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from forebay.client import Client, Refused, connect
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.streams import clock
 from forebay.streams.settings import load_settings
 
@@ -30,7 +30,7 @@ class Life:
         self.ahead, real = 0, clock.now
         monkeypatch.setattr(clock, "now", lambda: real() + self.ahead)
         monkeypatch.setattr("forebay.client.receipts.monotonic", lambda: clock.now() / 1e6)
-        monkeypatch.setattr("forebay.client.local_ledger.ENDED_TASKS_KEPT", 10)
+        monkeypatch.setattr("forebay.client.transports.local_ledger.ENDED_TASKS_KEPT", 10)
         settings = load_settings(encoder="none", local_history_bytes=60_000)
         self.client = Client(backend := LocalBackend(settings))
         self.ledger = backend.ledger

@@ -6,7 +6,7 @@ from forebay.core.audit.reembedding import rows_to_embed
 from forebay.core.audit.survey import Survey
 from forebay.core.audit.sweep import plan_sweep
 from forebay.core.tables.store import ROWS, UNSWEPT
-from forebay.operator.reembed import new_vectors
+from forebay.operator.repairs import new_vectors
 from forebay.schemas.ledger import NO_SPACE, Reembedded
 from forebay.streams.encoder import supplied_embedding
 from support.core import SPACE, World, folded

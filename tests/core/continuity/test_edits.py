@@ -133,7 +133,7 @@ def test_a_long_step_holds_up_no_other_caller(local, monkeypatch):
 
     loop = Loop(local, budget=1_000_000).say("Fix the build.").call("Last.")
     monkeypatch.setattr(layout, "prepare_item", slowly)
-    monkeypatch.setattr("forebay.client.local_answering._LOCKED_SECONDS", -1)
+    monkeypatch.setattr("forebay.client.transports.local_answering._LOCKED_SECONDS", -1)
     with ThreadPoolExecutor() as pool:
         long = pool.submit(loop.step)
         assert is_long.wait(30)

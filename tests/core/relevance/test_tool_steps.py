@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from forebay.client import Client, connect
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.core.tables.space import SpaceReader
 from forebay.core.write_gate import Ruling
 from forebay.streams import toolkit

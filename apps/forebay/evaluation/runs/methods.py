@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from forebay.client import Client
-from forebay.client.local import LocalBackend
+from forebay.client.transports.local import LocalBackend
 from forebay.core.formats import ANTHROPIC, FORMATS, Json, can_replace_text, copy_cache_mark, with_text
 from forebay.evaluation.runs.prompts import Block, PromptMeter, RunPrompt, opening_length, tokens_of
 from forebay.evaluation.runs.recorded import Run

@@ -1,17 +1,21 @@
-"""Calls to a gateway: the token, retries, and the way from a status back to a typed exception."""
+"""Calls to a gateway: the token, retries, streams of events, and the way from a status to a typed exception."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from ipaddress import ip_address
+from queue import Empty, Full, Queue
 from time import monotonic, sleep
+from typing import Generic, TypeVar
 
 import httpx
 import orjson
 
-from forebay.client.breaker import Breaker
 from forebay.client.stamps import new_id
+from forebay.client.transports.breaker import Breaker
 from forebay.schemas.bundle import Problem
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, InvalidRecord, SetupError, Unavailable, error_for
@@ -25,6 +29,8 @@ _CONNECT_SECONDS = 5
 _PATIENCE_SECONDS = 4
 # What a connection gives that the other end closed while it was idle.
 _STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
+T = TypeVar("T")
+_BUFFERED = 100
 
 
 class Calls:
@@ -182,3 +188,47 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+class EventReader(Generic[T]):
+    """Reads a stream of events on its own thread, so that a wait can time out without breaking the connection."""
+
+    def __init__(self, calls: Calls, response: httpx.Response, parse: Callable[[bytes], T]) -> None:
+        self._calls, self._response, self._parse = calls, response, parse
+        self._outputs: Queue[T | ForebayError] = Queue(_BUFFERED)
+        self._error: ForebayError | None = None
+        self._stopped = threading.Event()
+        threading.Thread(target=self._read, name="forebay-events", daemon=True).start()
+
+    def poll(self, timeout: float) -> list[T]:
+        if self._error is None:
+            try:
+                output = self._outputs.get(timeout=timeout)
+            except Empty:
+                return []
+            if not isinstance(output, ForebayError):
+                return [output]
+            self._error = output
+        raise self._error
+
+    def stop(self) -> None:
+        self._stopped.set()
+        with suppress(OSError):  # Closing it would not wake the thread that reads it.
+            if not self._response.is_closed:
+                self._response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+
+    def _read(self) -> None:
+        try:
+            with self._calls.reading(self._response):
+                for line in lines_of(self._response):
+                    if line.startswith(b"data:"):
+                        self._hand_over(self._parse(line[5:].strip()))
+            self._hand_over(Unavailable(ErrorCode.UNAVAILABLE, "the gateway ended the stream"))
+        except ForebayError as error:
+            self._hand_over(error)
+
+    def _hand_over(self, output: T | ForebayError) -> None:
+        while not self._stopped.is_set():
+            with suppress(Full):
+                self._outputs.put(output, timeout=0.2)
+                return

@@ -12,7 +12,10 @@ from cachetools import TTLCache
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.space_audit import SpaceAudit
 from forebay.core.tables.fold import Logged
+from forebay.core.tokens import Counter
 from forebay.schemas.candidate import Candidate
+from forebay.schemas.outputs import Verdict
+from forebay.schemas.reports import Remembered
 from forebay.streams.forking import after_fork
 
 # What is kept may have been erased since. It is never shown, and this is how long it can stay in memory.
@@ -22,7 +25,7 @@ _BYTES_A_RECORD, _BYTES_A_CHARACTER = 15_000, 10
 
 
 class LedgerSource(Protocol):
-    """A ledger that can be read whole, and then followed. A space of None means every space."""
+    """A ledger, which can be read whole and then followed, and its tables. A space of None means every space."""
 
     def archives(self, space: str | None) -> Iterator[Archive]:
         """Yield each space's records as they are stored, which may be with erased content."""
@@ -32,6 +35,21 @@ class LedgerSource(Protocol):
 
     def since(self, space: str | None, mark: Any) -> tuple[Sequence[Logged], Any] | None:
         """Return the records after a mark and a new mark, or None if the ledger must be read again."""
+
+    def space_names(self) -> list[str]:
+        """List the spaces that have held a candidate, without reading the ledger."""
+
+    def erased_spaces(self) -> list[str]:
+        """List at least the spaces that have had an erasure."""
+
+    def reviews(self, space: str | None) -> list[Remembered]:
+        """Return the items that the write gate holds for review, ordered by space and id."""
+
+    def graduate(self, verdict: Verdict) -> Remembered | None:
+        """Return the memory that a verdict made, or None if it has since been replaced, revoked or erased."""
+
+    def counter(self, name: str | None) -> Counter:
+        """Return the token counter with this name, or the default one for None."""
 
 
 @dataclass

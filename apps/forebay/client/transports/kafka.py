@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, TypeVar
 from cachetools.func import ttl_cache
 from pydantic import BaseModel, ValidationError
 
-from forebay.client.auditor import Auditor
-from forebay.client.breaker import Breaker
-from forebay.client.kafka_connection import KafkaConnection
 from forebay.client.stamps import new_id
 from forebay.client.subscription import Subscription
-from forebay.client.watching import keep_watch
+from forebay.client.transports.base import Auditor, keep_watch
+from forebay.client.transports.breaker import Breaker
+from forebay.client.transports.kafka_connection import KafkaConnection
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.codes import ErrorCode
@@ -25,7 +24,7 @@ from forebay.schemas.errors import InvalidRecord, Unavailable
 from forebay.schemas.events import Event, Put, Watch
 from forebay.schemas.limits import MAX_DEADLINE_MS, MAX_RECORD_BYTES
 from forebay.schemas.outputs import Confirmation, DeadLetter, LatestErasure, MemoryChange, Outcome, Verdict
-from forebay.schemas.reports import PipelineStatus, Remembered
+from forebay.schemas.reports import PipelineStatus
 from forebay.schemas.request import Confirm, Request
 from forebay.streams.broker import EARLIEST, LATEST, KafkaReader, Record, reaching, read_topic
 from forebay.streams.connections import CONNECT_SECONDS
@@ -35,8 +34,7 @@ from forebay.streams.topics import CORRELATION, Outgoing, topic_of_source, watch
 from forebay.streams.tracing import current_headers
 
 if TYPE_CHECKING:
-    from forebay.client.live_tables import LiveTables
-    from forebay.core.tokens import Counter
+    from forebay.client.transports.kafka_tables import LiveTables
 
 M = TypeVar("M", bound=BaseModel)
 # Time for the worker's own error, which says more, to arrive.
@@ -113,7 +111,7 @@ class LiveBackend(Auditor):
         return keep_watch(self, watch.model_copy(update={"reply_partition": connection.partition}), bundles)
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
-        from forebay.client.whole_bundles import WholeBundles
+        from forebay.client.transports.whole_bundles import WholeBundles
 
         bundles = self._subscribe("bundles", Bundle, space, from_start)
         return bundles.select(WholeBundles(self.read)).select(self._screen.bundle)
@@ -123,17 +121,14 @@ class LiveBackend(Auditor):
 
     def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
         changes = self._subscribe("graduation", MemoryChange, space, from_start)
-        return changes.select(lambda change: self._tables.with_memory(change))
+        return changes.select(lambda change: self._source.with_memory(change))
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
         records = read_topic(self._connection().admin, "dead-letter")
         return (self._screen.letter(_read(DeadLetter, record.value)) for record in records if _is_of(record, space))
 
-    def reviews(self, space: str | None) -> list[Remembered]:
-        return self._tables.reviews(space)
-
     def status(self) -> PipelineStatus:
-        return self._tables.status()
+        return self._source.status()
 
     def close(self) -> None:
         with self._lock:
@@ -146,30 +141,14 @@ class LiveBackend(Auditor):
         if opening:
             opening.add_done_callback(lambda done: None if done.exception() else done.result().close())
 
-    @property
-    def _source(self) -> "LiveTables":
-        return self._tables
-
-    def _space_names(self) -> list[str]:
-        return self._tables.space_names()
-
     def _erasure_position(self, space: str) -> int:
         if self._latest_erasure is None:
             self._latest_erasure = self._erasures()
         return self._latest_erasure(space).position
 
-    def _erased_spaces(self) -> list[str]:
-        return self._tables.erased_spaces()
-
-    def _counter(self, name: str | None) -> "Counter":
-        return self._tables.counters.get(name)
-
-    def _graduate(self, verdict: Verdict) -> Remembered | None:
-        return self._tables.graduate(verdict)
-
     @property
-    def _tables(self) -> "LiveTables":
-        from forebay.client.live_tables import LiveTables
+    def _source(self) -> "LiveTables":
+        from forebay.client.transports.kafka_tables import LiveTables
 
         admin = self._connection().admin
         if (tables := self._open_tables) is None:
@@ -225,11 +204,11 @@ class LiveBackend(Auditor):
 
     def _erasures(self) -> Callable[[str], LatestErasure]:
         """Return a function that finds a space's latest erasure. Without Redis it asks the workers, more slowly."""
-        from forebay.client.erasures import TRUST_SECONDS, Erasures
+        from forebay.client.transports.kafka_tables import TRUST_SECONDS, LatestErasures
 
         if "redis_url" in self._settings.model_fields_set:
-            return Erasures(lambda space: self._tables.erasure(space), self._connection().admin)
-        return Erasures(ttl_cache(ttl=TRUST_SECONDS)(self._ask_for_erasure), self._connection().admin)
+            return LatestErasures(lambda space: self._source.erasure(space), self._connection().admin)
+        return LatestErasures(ttl_cache(ttl=TRUST_SECONDS)(self._ask_for_erasure), self._connection().admin)
 
     def _ask_for_erasure(self, space: str) -> LatestErasure:
         answer = self._call(Confirm(space=space, after=(), with_erasure=True))

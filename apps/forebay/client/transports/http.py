@@ -8,9 +8,8 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 import orjson
 from pydantic import BaseModel, Field, TypeAdapter
 
-from forebay.client.http_calls import Calls, Parameters, error_in, lines_of
-from forebay.client.http_events import EventReader
 from forebay.client.subscription import Subscription
+from forebay.client.transports.http_calls import Calls, EventReader, Parameters, error_in, lines_of
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codec import encode
 from forebay.schemas.events import Event, Watch

@@ -6,13 +6,12 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from forebay.client.auditor import Auditor
-from forebay.client.local_answering import LocalAnswerer
-from forebay.client.local_ledger import LocalLedger
-from forebay.client.local_outputs import Outputs
 from forebay.client.subscription import Subscription
-from forebay.client.watching import keep_watch
-from forebay.client.whole_bundles import WholeBundles, bundle_bytes
+from forebay.client.transports.base import Auditor, keep_watch
+from forebay.client.transports.local_answering import LocalAnswerer
+from forebay.client.transports.local_ledger import LocalLedger
+from forebay.client.transports.local_outputs import Outputs
+from forebay.client.transports.whole_bundles import WholeBundles, bundle_bytes
 from forebay.core.admission.account import error_bundle
 from forebay.core.answers import entry_of, seal_answer
 from forebay.core.audit.replay import Archive
@@ -148,19 +147,19 @@ class LocalBackend(Auditor):
     def _source(self) -> "LocalBackend":
         return self
 
-    def _space_names(self) -> list[str]:
+    def space_names(self) -> list[str]:
         with self._turn:
             return [name for name in self.ledger.store.positions if name != NO_SPACE]
 
-    def _counter(self, name: str | None) -> Counter:
+    def counter(self, name: str | None) -> Counter:
         return self.toolkit.counters.get(name)
 
-    def _graduate(self, verdict: Verdict) -> Remembered | None:
+    def graduate(self, verdict: Verdict) -> Remembered | None:
         with self._turn:
             return graduate_of(self.ledger.store, verdict)
 
-    def _erased_spaces(self) -> list[str]:
-        return self._space_names()
+    def erased_spaces(self) -> list[str]:
+        return self.space_names()
 
     def _erasure_position(self, space: str) -> int:
         with self._turn:

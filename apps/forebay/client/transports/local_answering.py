@@ -12,8 +12,8 @@ from time import monotonic, thread_time
 
 from cachetools import FIFOCache, LRUCache
 
-from forebay.client.local_ledger import LocalLedger
-from forebay.client.whole_bundles import bundle_bytes
+from forebay.client.transports.local_ledger import LocalLedger
+from forebay.client.transports.whole_bundles import bundle_bytes
 from forebay.core.admission.account import error_bundle
 from forebay.core.admission.admit import Question
 from forebay.core.admission.manifest import reader_of

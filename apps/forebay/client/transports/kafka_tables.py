@@ -1,15 +1,19 @@
-"""What the operator's tools read of a live pipeline: the ledger, with no consumer group, and Redis."""
+"""What a client reads of a live pipeline besides its answers: the ledger, with no consumer group, and Redis."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from time import monotonic, sleep
 from typing import NamedTuple
 
+from cachetools.func import ttl_cache
+
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.sweep import has_erasure
-from forebay.core.tables.fold import Logged
+from forebay.core.tables.fold import Logged, latest_erasure_in
 from forebay.core.tables.space import SpaceReader
 from forebay.core.tables.tasks import graduate_of, held_items
+from forebay.core.tokens import Counter
 from forebay.schemas.errors import Unavailable
 from forebay.schemas.ledger import NO_SPACE, StoredPolicy
 from forebay.schemas.outputs import LatestErasure, MemoryChange, Verdict
@@ -26,6 +30,11 @@ _WAIT_SECONDS = 30
 _SAME_LEDGER_SECONDS = 1
 # Past this many new records in a partition, reading a space through its index is likely to be quicker.
 _MOST_FOLLOWED = 20_000
+# How long an answer that came by way of Kafka is trusted.
+TRUST_SECONDS = 0.1
+# A failed try costs a whole deadline, so the tables are left alone for a while after one.
+_RETRY_SECONDS = 60
+_SPACES_KEPT = 10_000
 
 
 class _Mark(NamedTuple):
@@ -36,7 +45,7 @@ class _Mark(NamedTuple):
 
 class LiveTables:
     def __init__(self, admin: Admin) -> None:
-        self.counters = Counters(admin.settings.tokenizer, admin.settings.tokenizers)
+        self._counters = Counters(admin.settings.tokenizer, admin.settings.tokenizers)
         self._ledger, self._tables = Ledger(admin), Tables(admin.settings)
         self._readers: dict[Place, KafkaReader] = {}
         self._following = threading.Lock()
@@ -71,6 +80,9 @@ class LiveTables:
                     return None
                 own.append(record)
         return [each for log in self._ledger.logs(own) if space in (None, log.space) for each in log.records], new
+
+    def counter(self, name: str | None) -> Counter:
+        return self._counters.get(name)
 
     def space_names(self) -> list[str]:
         names: list[str] = []
@@ -165,3 +177,32 @@ class LiveTables:
 
     def _numbers(self, space: str | None) -> list[int]:
         return list(range(self._ledger.partitions)) if space is None else [self._ledger.partition_of(space)]
+
+
+class LatestErasures:
+    """Finds a space's latest erasure in the tables, or more slowly in the ledger while those cannot be reached."""
+
+    def __init__(self, from_tables: Callable[[str], LatestErasure], admin: Admin) -> None:
+        self._from_tables, self._admin = from_tables, admin
+        self._retry_at = 0.0
+        self._from_ledger = ttl_cache(_SPACES_KEPT, TRUST_SECONDS)(self._at_end)
+        self._folded = lru_cache(_SPACES_KEPT)(self._fold)
+
+    def __call__(self, space: str) -> LatestErasure:
+        if monotonic() >= self._retry_at:
+            try:
+                return self._from_tables(space)
+            except Unavailable:
+                self._retry_at = monotonic() + _RETRY_SECONDS
+        return self._from_ledger(space)
+
+    def _at_end(self, space: str) -> LatestErasure:
+        return self._folded(space, self._ledger.span(self._ledger.partition_of(space))[1])
+
+    def _fold(self, space: str, end: int) -> LatestErasure:
+        logs = self._ledger.spaces(self._ledger.partition_of(space), end, lambda: None, [space])
+        return latest_erasure_in(space, [record for log in logs if log.space == space for record in log.records])
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self._admin)
