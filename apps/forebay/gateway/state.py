@@ -15,7 +15,6 @@ from forebay.client.blocking import Client
 from forebay.client.transports.base import Backend
 from forebay.gateway import heartbeat
 from forebay.gateway.limits import ConcurrencyLimit, Limits, TokenLimits
-from forebay.gateway.stepping import stepping_client
 from forebay.gateway.tenant import Tenant
 from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import Grant, Keyring
@@ -88,7 +87,7 @@ class Gateway:
         """Return the token's client for steps, which is kept until the token's grant changes."""
         name = tenant.grant.name
         if name not in self._stepping or self._stepping[name][0] is not tenant:
-            self._stepping[name] = tenant, stepping_client(tenant)
+            self._stepping[name] = tenant, Client(tenant)
         return self._stepping[name][1]
 
 

@@ -7,7 +7,7 @@ from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
 from forebay.client.transports.base import Backend, Result
 from forebay.core.row import digest
-from forebay.core.scopes import is_owned
+from forebay.core.scopes import Labels, is_owned
 from forebay.gateway import outbound
 from forebay.gateway.inbound import check_space, confined_ask, confined_event
 from forebay.gateway.queries import TokenReader
@@ -19,7 +19,7 @@ from forebay.schemas.errors import Refused
 from forebay.schemas.events import Event, Review, Watch
 from forebay.schemas.outputs import MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import Query, Reviews
-from forebay.schemas.reports import Remembered
+from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
 from forebay.streams.settings import Settings
@@ -29,10 +29,25 @@ _LEASE_SECONDS = 120
 
 
 class Tenant:
+    """A back end whose every call passes one token's checks."""
+
     def __init__(self, backend: Backend, grant: Grant) -> None:
         self.grant, self.token_scope = grant, TokenScope(grant)
         self._backend = backend
         self._reader = TokenReader(backend, grant, self.token_scope)
+
+    def labels(self) -> Labels:
+        return self.grant.scope
+
+    def status(self) -> PipelineStatus:
+        self.need_overview()
+        return self._backend.status()
+
+    def close(self) -> None:
+        """The gateway closes the back end, which all of its tenants share."""
+
+    def send(self, events: Sequence[Event]) -> None:
+        self.publish(events)
 
     def settings(self) -> Settings:
         return self._backend.settings()
