@@ -34,7 +34,8 @@ class Story(Model):
     signals: dict[str, Signal] = Field(default_factory=dict)
     adjustments: tuple[tuple[str, float], ...] = Field((), description="Each later change: its cause, the new score.")
     outbid_by: tuple[str, ...] = Field((), description="Admitted items that were placed before its turn came.")
-    budget_needed: int | None = Field(None, description="A budget at which it enters, and one less at which not.")
+    budget_needed: int | None = Field(None, description="A budget at which its text enters, and one less at which not.")
+    is_marker: bool = Field(False, description="Its text was cleared, and the bundle has only a marker for it.")
 
 
 class Explanation(Model):
@@ -51,6 +52,7 @@ class Explanation(Model):
     error: Problem | None = None
     stories: tuple[Story, ...]
     answer: str | None = Field(None, description="Identifies the answer that is explained, in its space.")
+    broken_by: str | None = Field(None, description="For a step that broke the prompt cache, the item that did.")
     pin: tuple[str, ...] = Field((), description="The ids that the request pinned.")
     candidates: tuple[Candidate, ...] = Field((), description="The inline candidates that the request could see.")
     bundle: Bundle | None = Field(None, description="The bundle as the replay made it again.")

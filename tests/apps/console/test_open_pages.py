@@ -1,11 +1,13 @@
 """A page that stays open loses what is erased, and keeps what the operator was doing."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
 from support.console import FACT, QUERY, hold, rows, visit
+from support.loops import Loop, log
 
 ANA = {"user": "ana"}
 SECRET = "Ana's door code is quince."
@@ -80,3 +82,15 @@ def test_one_date_in_since_and_until_means_that_day(page, served, agent, space):
     assert agent.requests(space, until=datetime(*past.time.timetuple()[:3], tzinfo=UTC)).total == 0
     visit(page, served, "bundles", space=space, since=past.time.date(), until=past.time.date())
     expect(rows(page)).to_have_count(1)
+
+
+def test_a_steps_page_shows_what_it_cleared(page, served, agent, space):
+    loop = Loop(agent, budget=1500, space=space).say("Build the shop.")
+    steps = (loop.call(log(number, lines=20)).step().bundle for number in range(30))
+    bundle = next(step for step in steps if step.continuity.cleared)
+    visit(page, served, "bundles", space=space, request=bundle.request)
+    expect(page.get_by_role("row").filter(has_text=re.compile("a marker stands|removed|shortened"))).to_have_count(
+        len(bundle.continuity.cleared)
+    )
+    expect(page.get_by_text("It began with")).to_be_visible()
+    expect(page.get_by_text("marker only").first).to_be_visible()

@@ -1,7 +1,7 @@
 // One bundle: where its budget went, what the model saw, and each candidate's fate.
 
 import { answerAt, link } from "./address.js";
-import { badge, card, count, facts, failure, fill, h, joined, json, name, plural, revealed, segment, source, sum, when } from "./dom.js";
+import { badge, card, count, facts, failure, fill, h, joined, json, name, oneLine, plural, revealed, segment, source, sum, table, when } from "./dom.js";
 import { SHORT_OF_ROOM, fates } from "./fates.js";
 import { meanings } from "./meanings.js";
 import { labels } from "./scope.js";
@@ -57,14 +57,22 @@ export function bundleView(bundle, explanation, context) {
     !bundle.exact && badge("count not exact", "warn"));
   if (bundle.error) return h("article.card.stack.tight", null, title, asked, failure(bundle.error));
   return h("article.stack", null,
-    h("section.card.stack.tight", null, title, asked, budget(bundle), continuity(bundle), warnings(bundle)),
+    h("section.card.stack.tight", null, title, asked, budget(bundle), continuity(bundle, explained), warnings(bundle)),
     h(".pair", null, card("What the model saw", seen(bundle)), card("Candidates", fates(bundle, explained, context))));
 }
 
-function continuity({ continuity: step }) {
-  return step && h("p.small", null,
-    `Step ${count(step.step)} of its task reuses ${plural(step.reused, "token")} of the last bundle. `,
-    step.cause && breakCause(step.cause));
+function continuity({ continuity: step }, explained) {
+  if (!step) return null;
+  const [culprit, cleared] = [h("span"), h("div")];
+  explained.then(({ broken_by, stories }) => {
+    fill(culprit, broken_by && [" It began with ", name(broken_by), "."]);
+    const told = new Map(stories.map((story) => [story.id, story]));
+    const fate = (story) => (!story ? "no longer stored" : story.is_marker ? "a marker stands for it" : story.admitted ? "shortened" : "removed");
+    const row = (id) => [name(id), fate(told.get(id)), oneLine(told.get(id)?.text ?? "")];
+    fill(cleared, step.cleared.length > 0 && [h("h3", null, "Cleared by this step"), table(["Id", "Now", "It said"], step.cleared.map(row))]);
+  }, () => {});
+  const reuse = `Step ${count(step.step)} of its task reuses ${plural(step.reused, "token")} of the last bundle. `;
+  return [h("p.small", null, reuse, step.cause && breakCause(step.cause), culprit), cleared];
 }
 
 export const breakCause = (cause) => [badge(`break: ${cause}`, "warn"), " ", meanings.BreakCause[cause]];

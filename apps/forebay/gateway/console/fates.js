@@ -23,13 +23,14 @@ export function fates(bundle, explained, { grant, signal, candidate, onAsk }) {
     }
   }
 
-  const previews = new Map();
+  const [previews, badges] = [new Map(), new Map()];
   const row = ({ id, source: from, score }, fate, tokens) => {
     const body = h(".story.stack.tight");
     previews.set(id, h("span.one-line.soft.small"));
+    badges.set(id, h("span", null, fate));
     return h("details", { ontoggle: ({ target }) => target.open && load(body, () => storyOf(id, () => go(...place()))) },
       h("summary", null,
-        h("span", null, name(id)), source(from), h("span", null, fate),
+        h("span", null, name(id)), source(from), badges.get(id),
         h("span.number", null, score.toFixed(2)), h("span.number", null, tokens), previews.get(id)),
       body);
   };
@@ -37,7 +38,11 @@ export function fates(bundle, explained, { grant, signal, candidate, onAsk }) {
     ...bundle.items.map((item) => row(item, admitted(item), count(item.tokens))),
     ...bundle.dropped.map((drop) => row(drop, badge(words(drop.reason), SHORT_OF_ROOM.includes(drop.reason) && "warn"))),
   ];
-  explained.then(({ stories }) => stories.forEach(({ id, text }) => previews.has(id) && fill(previews.get(id), oneLine(text))), () => {});
+  const tell = ({ id, text, is_marker }) => {
+    fill(previews.get(id), oneLine(text));
+    if (is_marker) fill(badges.get(id), badge("marker only", "warn"));
+  };
+  explained.then(({ stories }) => stories.filter(({ id }) => previews.has(id)).forEach(tell), () => {});
   const others = Object.entries(bundle.dropped_counts).map(([reason, number]) => `${count(number)} ${words(reason)}`);
   const titles = ["Id", "Source", "Fate", "Score", "Tokens"].map((title, at) => h(at > 2 ? "span.number" : "span", null, title));
   return [

@@ -14,7 +14,8 @@ from forebay.core.audit.survey import Survey
 from forebay.core.index import SpaceIndex
 from forebay.core.scopes import Labels, carries, values
 from forebay.core.tokens import Counter
-from forebay.schemas.codes import ErrorCode, Reason
+from forebay.schemas.codes import BreakCause, ErrorCode, Reason
+from forebay.schemas.continuity import Manifest, Shown
 from forebay.schemas.errors import Refused
 from forebay.schemas.fields import EPOCH, from_micros
 from forebay.schemas.ledger import Answer, Entry
@@ -22,6 +23,7 @@ from forebay.schemas.limits import MAX_BUDGET
 from forebay.schemas.reports import Explanation, Signal, Story
 
 _ROOM_REASONS = (Reason.OVER_BUDGET, Reason.SOURCE_CAP, Reason.SUPERSEDED)
+_CAUSES_WITHOUT_ITEM = (None, BreakCause.RESTART, BreakCause.POLICY, BreakCause.BUDGET)
 
 
 def explain(
@@ -39,8 +41,15 @@ def explain(
             raise Refused(ErrorCode.NOT_FOUND, f"{unseen(id)}: {_absence(archive, replayer.index, entry, answer, id)}")
         admission = decide(view, question, slot)
         bundle = admission.bundle
-        ids = [id] if id is not None else [*(item.id for item in bundle.items), *(drop.id for drop in bundle.dropped)]
-        stories = [_story(view, question, admission, replayer.index.slots[each], id is not None) for each in ids]
+        # What the step reported then is the truth. A replay without erased items would see a break where none was.
+        continuity = answer.continuity or bundle.continuity
+        cleared = [each for each in continuity.cleared if view.find(each) is not None] if continuity else []
+        listed = [*(item.id for item in bundle.items), *cleared, *(drop.id for drop in bundle.dropped)]
+        markers = _markers(admission)
+        stories = [
+            _story(view, question, admission, replayer.index.slots[each], each in markers, id is not None)
+            for each in ([id] if id is not None else dict.fromkeys(listed))
+        ]
     return Explanation(
         space=archive.space,
         request=request.id,
@@ -57,17 +66,43 @@ def explain(
         answer=entry.event_id,
         pin=request.pin,
         candidates=tuple(each for each in request.candidates if carries(request.scope, each.scope)),
-        bundle=bundle.model_copy(update={"watch": answer.watch}),
+        broken_by=_broken_by(answer, answer.manifest or admission.manifest),
+        bundle=bundle.model_copy(update={"watch": answer.watch, "continuity": continuity}),
     )
 
 
-def _story(view: View, question: Question, admission: Admission, slot: int, in_full: bool) -> Story:
+def _markers(admission: Admission) -> set[str]:
+    """The turns of which only a marker is shown, bare or with the names that the text held."""
+    shown = admission.manifest.items if admission.manifest else ()
+    return {each.id for each in shown if each.place == "turn" and (each.spans == () or "n" in each.marks)}
+
+
+def _broken_by(answer: Answer, manifest: Manifest | None) -> str | None:
+    """The first item that left or changed, or else the first that was put in before the end."""
+    if not (answer.continuity and answer.previous and manifest) or answer.continuity.cause in _CAUSES_WITHOUT_ITEM:
+        return None
+
+    def looks(shown: Shown) -> tuple[object, ...]:
+        return shown.checksum, shown.form, shown.spans, shown.marks
+
+    before, after = ({each.id: looks(each) for each in m.items} for m in (answer.previous, manifest))
+    changed = [id for id in before if after.get(id) != before[id]]
+    # What is cleared to make room may only have come along with a break that something else caused.
+    own = [id for id in changed if id not in answer.continuity.cleared]
+    added = [each.id for each in manifest.items if each.id not in before and each.place in ("pin", "tool")]
+    suspects = changed if answer.continuity.cause is BreakCause.OVERFLOW else [*own, *added, *changed]
+    return next(iter(suspects), None)
+
+
+def _story(view: View, question: Question, admission: Admission, slot: int, is_marker: bool, in_full: bool) -> Story:
     id, need, bundle = view.ids[slot], admission.need, admission.bundle
     item = next((item for item in bundle.items if item.id == id), None)
     reason = None if item or bundle.error else reason_for(view, admission.misses, slot)
-    lacks_room = reason in _ROOM_REASONS or bundle.error is not None
+    lacks_room = is_marker or reason in _ROOM_REASONS or bundle.error is not None
     budget_needed = _budget_needed(view, question, id) if in_full and lacks_room else None
-    if item:
+    if is_marker:
+        summary = "Cleared to make room: the model sees only a marker, by which it can recall the text."
+    elif item:
         summary = f"Admitted in the {item.form} form: {grounds(view, question, slot, item)}."
     elif reason is None:
         summary = f"Nothing was admitted: {bundle.error.message if bundle.error else ''}."
@@ -88,6 +123,7 @@ def _story(view: View, question: Question, admission: Admission, slot: int, in_f
         adjustments=tuple(need.steps.get(slot, ())),
         outbid_by=_outbid_by(view, admission, slot) if reason in (*_ROOM_REASONS, Reason.REDUNDANT) else (),
         budget_needed=budget_needed,
+        is_marker=is_marker,
     )
 
 
@@ -102,11 +138,12 @@ def _outbid_by(view: View, admission: Admission, slot: int) -> tuple[str, ...]:
 
 
 def _budget_needed(view: View, question: Question, id: str) -> int | None:
-    """Find by bisection a budget at which the id enters. Packing is greedy, so a smaller one may work too."""
+    """Find by bisection a budget at which its text enters. Packing is greedy, so a smaller one may work too."""
 
     def enters(budget: int) -> bool:
         request = question.request.model_copy(update={"budget": budget, "window": None, "reserve": None})
-        return any(item.id == id for item in decide(view, replace(question, request=request)).bundle.items)
+        admission = decide(view, replace(question, request=request))
+        return any(item.id == id for item in admission.bundle.items) and id not in _markers(admission)
 
     if not enters(MAX_BUDGET):
         return None
