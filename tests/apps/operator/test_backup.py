@@ -86,7 +86,9 @@ def test_a_pipeline_is_restored_after_its_servers_are_lost(settings, tmp_path, m
         assert {letter.space for letter in client.dead_letters()} == {SPACE, "quay"}
         [late] = eventually(lambda: client.candidates("late").items, "the waiting event")
         assert late.candidate.time <= sent_by
-        assert list(read_topic(stack.enter_context(Admin(settings)), "graduation")) == []
+        # Nothing from before the backup is announced again.
+        announced = read_topic(stack.enter_context(Admin(settings)), "graduation")
+        assert {record.key for record in announced} <= {b"late"}
 
 
 def test_a_restore_does_not_overwrite_tables_that_outlived_kafka(settings, tmp_path):
