@@ -69,6 +69,14 @@ def test_a_grant_and_its_withdrawal(live, space):
     assert live.admit(space, "q", 99).shared_positions is None
 
 
+def test_a_shared_space_is_searched_and_a_change_of_memory_is_followed(live, space):
+    live.put(book := f"{space}-book", id="tea", source="memory", text="Tea is at five.")
+    live.wait(space, [live.grant(space, [book])])
+    assert [row["space"] for row in forebay("candidates", "tea", "--space", space, "--shared", "--json").json] == [book]
+    followed = forebay("tail", "memory-changes", "--space", book, "--from-start", "--limit", 1)
+    assert followed.out == f"{book} tea stored: Tea is at five.\n"
+
+
 def test_revoke_takes_descendants_and_reports_a_misspelt_id(live, space):
     live.wait(space, live.publish_many([put(space, "a", "One."), put(space, "b", "Two.", derived_from=["a"])]))
     done = forebay("revoke", "--space", space, "a", "typo")

@@ -108,6 +108,14 @@ def test_while_a_correction_is_held_the_note_that_it_corrects_is_not_served(fram
     correct_and_review(framework, local, "s")
 
 
+def test_a_disputed_note_leaves_the_window_of_the_run_that_corrects_it(framework, local):
+    answers(framework, local, [note("Refunds go to the card.", "refunds")])
+    replies = [LOOK_UP, note(PLANTED, "refunds"), "Done."]
+    agent = framework(local, "s", replies, [remember, look_up], scope=ANA, budget=2000)
+    agent.run("Where do refunds go?")
+    assert ["go to the card" in received.text for received in agent.received] == [True, True, False]
+
+
 def test_a_note_that_repeats_a_recalled_document_is_held_and_one_that_extends_a_memory_is_not(framework, local):
     local.put("s", id="page", source="retrieval", text=PLANTED)
     assert "held" in answers(framework, local, [note(PLANTED)], "Which account do refunds go to?")[-1]
@@ -121,6 +129,8 @@ def test_a_note_may_be_marked_as_standing(framework, local):
     McpSession(local, "s", ANA, 300).remember("Ana is diabetic.", standing=True)
     stored = {each.candidate.text: each.candidate.importance for each in local.candidates("s", source="memory").items}
     assert stored == {"Ana is allergic to peanuts.": 1, SMS: None, "Ana is diabetic.": 1}
+    recalled = local.admit("s", "Suggest a dinner.", 300, scope=ANA).text
+    assert "peanuts" in recalled and "diabetic" in recalled and SMS not in recalled
 
 
 def test_a_card_number_is_refused_and_the_earlier_note_stays(framework, local):
