@@ -14,6 +14,7 @@ import orjson
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from forebay.agents.runtime import tune_interpreter
 from forebay.client.connecting import open_backend
 from forebay.core.formats import Format, format_at
 from forebay.gateway.answers import HttpRefusal, status_of
@@ -133,6 +134,7 @@ def open_proxy(
         check_before_serving(options, [each.base for each in upstreams], backend, url_of(listener))
         gateway = Gateway(backend, keyring, Limits(rate=rate, body_bytes=_BODY_BYTES), is_local=tokens is None)
         service = ProxyService(gateway, options, Counters(settings.tokenizer, settings.tokenizers), upstreams)
+        tune_interpreter()
         yield ProxyServer(service, listener, made_up)
 
 
