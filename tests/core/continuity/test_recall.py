@@ -77,10 +77,15 @@ def test_the_copy_that_a_recall_makes_is_erased_with_its_source(chat):
     assert "4711" not in shown(chat.call("Done.").admit())
 
 
-def test_the_tool_is_offered_to_those_who_ask_once_something_is_left_out(chat):
-    assert names(chat.say("Go.").admit(offer_recall=True)) == ["shell"]
-    assert names(chat.call(log(1, 900)).admit(offer_recall=True)) == ["shell", "forebay_recall"]
-    assert names(chat.call("Done.").admit(offer_recall=True)) == ["shell", "forebay_recall"]
+def test_a_chat_with_no_tools_gets_the_tool_once_something_is_left_out(chat):
+    chat.tools = []
+    assert names(chat.say("Go.").admit(offer_recall=True)) == []
+    assert names(chat.say(log(1, 900)).admit(offer_recall=True)) == ["forebay_recall"]
+    assert names(chat.say("Done.").admit(offer_recall=True)) == ["forebay_recall"]
+
+
+def test_the_tool_is_offered_from_the_first_step_to_those_who_ask(chat):
+    assert names(chat.say("Go.").admit(offer_recall=True)) == ["shell", "forebay_recall"]
     assert names(chat.admit(reader="plain")) == ["shell"]
 
 

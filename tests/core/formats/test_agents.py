@@ -161,6 +161,28 @@ def test_the_turns_that_a_paste_pushed_out_return_when_it_is_edited_away(local):
     assert not loop.say("Sorry, wrong paste.").step().is_changed
 
 
+def test_after_a_paste_that_fills_the_window_small_results_are_whole_and_break_nothing(local):
+    loop = Loop(local).say(log(1, 900))
+    loop.step()
+    for number in range(2, 6):
+        step = loop.call(log(number, 3)).step()
+        assert step.request["messages"][-1] == loop.messages[-1] and step.bundle.continuity.cause is None
+
+
+def test_the_tools_stay_the_same_and_the_latest_reads_stay_whole_through_a_compaction(local):
+    loop, offered = Loop(local, "anthropic", budget=8000).say("Audit it."), set()
+    for number in range(20):
+        request = loop.call(log(number), path=f"part{number}").step(offer_recall=True).request
+        offered.add(json.dumps(request["tools"]))
+        assert json.dumps(log(max(number - 2, 0))) in json.dumps(request)
+    assert len(offered) == 1 and json.dumps(log(0)) not in json.dumps(request)
+
+
+def test_an_agents_own_tool_outlasts_the_end_of_a_paste(local):
+    request = Loop(local, "anthropic", budget=1800).say(log(1, 60)).call(log(2, 8)).step(offer_recall=True).request
+    assert request["tools"][0]["name"] == "shell" and json.dumps(log(2, 8)) in json.dumps(request)
+
+
 def test_screenshots_go_before_a_request_has_too_many_bytes(local):
     loop = Loop(local, "anthropic", budget=900_000).say("Test the page.")
     for number in range(12):

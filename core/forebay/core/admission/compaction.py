@@ -4,6 +4,7 @@ The passes in `compact` remove the least useful things first. What the user said
 what governs the agent, which goes only if the request cannot be sent with it.
 """
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
@@ -23,6 +24,9 @@ from forebay.schemas.codes import BreakCause, Reason
 
 # A result of this usefulness stays whole, up to the high-water mark.
 _IN_USE = 1.2
+# Of so many results before the newest, a file counts as in use, since most edits are of one that was just read.
+_RECENT_RESULTS = 2
+_NAMES_A_FILE = re.compile(r'path"|file"|\w[./][a-z]', re.IGNORECASE)
 # The shares of the room that are kept for the latest calls, and for the names that cleared results held.
 _TRAIL, _MENTIONS = 0.05, 0.07
 _USERS_SHARE = 0.5
@@ -35,6 +39,7 @@ _GOVERNING_SHARE = 0.7
 _PASTE_SHARE = 0.25
 # What text may take of a request's bytes: so many for each token, up to this share.
 _BYTES_A_TOKEN, _TEXT_SHARE = 6, 0.25
+_SIGN_TOKENS = 16
 _LEAST_TURN_TOKENS = 32
 # The most of the window that a compaction frees for data that is about to be recalled.
 _MOST_RESERVE = 0.25
@@ -100,12 +105,15 @@ def _is_worth_it(window: ContextWindow) -> bool:
 
 
 def _offer_recall(window: ContextWindow, is_about_to_cut: bool) -> None:
-    """Offer the recall tool from the first step at which anything is left out, and at every step after it."""
+    """Offer the recall tool from the first step on, since a change of tools would later rewrite the whole cache.
+
+    A chat that has no tools gets it only from the first step at which anything is left out.
+    """
     if not window.request.offer_recall or window.request.format == "text" or window.layout_options.offers_recall:
         return
     was_offered = window.previous is not None and window.previous.offers_recall
-    lacks_some = len(window.in_place("tool")) < len(window.tools) or len(window.in_place("turn")) < len(window.turns)
-    window.layout_options.offers_recall = was_offered or is_about_to_cut or lacks_some or bool(window.cleared)
+    lacks_some = is_about_to_cut or window.cleared or len(window.in_place("turn")) < len(window.turns)
+    window.layout_options.offers_recall = bool(was_offered or window.tools or lacks_some)
     if window.layout_options.offers_recall and not was_offered:
         window.causes.add(BreakCause.TOOLS)
 
@@ -126,7 +134,7 @@ class Compactor:
         self._trim = Trimmer(window)
 
     @cached_property
-    def _governing(self) -> list[int]:
+    def governing(self) -> list[int]:
         """The turns that govern the agent, oldest first."""
         window, turns = self._window, self._window.in_place("turn")
         messages = [
@@ -145,7 +153,7 @@ class Compactor:
     def shorten_new_results(self, tokens: int, reserve: int) -> None:
         """Shorten new results that would crowd out the rest. They are new, so the cached prefix survives."""
         window = self._window
-        shown = (slot for slot in window.newest_exchange if slot in window.items and slot not in self._governing)
+        shown = (slot for slot in window.newest_exchange if slot in window.items and slot not in self.governing)
         new = [slot for slot in shown if window.items[slot].step == window.step]
         room = window.limit - reserve - window.cost(self._standing()) - (tokens - window.cost(window.items))
         asked = window.present - window.pins.slots - set(window.newest_exchange)
@@ -153,7 +161,7 @@ class Compactor:
         share = min(
             room * window.rules.result_share, room * (1 - _TRAIL) - self._users_claim(room) - window.cost(asked)
         )
-        self._trim.share_out(new, int(max(share, room * _TRAIL * 4, free * 0.75)))
+        self._trim.share_out(new, int(max(share, room * _TRAIL * 4, free * 0.75, window.limit / 8)))
 
     def compact(self, reserve: int, is_new_question: bool) -> None:
         """Free at least `reserve` tokens. Raises Refused if the pins and the present cannot fit."""
@@ -161,7 +169,9 @@ class Compactor:
         self._toolset.narrow()
         trim.measure()
         turns, words = self._optional("turn"), self._users_words()
-        worths = usefulness(window, [slot for slot in turns if self._is_result(slot)])
+        results = list(filter(self._is_result, turns))
+        worths = usefulness(window, results)
+        worths |= {slot: worths[slot] + _IN_USE for slot in results[-_RECENT_RESULTS:] if self._is_about_a_file(slot)}
         if is_new_question:
             worths |= dict.fromkeys(window.asked_about([slot for slot in turns if slot not in words]), _IN_USE)
         by_worth = sorted(worths, key=worths.__getitem__)
@@ -175,9 +185,9 @@ class Compactor:
 
         trim.until(plan.low - for_names, stale, trim.remove)
         trim.until(plan.low - for_names, unused, trim.clear)
-        trim.list_names(filter(self._is_result, turns), int(plan.room * _MENTIONS))
+        trim.list_names(results, int(plan.room * _MENTIONS))
         trim.until(plan.low, filter(self._is_answer, turns[:-_LATEST_TURNS]), trim.clear)
-        trim.until(plan.low, self._trail(turns, words | plan.in_use | set(self._governing)), trim.remove)
+        trim.until(plan.low, self._trail(turns, words | plan.in_use | set(self.governing)), trim.remove)
         trim.until(plan.high, data, trim.remove)
         trim.until(plan.high, bulky, trim.clear)
         last = self._last_to_go()
@@ -223,16 +233,19 @@ class Compactor:
         window.remove_incomplete()
         trim, optional = self._trim, [*self._optional("data", "pin"), *self._last_to_go()]
         words = self._users_words() | set(window.need.standing)
+        asked = self.present - set(window.newest_exchange)
+        catalogued = [slot for slot in self._optional("tool") if slot not in window.brought_tools]
         steps: list[Callable[[int], object]] = [
             lambda over: trim.until(trim.size - over, (slot for slot in optional if slot not in words), trim.remove),
             lambda over: self._shorten_present(window.newest_exchange, over, least=window.limit // 4),
             lambda over: trim.until(trim.size - over, self._optional("turn"), self._clear_log),
             lambda over: self._shorten_pastes(words, over, least=0),
-            lambda over: self._shorten_pastes(self.present - set(window.newest_exchange), over, window.limit // 2),
+            lambda over: self._shorten_pastes(asked, over, least=window.limit // 2),
             lambda over: trim.until(trim.size - over, optional, trim.remove),
+            lambda over: trim.until(trim.size - over, catalogued[::-1], trim.remove),
+            lambda over: self._shorten_pastes(asked, over, least=window.limit // 4),
             lambda over: self._shorten_present(window.newest_exchange, over, least=window.limit // 8),
             lambda over: trim.until(trim.size - over, self._optional("tool")[::-1], trim.remove),
-            lambda over: self._shorten_pastes(self.present - set(window.newest_exchange), over, window.limit // 4),
             self._drop_governing,
             self._shorten_pins,
             lambda over: self._shorten_present(window.newest_exchange, over, least=0),
@@ -254,11 +267,13 @@ class Compactor:
         self._trim.share_out(slots, max(self._window.cost(slots) - over, least))
 
     def _shorten_pastes(self, slots: Collection[int], over: int, least: int) -> None:
-        """A paste is cut before it costs the user's other turns."""
+        """A paste is cut before it costs the user's other turns, and by enough that the next steps fit too."""
         window = self._window
         if over > 0:
             pastes = [slot for slot in sorted(slots) if window.cost([slot]) > window.limit * _PASTE_SHARE]
-            self._shorten_present(list(filter(window.is_users, pastes)), over, max(least, _LEAST_TURN_TOKENS))
+            self._shorten_present(
+                list(filter(window.is_users, pastes)), over + window.limit // 8, max(least, _LEAST_TURN_TOKENS)
+            )
 
     def _clear_log(self, slot: int) -> None:
         """Clear what could not be removed, because it is part of an exchange that governs the agent."""
@@ -268,7 +283,7 @@ class Compactor:
     def _drop_governing(self, over: int) -> None:
         window, trim = self._window, self._trim
         held = [
-            slot for slot in self._governing if slot in window.items and slot not in self.present | window.pins.slots
+            slot for slot in self.governing if slot in window.items and slot not in self.present | window.pins.slots
         ]
         trim.until(trim.size - over, sorted(held, key=lambda slot: -window.cost([slot])), trim.remove)
         if lost := [window.view.ids[slot] for slot in held if slot not in window.items]:
@@ -287,16 +302,16 @@ class Compactor:
 
     def _standing(self) -> list[int]:
         window = self._window
-        fixed = window.pins.slots.union(window.need.standing, self._governing)
+        fixed = window.pins.slots.union(window.need.standing, self.governing)
         return [slot for slot, item in window.items.items() if item.place == "tool" or slot in fixed]
 
     def _optional(self, *places: str) -> list[int]:
-        kept = self.present.union(self._window.pins.slots, self._governing)
+        kept = self.present.union(self._window.pins.slots, self.governing)
         return [slot for slot, item in self._window.items.items() if item.place in places and slot not in kept]
 
     def _removable(self, *places: str) -> list[int]:
         """An item goes with its group, so one that shares a group with what governs the agent can only be cleared."""
-        groups = {self._view.candidate(slot).group for slot in self._governing} - {None}
+        groups = {self._view.candidate(slot).group for slot in self.governing} - {None}
         return [slot for slot in self._optional(*places) if self._view.candidate(slot).group not in groups]
 
     def _fitting(self, slots: list[int], room: int) -> set[int]:
@@ -322,18 +337,22 @@ class Compactor:
         return sorted(trail, key=lambda slot: (group := view.candidate(slot).group) is not None and group in listing)
 
     def _users_words(self) -> set[int]:
-        return set(filter(self._window.is_users, self._optional("turn")))
+        """The user's turns, and the answers that are shorter than the sign that would stand in their place."""
+        window, turns = self._window, self._optional("turn")
+        answers = (slot for slot in turns if self._view.candidate(slot).group is None and not self._is_result(slot))
+        return {*filter(window.is_users, turns), *(slot for slot in answers if window.cost([slot]) <= _SIGN_TOKENS)}
 
     def _last_to_go(self) -> list[int]:
         """Order the remaining turns for removal. The user's first turn often states the task, so it goes last."""
         turns, words = self._removable("turn"), self._users_words()
         last_answer = self._last_answer(turns, words)
         users = [slot for slot in turns if slot in words]
+        first = [slot for slot in users if self._window.is_users(slot)][:1]
         return [
             *(slot for slot in turns if slot not in words and slot not in last_answer),
-            *users[1:],
+            *(slot for slot in users if slot not in first),
             *last_answer,
-            *users[:1],
+            *first,
         ]
 
     def _last_answer(self, turns: list[int], but_for: set[int]) -> list[int]:
@@ -343,6 +362,11 @@ class Compactor:
 
     def _is_result(self, slot: int) -> bool:
         return bool(self._view.flags[slot] & OBSERVATION)
+
+    def _is_about_a_file(self, result: int) -> bool:
+        group = self._view.candidate(result).group
+        calls = (slot for slot in (self._view.group(group) if group else ()) if not self._is_result(slot))
+        return any(_NAMES_A_FILE.search(self._view.candidate(slot).text) for slot in calls)
 
     def _is_answer(self, slot: int) -> bool:
         """Whether it is an answer with tool calls, whose arguments can be shortened and stay readable."""

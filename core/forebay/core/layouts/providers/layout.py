@@ -237,7 +237,10 @@ class ProviderLayout:
         """Go back to the last stop before the first change. None if what follows it has ties to what precedes it."""
         if not isinstance(last, RenderedRequest) or last.options != self._options:
             return None
-        number = bisect_left(last.progress.stops, common_prefix(last.items, items), key=attrgetter("item")) - 1
+        same = common_prefix(last.items, items)
+        # The last step's newest exchange changes only in its section, so it still begins where it did.
+        same += same < min(len(items), len(last.items)) and _key(items[same]) == _key(last.items[same])
+        number = bisect_left(last.progress.stops, same, key=attrgetter("item")) - 1
         if number < 0:
             return None
         start = last.progress.stops[number].item
