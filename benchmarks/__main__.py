@@ -26,6 +26,9 @@ from forebay.stack import KafkaServer, RedisServer
 MEASUREMENTS = {
     "admission": "in_process",
     "steps": "steps",
+    "windows": "windows",
+    "window_memory": "windows",
+    "window_writes": "windows",
     "live": "latency",
     "ingest": "throughput",
     "workers": "throughput",
@@ -40,7 +43,7 @@ MEASUREMENTS = {
     "proxy": "proxy",
     "start_up": "start_up",
 }
-_WITHOUT_KAFKA = {"steps", "prefixes", "proxy"}
+_WITHOUT_KAFKA = {"steps", "windows", "window_memory", "prefixes", "proxy"}
 _RESULTS = CHECKOUT / "benchmarks" / "results.json"
 # The servers have sessions of their own, and would outlive a run that was ended without its clean-up.
 _SIGTERM_AS_INTERRUPT = (signal.SIGTERM, signal.default_int_handler)

@@ -22,6 +22,8 @@ from benchmarks.timing import summary
 from forebay.streams.counters import Counters
 
 _BUDGET = 200_000
+# Its prices are unknown, so nothing is cleared early, and the window stays as long as the history.
+_MODEL = "benchmark"
 # By name: how many conversations send at the same moment, the tokens of history in each, and the steps that are timed.
 _LOADS = {"long": (1, 100_000, 40), "many": (50, 10_000, 5)}
 _RESULT_CHARS = 2000
@@ -56,7 +58,7 @@ async def _delays(
         for step in range(_UNTIMED_STEPS + steps):
             for chat in chats:
                 chat += next(exchanges)
-            bodies = [orjson.dumps({"model": "gpt-4o", "stream": True, "messages": c, "tools": TOOLS}) for c in chats]
+            bodies = [orjson.dumps({"model": _MODEL, "stream": True, "messages": c, "tools": TOOLS}) for c in chats]
             for peer, url in urls.items():
                 seconds = await asyncio.gather(*(_first_byte(session, url, body) for body in bodies))
                 delays[peer] += seconds if step >= _UNTIMED_STEPS else []

@@ -13,10 +13,14 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "admit_vs_mem0": Target(12, 30),
     "admit_vs_hybrid": Target(1.5, 1.1),
     "admit_growth": Target(6, 2),
     "step_growth": Target(2, 1.2),
+    "window_growth": Target(1.5, 1.1),
+    "step_memory": Target(40, 10),
+    "bytes_per_new_byte": Target(30, 8),
+    "proxy_long_vs_bare": Target(4, 2),
+    "proxy_many_vs_bare": Target(6, 3),
     "round_trip_vs_echo": Target(3, 2),
     "tail_under_ingest": Target(6, 3),
     "fresh_vs_echo": Target(8, 4),

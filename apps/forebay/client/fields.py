@@ -11,7 +11,7 @@ from typing import Any, Literal, Required, TypedDict
 from pydantic import SecretStr
 
 from forebay.schemas.candidate import Candidate, Claim, Provenance
-from forebay.schemas.continuity import Recall, Transcript
+from forebay.schemas.continuity import CacheTerms, Recall, Transcript
 from forebay.schemas.events import Part
 from forebay.schemas.fields import Authority, Format, ShortForm, Source, StoredForm
 from forebay.schemas.native import Native
@@ -124,6 +124,7 @@ class RecallFields(AskFields, total=False):
     reader: str | None
     offer_recall: bool
     model: str | None
+    cache: CacheTerms | Data | None
     since: str | None
     transcript: Transcript | Data | None
 

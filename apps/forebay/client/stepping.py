@@ -209,6 +209,7 @@ class _Stepper:
         ]
         fields = {**options.fields, **self._reader, "pin": [*pins, *options.fields.get("pin", ())]}
         last, query = self._body.last.bundle, self._body.seen.query if options.query is None else options.query
+        fields["cache"] = self._body.cache_terms() if options.fields.get("offer_recall") else None
         fields |= {"since": last and last.hash, "model": self._body.model, "deadline_ms": self._remaining_ms()}
         try:
             return self._client.admit(self._origin.space, query, options.budget, **fields)

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import compress, count
-from operator import ne
+from operator import is_not, ne
 from typing import Any, NamedTuple
 
 from forebay.core.admission.task_context import question_in
@@ -41,6 +42,7 @@ from forebay.schemas.continuity import Origins
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.limits import MAX_LINKS, MAX_MESSAGES, MAX_NAME_CHARS
 from forebay.schemas.step import Step
+from forebay.streams.prices import model_terms
 
 # Members that the model is shown, beside the messages and tools. They are counted as one tool that is always sent.
 _ALSO_SHOWN = ("response_format", "text", "output_config", "output_format", "functions")
@@ -74,6 +76,8 @@ class LastBody:
     sources: list[int | None] = field(default_factory=list)
     picks: list[int] = field(default_factory=list)
     altered: dict[int, _Altered] = field(default_factory=dict)
+    # The last message that was sent cleared.
+    boundary: int | None = None
 
 
 class Body:
@@ -143,6 +147,13 @@ class Body:
     def model(self) -> str | None:
         return model[-MAX_NAME_CHARS:].strip() or None if isinstance(model := self._request.get("model"), str) else None
 
+    def cache_terms(self) -> dict[str, float] | None:
+        """None for a model whose prices are unknown."""
+        if not (terms := model_terms(self.model) if self.model else None):
+            return None
+        seconds = FORMATS[self.format].cache_seconds({**self._request, self._key: self.given})
+        return {"read": terms.read, "write": terms.hour_write if seconds >= 3600 else terms.write, "seconds": seconds}
+
     @property
     def must_call_a_tool(self) -> bool:
         choice = plain(self._request.get("tool_choice"))
@@ -197,12 +208,17 @@ class Body:
         if others:
             own = request.get("system") or []
             request["system"] = [*([{"type": "text", "text": own}] if isinstance(own, str) else own), *others]
+        changed = list(altered)
+        if boundaries := [] if has_all else self._boundaries(bundle, origins):
+            unmarked = request[self._key]
+            request = reduce(FORMATS[self.format].with_boundary_mark, boundaries, request)
+            changed = sorted({*changed, *compress(count(), map(is_not, unmarked, request[self._key]))})
         return Step.model_construct(
             request=request,
             bundle=bundle,
             is_changed=not (has_all and has_all_tools) or bool(others),
             sources=tuple(sources),
-            altered=tuple(altered),
+            altered=tuple(changed),
             tool_sources=tuple(tool_sources),
             tool_names=origins.names,
             recall=recall,
@@ -237,6 +253,15 @@ class Body:
             # Old turns that were recalled as data make a message of Forebay's own.
             is_own = places and places[0] == self.place_of(ids[0]) and ids[0] not in as_data
             seen.sources.append(places[0] - apart if is_own else None)
+
+    def _boundaries(self, bundle: Bundle, origins: Origins) -> list[int]:
+        """Where the cleared part ends, for a cache mark. The step that extends it reads the cache up to its old end."""
+        seen, old = self.seen, self.last.boundary
+        shift, seen.boundary = len(seen.picks) - len(origins.messages), old
+        if cleared := set(bundle.continuity.cleared if bundle.continuity else ()):
+            places = (at + shift for at, ids in enumerate(origins.messages[:-2]) if not cleared.isdisjoint(ids))
+            seen.boundary = max(places, default=old)
+        return [at for at in dict.fromkeys([seen.boundary, old]) if at is not None and at < len(seen.picks) - 1]
 
     def _restored(self, message: Json, places: list[int]) -> _Altered:
         for value in map(self.messages.value, places):

@@ -11,7 +11,7 @@ from forebay.core.admission.admit import Admission, Question, admit
 from forebay.core.admission.manifest import reader_of
 from forebay.core.admission.window import LiveWindow
 from forebay.core.edits import apply_to_manifest, by_item, manifest_edit
-from forebay.core.formats import WRITERS
+from forebay.core.formats import FORMATS
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
 from forebay.core.tables.records import with_write_warnings
@@ -94,7 +94,7 @@ def _with_broken_rules(reply: Bundle, admission: Admission, model: str | None) -
     bundle, edit = admission.bundle, admission.edit and admission.edit.edit
     if not bundle.messages or _only_appends_the_callers_own(admission.edit):
         return reply
-    writer = WRITERS[bundle.format]
+    writer = FORMATS[bundle.format]
     body = {"model": model, "tools": bundle.tools, "system": bundle.system, writer.key: bundle.messages}
     told = [
         f"the request breaks the provider's rule `{rule}`{'' if at is None else f' at message {at + 1}'}"

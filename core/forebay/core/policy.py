@@ -74,6 +74,8 @@ class WindowPolicy(Model):
     protect: tuple[Name, ...] = Field(
         (), description="The calls and results of these tools are never cleared. A name may have `*` in it."
     )
+    clear_early: bool = Field(True, description="Clear old results before the window is full, when that pays.")
+    thin_results: bool = Field(False, description="Thin a result's line numbers, and cut lines that are shown above.")
     recalled_as: Annotated[Literal["block", "call"], AnyCase] = Field(
         "block", description="In a provider's format, recalled data is a labelled block, or a made-up call's result."
     )
@@ -105,6 +107,11 @@ class Policy(Model):
     task: TaskPolicy = TaskPolicy()
     window: WindowPolicy = WindowPolicy()
     gate: WriteGateRules = WriteGateRules()
+
+    def lean(self) -> "Policy":
+        """The built-in policy `lean`, which is this one with new results thinned."""
+        own = self.model_dump()
+        return Policy.model_validate({**own, "name": "lean", "window": {**own["window"], "thin_results": True}})
 
     @cached_property
     def stamp(self) -> PolicyStamp:

@@ -84,6 +84,7 @@ class BreakCause(StrEnum):
     INSTRUCTIONS = auto()
     BUDGET = auto()
     OVERFLOW = auto()
+    SAVING = auto()
     TOOLS = auto()
     LATE = auto()
 
@@ -97,6 +98,7 @@ MEANINGS: dict[type[StrEnum], dict[str, str]] = {
         BreakCause.INSTRUCTIONS: "The instructions or the pins changed.",
         BreakCause.BUDGET: "The budget changed.",
         BreakCause.OVERFLOW: "The window was full, and was compacted.",
+        BreakCause.SAVING: "Old results were cleared, because that costs less than reading them at every step.",
         BreakCause.TOOLS: "A tool that is needed was missing, or the tools changed.",
         BreakCause.LATE: "A turn or a result arrived after what follows it had been shown.",
     },

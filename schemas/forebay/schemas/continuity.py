@@ -22,6 +22,14 @@ class Transcript(Model):
     catalogue: bool = Field(False, description="Whether the space's other tools may be offered too.")
 
 
+class CacheTerms(Model):
+    """What the provider's prompt cache costs, as shares of its input price. The step call fills this in."""
+
+    read: float = Field(ge=0, le=100, description="The price of a token that is read from the cache.")
+    write: float = Field(ge=0, le=100, description="The price of a token that is written to it.")
+    seconds: Count = Field(description="How long it keeps a prompt after its last use.")
+
+
 class Recall(Model):
     """Asks for text that is not in the context window, by its handle or else by the request's query."""
 
@@ -70,7 +78,7 @@ class Shown(NamedTuple):
     step: int  # When it entered. Data that entered together shares a block.
     place: str
     spans: Spans | None = None
-    marks: str = ""  # Historical, in conflict, without its media, without its thinking: `h`, `c`, `m`, `t`.
+    marks: str = ""  # One letter for each of its flags, as `admission.manifest` writes them.
     score: float = 1.0
     tokens: int = 0
 

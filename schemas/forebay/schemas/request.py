@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from forebay.schemas.candidate import Candidate, Vectored
-from forebay.schemas.continuity import Recall, Transcript
+from forebay.schemas.continuity import CacheTerms, Recall, Transcript
 from forebay.schemas.fields import AnyCase, Count, Format, Model, Name, Names, NotBool, Scope, Text, Time
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS, MAX_BUDGET, MAX_DEADLINE_MS, MAX_LINKS
 
@@ -70,6 +70,7 @@ class Request(Ask, Record):
     offer_recall: bool = Field(False, description="Offer `forebay_recall` once anything is left out. You answer it.")
     recall: Recall | None = Field(None, description="Answer a call of `forebay_recall` in the bundle's `text`.")
     model: Name | None = Field(None, description="The model that will read the bundle, since their rules differ.")
+    cache: CacheTerms | None = Field(None, description="With `offer_recall`: clear old results when that pays.")
     since: Name | None = Field(None, description="The `hash` of your last bundle. The answer may be an edit of it.")
     transcript: Transcript | None = Field(None, description="Set by the step call.")
 

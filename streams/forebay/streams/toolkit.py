@@ -51,6 +51,7 @@ class Toolkit:
         self.policies = {policy.name: policy for policy in loaded}
         if len(self.policies) < len(loaded):
             raise SetupError("two policy files have one `name`; a request could not tell them apart")
+        self.policies.setdefault("lean", self.default_policy.lean())
 
     @property
     def encoder(self) -> Encoder | None:

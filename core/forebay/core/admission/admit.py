@@ -15,8 +15,10 @@ from forebay.core.admission.compaction import make_room
 from forebay.core.admission.manifest import carry_over, entries_of, live_window, manifest_of
 from forebay.core.admission.offers import Offer
 from forebay.core.admission.recall import look_up
+from forebay.core.admission.savings import clear_if_it_pays
 from forebay.core.admission.scoring import Need
 from forebay.core.admission.selection import Selection
+from forebay.core.admission.thinning import thin_new_results
 from forebay.core.admission.tools import Toolset
 from forebay.core.admission.turns import add_pins, append_turns, drop_unbound_thinking, has_lost_its_present
 from forebay.core.admission.view import View
@@ -93,13 +95,14 @@ def _extend(view: View, question: Question, also: int | None, live: LiveWindow |
             window.start_afresh()
         add_pins(window)
         new_turns = append_turns(window)
+        thin_new_results(window, new_turns)
         toolset.update(new_turns)
         window.mark_the_present()
     # 3. Score all else.
     selection = Selection(window, new_turns, heirs, also)
-    # 4 and 5. If the window is full, make room once. Then pack into what is left, with history and conflicts marked.
+    # 4 and 5. Make room if the window is full, or if that pays. Then pack, with history and conflicts marked.
     rendered = make_room(window, toolset, new_turns, selection.room_wanted()) if view.has_task else Rendered()
-    rendered = selection.add(rendered)
+    rendered = selection.add(clear_if_it_pays(window, previous, rendered))
     # 6. Render, and account for all that was visible.
     if view.has_task and drop_unbound_thinking(window, previous, rendered):
         rendered = window.render()

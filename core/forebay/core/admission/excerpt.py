@@ -79,13 +79,13 @@ class Excerpter:
         return ((start, min(end, start + chars)),) if chars > 0 else ()
 
 
-def spliced(text: str, spans: Spans, marker: str = GAP) -> str:
-    """Join the spans. The first cut is shown by `marker`, and each later one by an ellipsis."""
+def spliced(text: str, spans: Spans, marker: str = GAP, later: str = GAP) -> str:
+    """Join the spans. The first cut is shown by `marker`, and each later one by `later`."""
     parts, end, mark = list[str](), 0, f"\n{marker}\n"
     for start, stop in [*spans, (len(text), len(text))]:
         if start > end:
             parts.append(mark.lstrip("\n") if not parts or parts[-1].endswith("\n") else mark)
-            mark = f"\n{GAP}\n"
+            mark = f"\n{later}\n"
         parts += [text[start:stop]] if stop > start else []
         end = stop
     return "".join(parts).removesuffix("\n")

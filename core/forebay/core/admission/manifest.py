@@ -194,7 +194,7 @@ def _as_shown(window: ContextWindow, slot: int, shown: Shown) -> Placed | None:
         window.causes.add(BreakCause.INSTRUCTIONS if place == "pin" else BreakCause.REPLACED)
         return None if place == "data" else replace(window.placed(slot, place, shown.score), step=shown.step)
     item.keeps_media, item.keeps_thinking = "m" not in shown.marks, "t" not in shown.marks
-    item.lists_names = "n" in shown.marks
+    item.lists_names, item.is_thinned = "n" in shown.marks, "l" in shown.marks
     if shown.spans is None:
         return item
     if place == "turn":
@@ -214,6 +214,7 @@ def _marks(item: Placed) -> str:
         "h": item.status == "historical",
         "c": item.conflict,
         "n": item.lists_names,
+        "l": item.is_thinned,
         "m": not item.keeps_media,
         "t": not item.keeps_thinking,
     }

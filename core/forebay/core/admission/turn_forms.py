@@ -6,7 +6,7 @@ from forebay.core.admission.excerpt import OUTPUT_EDGES, Excerpter, spliced
 from forebay.core.admission.view import View
 from forebay.core.formats import as_text, native_value, read_message, read_native, with_short_strings
 from forebay.core.layouts.base import Layout, Placed
-from forebay.core.layouts.markers import cleared_marker, cut_marker
+from forebay.core.layouts.markers import cleared_marker, cut_marker, repeat_marker, with_fewer_numbers
 from forebay.core.layouts.providers.roles import has_fixed_shape
 from forebay.core.row import continuation_id
 from forebay.core.tokens import Counter
@@ -33,9 +33,12 @@ class TurnForms:
     def cut(self, slot: int, item: Placed, spans: Spans, tokens: int | None = None) -> Placed:
         """The turn with just these spans. With none, only its marker is left."""
         id = item.candidate.id
-        if self._has_fixed_shape(item) and spans:
+        if self.has_fixed_shape(item) and spans:
             short = with_short_strings(native_value(item.candidate), spans[0][1], cut_marker(id))
             text = as_text(read_message(short).parts)
+        elif item.is_thinned:
+            marker = repeat_marker(id)
+            text = with_fewer_numbers(spliced(whole_text(self._view, slot), spans, marker, marker))
         elif spans and not item.lists_names:
             text = spliced(whole_text(self._view, slot), spans, cut_marker(id))
         else:
@@ -46,16 +49,16 @@ class TurnForms:
 
     def cleared(self, slot: int, item: Placed) -> Placed:
         """Return the turn's shortest form, without its media."""
-        spans = ((0, _LEAST_STRING_CHARS),) if self._has_fixed_shape(item) else ()
-        return self.cut(slot, replace(item, keeps_media=False, lists_names=False), spans)
+        spans = ((0, _LEAST_STRING_CHARS),) if self.has_fixed_shape(item) else ()
+        return self.cut(slot, replace(item, keeps_media=False, lists_names=False, is_thinned=False), spans)
 
     def within(self, slot: int, item: Placed, cost: int, focus: str) -> Placed:
         """As much of the turn as the layout expects to fit in `cost`. Its images go only if they leave no room."""
-        item = replace(item, lists_names=False)
+        item = replace(item, lists_names=False, is_thinned=False)
         bare = self._layout.cost(self.cut(slot, replace(item, keeps_media=False), ()))
         if (floor := self._layout.cost(self.cut(slot, item, ()))) > cost - min(item.tokens, cost // 4):
             item, floor = replace(item, keeps_media=item.keeps_media and floor <= bare), min(bare, floor)
-        is_fixed, text = self._has_fixed_shape(item), whole_text(self._view, slot)
+        is_fixed, text = self.has_fixed_shape(item), whole_text(self._view, slot)
         chars = min((cost - floor * (not is_fixed)) * _CHARS_A_TOKEN, _MOST_STRING_CHARS if is_fixed else len(text))
         excerpter = None if is_fixed else Excerpter(text, focus, OUTPUT_EDGES)
         while chars > (_LEAST_STRING_CHARS if is_fixed else 16):
@@ -65,6 +68,6 @@ class TurnForms:
             chars = int(chars * min(0.95 * max(cost - floor * (not is_fixed), 0) / max(actual - floor, 1), 0.9))
         return self.cleared(slot, item)
 
-    def _has_fixed_shape(self, item: Placed) -> bool:
+    def has_fixed_shape(self, item: Placed) -> bool:
         message = read_native(item.candidate)
         return message is not None and has_fixed_shape(native_value(item.candidate), message)

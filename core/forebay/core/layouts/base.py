@@ -43,6 +43,8 @@ class Placed:
     spans: Spans | None = None
     # The spans are names that the marker of a cleared result lists.
     lists_names: bool = False
+    # The spans leave out only what is shown above, and most line numbers are left out too.
+    is_thinned: bool = False
     keeps_media: bool = True
     keeps_thinking: bool = True
     # A fact that enters whatever the query. It only decides where the item is first placed.

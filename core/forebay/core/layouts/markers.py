@@ -4,8 +4,10 @@ A recall's answer comes back as a tool's result, which is a copy. Its last line 
 published as derived from them, and is revoked and erased with them.
 """
 
+import re
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import pairwise
 
 import orjson
 
@@ -13,6 +15,9 @@ from forebay.schemas.limits import MAX_NAME_CHARS
 
 _START = "[sources: "
 _MOST_SOURCES = 16
+# As `cat -n` and agents' tools for reading files write them.
+LINE_NUMBER = re.compile(r"^ *(\d{1,9})(?:→|\t|\| |: )", re.MULTILINE)
+_LEAST_NUMBERED_LINES = 8
 
 
 def handle_of(id: str) -> str:
@@ -26,6 +31,20 @@ def cut_marker(id: str) -> str:
 
 def cleared_marker(id: str, names: Sequence[str] = ()) -> str:
     return f"[cleared, handle {handle_of(id)}{'; it mentions ' if names else ''}{' '.join(names)}]"
+
+
+def repeat_marker(id: str) -> str:
+    return f"[…forebay: these lines are the same as shown above, handle {handle_of(id)}…]"
+
+
+def with_fewer_numbers(text: str) -> str:
+    """Keep the number of every tenth line of a listing, and of each line that does not follow the one before."""
+    numbers = [int(found[1]) for found in LINE_NUMBER.finditer(text)]
+    follows = [number == before + 1 for before, number in pairwise([-2, *numbers])]
+    if sum(follows) < max(_LEAST_NUMBERED_LINES, 0.8 * text.count("\n")):
+        return text
+    is_kept = (not is_next or number % 10 == 0 for is_next, number in zip(follows, numbers, strict=True))
+    return LINE_NUMBER.sub(lambda found: found[0].lstrip() if next(is_kept) else "", text)
 
 
 def sources_line(ids: list[str]) -> str:
