@@ -359,6 +359,12 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _scratch(self) -> "Client":
+        """A client with this one's policies and tokenizers, whose store is in this process and goes with it."""
+        from forebay.client.transports.local import LocalBackend
+
+        return Client(LocalBackend(self._backend.settings().model_copy(update={"encoder": "none"})))
+
     def _send(self, batch: list[Event]) -> None:
         """No order holds between source topics, so an ordered event and the puts around it wait for each other."""
         if not batch:

@@ -1,17 +1,15 @@
 """Publishes a transcript, catalogue or document so that the space follows its edits."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from forebay.client.published import Publisher
 from forebay.ingest.convert import convert
 from forebay.ingest.drafts import ContentOwner
 
-if TYPE_CHECKING:
-    from forebay.client.blocking import Client
-
 
 def publish_messages(
-    client: "Client",
+    client: Publisher,
     space: str,
     task: str | None,
     data: Any,

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, count, groupby
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from forebay.client.published import Sent
-from forebay.core.formats import parse_object
+from forebay.client.published import Publisher, Sent
+from forebay.core.formats import FORMATS, parse_object
 from forebay.core.scopes import TASK, Labels, values, without_task
 from forebay.ingest.bodies import Body
 from forebay.ingest.drafts import ContentOwner, PutDraft
@@ -23,12 +23,13 @@ from forebay.schemas.limits import DEFAULT_DEADLINE_MS
 from forebay.schemas.step import Step
 from forebay.streams import clock
 
-if TYPE_CHECKING:
-    from forebay.client.blocking import Client
-
 _QUERY_CHARS = 4000
 _ATTEMPTS = 4
 _PUTS_AT_ONCE = 200
+_ERASED_TURN = {"role": "user", "content": "[The earlier turns were erased.]"}
+_ERASED_WARNING = "the conversation was erased, so nothing of this turn is stored or recalled"
+# The options that name something which only the workers may have, by the refusal that says so.
+_CONFIGURED = {ErrorCode.UNKNOWN_POLICY: "policy", ErrorCode.UNKNOWN_TOKENIZER: "tokenizer"}
 # A recalled page takes this share of the budget, so that it enters the next step whole.
 _PAGE_SHARE, _LEAST_PAGE, _MOST_PAGE = 0.2, 100, 4000
 
@@ -50,21 +51,21 @@ class StepOptions:
 
 
 def take_step(
-    client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
+    client: Publisher, space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> Step:
     with _stepper(client, space, conversation, request, options) as stepper:
         return stepper.run() or stepper.after_erasure(request)
 
 
 def publish_reply(
-    client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
+    client: Publisher, space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> None:
     """Publish what is new in a request without asking for a bundle, as for a run's last answer."""
     with _stepper(client, space, conversation, request, options) as stepper:
         stepper.publish_unless_erased()
 
 
-def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, Any], fields: Mapping[str, Any]) -> str:
+def answer_recall(client: Publisher, space: str, arguments: str | Mapping[str, Any], fields: Mapping[str, Any]) -> str:
     """Return the result of the model's recall call. The model's own mistakes are returned as text, not raised."""
     given = parse_object(arguments) if isinstance(arguments, str) else arguments
     handle, query, page = ((given or {}).get(key) for key in ("handle", "query", "page"))
@@ -83,7 +84,7 @@ def answer_recall(client: "Client", space: str, arguments: str | Mapping[str, An
 
 @contextmanager
 def _stepper(
-    client: "Client", space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
+    client: Publisher, space: str, conversation: str, request: Mapping[str, Any], options: StepOptions
 ) -> Iterator["_Stepper"]:
     """Take the conversation's turn. An earlier step may be stuck on the network, and waiting keeps them at one."""
     seconds = options.fields.get("deadline_ms", DEFAULT_DEADLINE_MS) / 1000
@@ -104,7 +105,7 @@ def _stepper(
 
 class _Stepper:
     def __init__(
-        self, client: "Client", origin: ContentOwner, sent: Sent, body: Body, options: StepOptions, deadline: float
+        self, client: Publisher, origin: ContentOwner, sent: Sent, body: Body, options: StepOptions, deadline: float
     ) -> None:
         self._client, self._origin, self._sent, self._body = client, origin, sent, body
         self._options, self._deadline = options, deadline
@@ -162,11 +163,32 @@ class _Stepper:
             self._publish(self._new_ids(), is_repair=False)
 
     def after_erasure(self, request: Mapping[str, Any]) -> Step:
-        from forebay.client.erased_turn import step_after_erasure
+        """Go on from the instructions and what came after the erasure, in a store that is thrown away."""
+        messages, given, options, start = self._messages, self._body.given, self._options, self._sent.erased_before or 0
+        leading, first = messages.leading - messages.apart, start - messages.apart
+        gap = [] if start < len(messages) and messages.is_users(start) else [_ERASED_TURN]
+        # For each message that is left, its place in the caller's list.
+        places = [*range(leading), *(None for _ in gap), *range(first, len(given))]
+        rest = {**request, FORMATS[self._body.format].key: [*given[:leading], *gap, *given[first:]]}
+        pinned = {*options.pin_messages, *(at + len(given) for at in options.pin_messages if at < 0)}
+        pins = [at for at, place in enumerate(places) if place in pinned]
+        named = {key: options.fields.get(key) for key in _CONFIGURED.values()}
+        options = replace(options, format=self._body.format, scope={}, pin_messages=pins, catalogue=False, fields=named)
 
-        settings, start = self._client._backend.settings(), self._sent.erased_before or 0
-        step = step_after_erasure(settings, self._origin.space, request, self._body, start, self._options)
-        return step.model_copy(update={"recall": self._recall_fields()})
+        step, warnings = None, [_ERASED_WARNING]
+        with self._client._scratch() as scratch:
+            while step is None:
+                try:
+                    step = take_step(scratch, self._origin.space, "erased", rest, options)
+                except Refused as refusal:
+                    if not named.get(key := _CONFIGURED.get(refusal.code, "")):
+                        raise
+                    warnings.append(f"this process lacks the {key} {named.pop(key)!r}, so its default was used")
+        sources = tuple(None if source is None else places[source] for source in step.sources)
+        altered = tuple(sorted({*step.altered, *(at for at, source in enumerate(sources) if source is None)}))
+        bundle = step.bundle.model_copy(update={"warnings": (*step.bundle.warnings, *warnings)})
+        changes = {"sources": sources, "altered": altered, "bundle": bundle, "recall": self._recall_fields()}
+        return step.model_copy(update={**changes, "is_changed": True, "is_erased": True})
 
     def _publish(self, ids: set[str], is_repair: bool) -> list[str]:
         """Publish in batches. What was sent stays sent, so the retry of a long step goes on where it was abandoned."""
