@@ -80,16 +80,7 @@ class Client:
 
     def publish_many(self, events: Iterable[Event | Data]) -> list[str]:
         """Send events in order, and return their receipts. If any is malformed, none is sent."""
-        ready = [stamped(_checked_event(event)) for event in events]
-        batch: list[Event] = []
-        for event in ready:
-            is_ordered = event.type in ORDERED
-            if batch and (len(batch) >= _BATCH or is_ordered != (batch[0].type in ORDERED) or event.type == "end_task"):
-                self._send(batch)
-                batch = []
-            batch.append(event)
-        self._send(batch)
-        return [event.event_id or "" for event in ready]
+        return self._publish([stamped(_checked_event(event)) for event in events])
 
     def put(self, /, space: str, **fields: Unpack[PutFields]) -> str:
         """Add or replace a candidate. It needs `id`, `source` and `text`."""
@@ -358,6 +349,18 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _publish(self, ready: Sequence[Event]) -> list[str]:
+        """The events must be checked and stamped."""
+        batch: list[Event] = []
+        for event in ready:
+            is_ordered = event.type in ORDERED
+            if batch and (len(batch) >= _BATCH or is_ordered != (batch[0].type in ORDERED) or event.type == "end_task"):
+                self._send(batch)
+                batch = []
+            batch.append(event)
+        self._send(batch)
+        return [event.event_id or "" for event in ready]
 
     def _scratch(self) -> "Client":
         """A client with this one's policies and tokenizers, whose store is in this process and goes with it."""

@@ -5,7 +5,7 @@ and would also hide a change from A to B and back. So a client remembers what it
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, Unpack
@@ -67,7 +67,7 @@ class Publisher(Protocol):
     _backend: Backend
     _published: "PublishedCache"
 
-    def publish_many(self, events: Iterable[Put]) -> list[str]: ...
+    def _publish(self, ready: Sequence[Put]) -> list[str]: ...
 
     def wait(self, space: str, receipts: Sequence[str] | None = None) -> dict[str, Outcome]: ...
 

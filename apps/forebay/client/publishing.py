@@ -40,7 +40,7 @@ def publish_messages(
         if is_shorter:
             client.wait(space)  # No order holds between the source topics, and the new end must come after the old.
         ready = [sent.to_send(put, force or put.id in last) for put in puts]
-        receipts = client.publish_many(ready)
+        receipts = client._publish(ready)
         sent.note(puts, ready)
         sent.ends = messages.ends if len(messages) else sent.ends
     client._published.keep(space, origin.key, sent)

@@ -206,7 +206,7 @@ class _Stepper:
                 if not (put.native and put.native.piece):  # An older piece would pass for a leftover of an edit.
                     is_answer = put.id not in sent.digests and put.kind != "capability" and not put.pin
                 ready.append(put.model_copy(update={"time": from_micros(next(times))}) if times and is_answer else put)
-            receipts += self._client.publish_many(ready)
+            receipts += self._client._publish(ready)
             sent.note(puts, ready)
         return receipts
 

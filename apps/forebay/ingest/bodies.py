@@ -284,7 +284,9 @@ class Body:
             at = places.get(ids[0]) if ids else None
             if at is None or at < len(self.given_tools):
                 is_own = at is not None and self.tools[at].fields["native"]["format"] == self.format
-                tools.append(self.given_tools[at] if is_own and at is not None else deepcopy(definition))
+                tools.append(
+                    self.given_tools[at] if is_own and at is not None else pickle.loads(pickle.dumps(definition))
+                )
                 sources.append(at)
         return tools, sources
 

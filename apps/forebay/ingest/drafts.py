@@ -43,13 +43,13 @@ class ContentOwner:
         block_tokens: int | None = None,
     ) -> None:
         own = {"space": space, "scope": scope, "producer": producer, "thread": name}
+        if task is not None and isinstance(scope, Mapping | None):
+            own["scope"] = {TASK: str(task), **(scope or {})}
         probe = _checked({"id": "-", "source": "state", "text": "", **own})
         self.space, self.producer, self.name = probe.space, probe.producer, probe.thread
         self.scope = dict(probe.scope)
-        if task is not None:
-            if self.scope.setdefault(TASK, str(task)) != str(task):
-                raise InvalidRecord("`scope`: its `task` label differs from `task`")
-            _checked({"space": space, "id": "-", "source": "state", "text": "", "scope": self.scope})
+        if task is not None and scope and TASK in scope and self.scope[TASK] != str(task):
+            raise InvalidRecord("`scope`: its `task` label differs from `task`")
         self._block_tokens = block_tokens
         labels = {key: sorted({value} if isinstance(value, str) else set(value)) for key, value in self.scope.items()}
         self.key = digest(json.dumps([labels, self.producer, self.name], sort_keys=True).encode())[:16]

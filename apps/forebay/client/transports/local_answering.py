@@ -87,7 +87,7 @@ class LocalAnswerer:
 
     def _keep(self, question: Question, reader: str, answered: Answered) -> Bundle:
         request, bundle = question.request, answered.bundle
-        self._ledger.append([answered.entry] if answered.entry else [])
+        self._ledger.append([answered.entry] if answered.entry else [], answered.record)
         if answered.step:
             self._steps[request.space, reader] = answered.step
         if request.transcript:  # The live window goes on using these objects.

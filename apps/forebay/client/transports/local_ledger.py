@@ -178,11 +178,12 @@ class LocalLedger:
                 self._drawing.setdefault(name, set()).add(space)
         return index
 
-    def append(self, entries: Iterable[Entry]) -> WriteBatch:
+    def append(self, entries: Iterable[Entry], encoded: bytes | None = None) -> WriteBatch:
+        """`encoded` saves encoding a lone entry again."""
         records = list(enumerate(entries, self._next))
         write_batch = fold(self.store, records)
         for offset, entry in records:
-            raw = self.log.setdefault(entry.space, {})[offset] = trimmed(encode_entry(entry))
+            raw = self.log.setdefault(entry.space, {})[offset] = trimmed(encoded or encode_entry(entry))
             self._history.count(self.store, offset, entry, len(raw))
         self._next += len(records)
         self.store.save(write_batch)

@@ -23,7 +23,7 @@ _STEPS_TO_COME = 0.7
 _CAUTION = 2
 # The recalls to expect for a result whose file has just been used, and the idle steps after which that is halved.
 _RECALLS, _RECALLS_HALVE_AFTER = 2, 10
-_LEAST_AGE, _LEAST_TOKENS, _BULKY_CHARS = 5, 75, 600
+_LEAST_IDLE_STEPS, _LEAST_TOKENS, _BULKY_CHARS = 5, 75, 600
 _RECALL_CALL, _RECALL_PAGE, _MARKER_TOKENS = 500, 1000, 25
 _LEAST_GAIN, _NAMES_SHARE = 0.05, 0.02
 # Weighing reads the whole window, so with a warm cache it is done only each time the task has grown by this factor.
@@ -91,9 +91,9 @@ def _clearable(window: ContextWindow, rendered: Rendered, terms: CacheTerms) -> 
         item, calls = segment.items[0], calls_in(message.parts)
         slot, arguments = window.view.index.slots[item.candidate.id], sum(len(call.arguments) for call in calls)
         ids = [each.id for each in (*results_in(message.parts), *(calls if arguments > _BULKY_CHARS else ()))]
-        is_old = now - steps[place] >= _LEAST_AGE and segment.tokens >= _LEAST_TOKENS
+        idle = now - max(steps[place], *(last_use[file] for id in ids for file in files.get(id, ())), 0)
+        is_old = idle >= _LEAST_IDLE_STEPS and segment.tokens >= _LEAST_TOKENS
         if ids and is_old and item.keeps_media and not item.pinned and place not in kept:
-            idle = now - max(steps[place], *(last_use[file] for id in ids for file in files.get(id, ())), 0)
             tokens = segment.tokens - _MARKER_TOKENS * (4 if calls else 1)
             if (worth := tokens * a_token - _RECALLS * 0.5 ** (idle / _RECALLS_HALVE_AFTER) * a_miss) > 0:
                 yield _Clearable(at, slot, worth)

@@ -7,7 +7,7 @@ relevance. A break is a change to what the reader has seen. A request with no ta
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,7 +119,7 @@ class ContextWindow:
         self.provider_rules = writer.rules_for(request.model or "") if writer else None
         self.claims = Claims(view, resolve=policy.conflicts == "resolve")
         self.units = Units(view, self.claims)
-        self._unit_of = cache(self.units.gather)
+        self._units: dict[int, list[int] | Reason] = {}
         self.need = no_need()
         self.items: dict[int, Placed] = {}
         self.touched: set[int] = set()
@@ -218,7 +218,7 @@ class ContextWindow:
                 place, *places = (view.index.column("place")[[slot, *later]] // PIECES).tolist()
                 # Words that came in one message with a result do not move the conversation on.
                 has_moved_on = any(not other or other != place for other in places)
-                unit = Reason.OVER_BUDGET if has_moved_on else self.units.gather(slot)
+                unit = Reason.OVER_BUDGET if has_moved_on else self.unit_of(slot)
                 return [] if isinstance(unit, Reason) else unit
             if view.flags[slot] & MESSAGE and len(later := [*later, slot]) > 2:
                 break
@@ -227,7 +227,7 @@ class ContextWindow:
     @cached_property
     def present(self) -> set[int]:
         """The newest exchange and the user's latest turn, with all that they need. It is never removed."""
-        asked = [] if self.question_turn is None else self.units.gather(self.question_turn)
+        asked = [] if self.question_turn is None else self.unit_of(self.question_turn)
         return {*self.newest_exchange, *([] if isinstance(asked, Reason) else asked)}
 
     @cached_property
@@ -252,6 +252,11 @@ class ContextWindow:
         exchange = [slot for slot in self.turns[-64:] if slot in self.newest_exchange or slot == last]
         messages = [message for slot in exchange if (message := read_native(self.view.candidate(slot)))]
         return last is not None and not self.is_users(last) and is_paused(messages)
+
+    def unit_of(self, slot: int) -> list[int] | Reason:
+        if slot not in self._units:
+            self._units[slot] = self.units.gather(slot)
+        return self._units[slot]
 
     def trailing_turns(self) -> Iterator[str]:
         """The ids of the turns that come after the last one that is shown, newest first."""
@@ -377,7 +382,7 @@ class ContextWindow:
         broken, checked = [], set[int]()
         for slot in slots:
             if slot not in checked and slot not in self.pins.slots:
-                unit = self._unit_of(slot)
+                unit = self.unit_of(slot)
                 if isinstance(unit, Reason) or not all(map(self.items.__contains__, unit)):
                     broken.append(slot)
                 elif (rival := self.claims.stronger(slot)) is not None and rival not in self.items:
