@@ -105,8 +105,12 @@ def topic_table() -> str:
 
 
 def signal_table(*groups: str) -> str:
-    rows = [(f"`{name}`", signal.meaning) for group in groups for name, signal in getattr(signals, group).items()]
-    return table(("signal", "meaning"), rows)
+    rows = [
+        (f"`{name}`", "all" if signal.kinds == signals.KINDS else ", ".join(signal.kinds), signal.measure.__doc__)
+        for group in groups
+        for name, signal in getattr(signals, group).items()
+    ]
+    return table(("signal", "kinds", "meaning"), rows)
 
 
 def setting_table() -> str:

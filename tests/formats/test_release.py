@@ -8,6 +8,7 @@ import pytest
 
 from faults.rig import Rig, Servers
 from forebay.client import connect
+from forebay.core.relevance import RelevancePolicy
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
 from forebay.streams.toolkit import load_policy
@@ -51,8 +52,13 @@ def test_its_outputs_are_read_whole():
 
 
 @pytest.mark.parametrize("name", ["policy.toml", "tuned.toml"])
-def test_its_policy_files_keep_their_values_and_answer(name):
-    assert holds(load_policy(FOLDER / name).model_dump(mode="json"), tomllib.loads((FOLDER / name).read_text()))
+def test_its_policy_files_keep_their_values_and_answer(name, caplog):
+    policy, written = load_policy(FOLDER / name), tomllib.loads((FOLDER / name).read_text())
+    del written[
+        "relevance"
+    ]  # It holds only the earlier scorer's defaults and weights, which give way to the present ones.
+    assert holds(policy.model_dump(mode="json"), written)
+    assert policy.relevance == RelevancePolicy() and "run `forebay tune` again" in caplog.text
     with connect(policies=[FOLDER / name]) as client:
         client.put("acme", id="db", source="memory", text="The event store runs on PostgreSQL.")
         assert [item.id for item in client.admit("acme", "What does the event store run on?", 512).items] == ["db"]

@@ -10,9 +10,9 @@ from forebay.cli.options import Json
 from forebay.terminal.output import emit, progress, say, show_table
 
 if TYPE_CHECKING:
-    from forebay.tuning.validation import Figures
+    from forebay.tuning.tune import Figures
 
-_SHARES = ("recall", "restraint", "budget_used")
+_SHARES = ("recall", "restraint", "budget_used", "waste")
 
 
 def command(
@@ -35,14 +35,15 @@ def command(
     from forebay.streams.toolkit import load_policy
     from forebay.tuning.policy_file import tuned_toml
     from forebay.tuning.suite import EVERYDAY, read_suite
-    from forebay.tuning.tune import tune
+    from forebay.tuning.tune import Course, tune
 
     if output.is_dir() or not output.parent.is_dir():
         raise BadParameter("name a file in a folder that exists", param_hint="--output")
     settings, start = load_settings(encoder=encoder), load_policy(policy) if policy else Policy()
     labelled = [read_suite(folder) for folder in [*suites, *([EVERYDAY] if everyday else [])]]
     count_tokens = Counters(settings.tokenizer, settings.tokenizers).get().count
-    tuned = tune(labelled, start.relevance, load_encoder(settings.encoder), count_tokens, progress, fresh=fresh)
+    course = Course(labelled, start.relevance, load_encoder(settings.encoder), count_tokens, progress)
+    tuned = tune(course, start.relevance, progress, fresh=fresh)
     output.write_text(tuned_toml(start, tuned.policy), encoding="utf-8")
 
     pairs = [pair for pair in zip(tuned.before, tuned.after, strict=True) if variants or not pair[0].variant]
@@ -50,7 +51,9 @@ def command(
         for before, after in pairs:
             emit(asdict(after) | {"before": {share: getattr(before, share) for share in _SHARES}})
     else:
-        show_table(["suite", "requests", "recall", "restraint", "budget used"], [_row(*pair) for pair in pairs])
+        show_table(
+            ["suite", "requests", "recall", "restraint", "budget used", "waste"], [_row(*pair) for pair in pairs]
+        )
         say("Each pair is the starting policy's figure, then the cross-validated one.")
     say(f"Wrote {output}. Load it with --policy, or FOREBAY_POLICIES.")
 

@@ -21,7 +21,9 @@ def default_toml() -> str:
 def tuned_toml(start: Policy, fitted: RelevancePolicy) -> str:
     """What the starting policy's file said, with the fitted weights."""
     values = start.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    values["relevance"] = values.get("relevance", {}) | fitted.model_dump(include={"with_vectors", "words_only"})
+    values["relevance"] = values.get("relevance", {}) | fitted.model_dump(
+        mode="json", include={"with_vectors", "words_only"}
+    )
     return _document("Written by `forebay tune`.", values, None)
 
 

@@ -1,17 +1,69 @@
 """Turns suites into tasks, each in a fold for cross-validation."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from zlib import crc32
 
 import numpy as np
 
 from forebay.core.admission.task_context import earlier_turns
-from forebay.core.relevance.arrays import Slots
+from forebay.core.relevance import RelevanceIndex, Turn
+from forebay.core.relevance.arrays import Mask, Slots
+from forebay.schemas.candidate import Candidate, Vectored
 from forebay.schemas.fields import micros
-from forebay.tuning.pool import Pool, TuningTask, own_embedding
+from forebay.schemas.ledger import Embedding
+from forebay.streams.encoder import Encoder, supplied_embedding
 from forebay.tuning.suite import Suite
 
 Report = Callable[[int, int | None], None]
+
+
+@dataclass(frozen=True)
+class TuningTask:
+    """A request to learn from. `variant` is empty if it is as its suite gave it."""
+
+    suite: str
+    variant: str
+    fold: int
+    query: str
+    at: int
+    budget: int
+    visible: Slots
+    needed: frozenset[int]
+    embedding: Embedding | None = None
+    by_words_only: bool = False
+    context: tuple[Turn, ...] = ()
+
+
+class Pool:
+    """All the suites' candidates in one index. A space is only a set of visible slots, so any can be made up."""
+
+    def __init__(self, encoder: Encoder | None) -> None:
+        self.encoder = encoder
+        self.candidates: list[Candidate] = []
+        self.index = RelevanceIndex(self.candidates.__getitem__)
+        self._by_text: dict[str, Embedding] = {}
+
+    def add(self, candidate: Candidate, space: str, *, by_words_only: bool = False) -> int:
+        embedding = None if by_words_only else _own_embedding(candidate)
+        if embedding is None and self.encoder and not by_words_only:
+            if candidate.text not in self._by_text:
+                self._by_text[candidate.text] = self.encoder.embed_candidate(candidate)
+            embedding = self._by_text[candidate.text]
+        if candidate.thread:
+            candidate = candidate.model_copy(update={"thread": f"{space}\n{candidate.thread}"})
+        self.index.add(len(self.candidates), candidate, embedding)
+        self.candidates.append(candidate)
+        return len(self.candidates) - 1
+
+    def mask(self, slots: Slots | Sequence[int]) -> Mask:
+        visible = np.zeros(len(self.candidates), np.bool_)
+        visible[slots] = True
+        return visible
+
+
+def _own_embedding(record: Vectored) -> Embedding | None:
+    return supplied_embedding(record.vector, record.encoder) if record.vector and record.encoder else None
 
 
 def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report) -> list[TuningTask]:
@@ -42,7 +94,7 @@ def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report)
                     budget=request.ceiling,
                     visible=views[id(labelled.visible)],
                     needed=frozenset(position + first for position in labelled.needed),
-                    embedding=own_embedding(request),
+                    embedding=_own_embedding(request),
                     context=earlier_turns([(at + first, suite.candidates[at]) for at in labelled.state], request.query),
                 )
             )

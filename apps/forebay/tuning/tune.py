@@ -3,20 +3,38 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
+from statistics import fmean
+
+import numpy as np
 
 from forebay.core.relevance import RelevancePolicy
+from forebay.core.relevance.model import judge, with_given_scores
 from forebay.schemas.errors import SetupError
 from forebay.streams.encoder import Encoder
-from forebay.tuning.fitting import fit_policy
-from forebay.tuning.lessons import measure_lessons
-from forebay.tuning.pool import Pool
+from forebay.tuning.fitting import Lesson, fit_policy, measure_lessons
 from forebay.tuning.suite import Suite
-from forebay.tuning.tasks import Report, given_tasks
-from forebay.tuning.validation import Figures, Validator
+from forebay.tuning.tasks import Pool, Report, TuningTask, given_tasks
 from forebay.tuning.variants import Variants
 
 FOLDS = 3
 Progress = Callable[[str], AbstractContextManager[Report]]
+# What the text layout charges for the label of each source and day.
+_LABEL_TOKENS = 10
+
+
+@dataclass(frozen=True)
+class Figures:
+    """`recall` is over the requests that need something, and `restraint` is the share of the others left empty."""
+
+    suite: str
+    variant: str
+    requests: int
+    shortlisted: float | None
+    recall: float | None
+    restraint: float | None
+    budget_used: float | None
+    waste: float | None
 
 
 @dataclass(frozen=True)
@@ -28,32 +46,85 @@ class Tuned:
     after: list[Figures]
 
 
-def tune(
-    suites: Sequence[Suite],
-    start: RelevancePolicy,
-    encoder: Encoder | None,
-    count_tokens: Callable[[str], int],
-    progress: Progress,
-    *,
-    fresh: bool = False,
-) -> Tuned:
-    if len({suite.name for suite in suites}) < len(suites):
-        raise SetupError("two suites' folders have one name; their figures could not be told apart")
-    pool = Pool(encoder)
-    with progress("candidates") as report:
-        tasks = given_tasks(suites, pool, FOLDS, report)
-    with progress("variants") as report:
-        for variant in Variants(pool, tasks.copy()):
-            tasks.append(variant)
-            report(len(tasks), None)
-    with progress("requests") as report:
-        lessons = list(measure_lessons(tasks, pool, start, report))
+class Course:
+    """The suites' tasks and their variants, measured once so that many policies can be fitted and judged."""
 
+    def __init__(
+        self,
+        suites: Sequence[Suite],
+        policy: RelevancePolicy,
+        encoder: Encoder | None,
+        count_tokens: Callable[[str], int],
+        progress: Progress,
+    ) -> None:
+        if len({suite.name for suite in suites}) < len(suites):
+            raise SetupError("two suites' folders have one name; their figures could not be told apart")
+        pool = Pool(encoder)
+        with progress("candidates") as report:
+            self.tasks = given_tasks(suites, pool, FOLDS, report)
+        with progress("variants") as report:
+            for variant in Variants(pool, self.tasks.copy()):
+                self.tasks.append(variant)
+                report(len(self.tasks), None)
+        with progress("requests") as report:
+            self.lessons = list(measure_lessons(self.tasks, pool, policy, report))
+        self._candidates = pool.candidates
+        self._tokens = cache(lambda slot: count_tokens(pool.candidates[slot].text))
+
+    def figures(self, policy_of_fold: Sequence[RelevancePolicy]) -> list[Figures]:
+        of_task: dict[int, list[Lesson]] = {id(task): [] for task in self.tasks}
+        for lesson in self.lessons:
+            of_task[id(lesson.task)] += [lesson] if lesson.is_main else []
+        groups: dict[tuple[str, str], list[tuple[float | None, ...]]] = {}
+        for task in self.tasks:
+            marks = self._marks(task, of_task[id(task)], policy_of_fold[task.fold])
+            groups.setdefault((task.suite, task.variant), []).append(marks)
+        return [Figures(*name, len(rows), *map(_mean, zip(*rows, strict=True))) for name, rows in groups.items()]
+
+    def _marks(self, task: TuningTask, lessons: list[Lesson], policy: RelevancePolicy) -> tuple[float | None, ...]:
+        """Pack greedily, as admission does with candidates that have one form and no links."""
+        chances = {slot: chance for lesson in lessons for slot, chance in self._likely(lesson, policy).items()}
+        order = sorted(chances, key=lambda slot: -chances[slot] / (self._tokens(slot) + 6) ** policy.cost_exponent)
+        order = sorted(order, key=lambda slot: -chances[slot])[:1] + order
+        room = task.budget - sum(self._tokens(turn.slot) for turn in task.context)
+        admitted, labels, spent = set(), set(), 0
+        for slot in dict.fromkeys(order):
+            candidate = self._candidates[slot]
+            label = candidate.source, candidate.time and candidate.time.date()
+            if spent + (cost := self._tokens(slot) + _LABEL_TOKENS * (label not in labels)) <= room:
+                admitted.add(slot)
+                labels.add(label)
+                spent += cost
+        sizes = spent / max(task.budget, 1), spent - sum(map(self._tokens, admitted & task.needed))
+        if not task.needed:
+            return None, None, float(not admitted), *sizes
+        shortlisted = sum(int(lesson.needed.sum()) for lesson in lessons)
+        return shortlisted / len(task.needed), len(task.needed & admitted) / len(task.needed), None, *sizes
+
+    def _likely(self, lesson: Lesson, policy: RelevancePolicy) -> dict[int, float]:
+        slots, weights = lesson.slots.tolist(), getattr(policy, lesson.model)[lesson.kind]
+        measured = lesson.request, lesson.candidates, np.ones(len(slots), np.bool_), lesson.kind, lesson.visible_count
+        judged = judge(*measured, weights, policy).probabilities
+        chances = with_given_scores(judged, np.array([self._candidates[slot].score or 0.0 for slot in slots]), policy)
+        strictness = policy.strictness.of(lesson.kind, bool(lesson.task.context))
+        return {
+            slot: chance
+            for slot, chance in zip(slots, chances.tolist(), strict=True)
+            if chance >= policy.floor and chance >= strictness * policy.least_chance(self._tokens(slot))
+        }
+
+
+def tune(course: Course, start: RelevancePolicy, progress: Progress, *, fresh: bool = False) -> Tuned:
     fitted = []
     with progress("fits") as report:
         # No task is in the last fold, so the last fit sees them all.
         for held_out in range(FOLDS + 1):
-            fitted.append(fit_policy([each for each in lessons if each.task.fold != held_out], start, fresh=fresh))
+            lessons = [lesson for lesson in course.lessons if lesson.task.fold != held_out]
+            fitted.append(fit_policy(lessons, start, fresh=fresh))
             report(len(fitted), FOLDS + 1)
-    validator, scored = Validator(pool.candidates, count_tokens), [lesson for lesson in lessons if lesson.is_main]
-    return Tuned(fitted[-1], validator.figures(scored, [start] * FOLDS), validator.figures(scored, fitted))
+    return Tuned(fitted[-1], course.figures([start] * FOLDS), course.figures(fitted))
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(fmean(known), 3) if known else None

@@ -4,16 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from random import Random
-from zlib import crc32
 
 import numpy as np
 
 from forebay.core.admission.task_context import earlier_turns
 from forebay.core.relevance.parts import split_parts
 from forebay.schemas.candidate import Candidate
-from forebay.tuning.pool import Pool, TuningTask
+from forebay.tuning.tasks import Pool, TuningTask
 
-_TASKS_A_SUITE = 120
+_TASKS_A_SUITE = 60
 _SMALL_SIZES = (1, 1, 2, 3, 5, 8, 15, 30, 60)
 _LATIN = "abcdefghijklmnopqrstuvwxyz"
 _CYRILLIC = "абцдефгхижклмнопярстувшчыз"
@@ -27,13 +26,14 @@ class Variants:
         self._pool, self._tasks = pool, tasks
         self._random = Random(0)
         views = {id(task.visible): task.visible for task in tasks if len(task.visible)}
-        self._profiles = [view for view in views.values() if pool.index.personal[view].all()]
+        self._profiles = [view for view in views.values() if _is_profile([pool.candidates[slot] for slot in view])]
         self._copies: dict[tuple[str, int], int] = {}
 
     def __iter__(self) -> Iterator[TuningTask]:
         makers = (
-            self.small, self.anonymous, self.unthreaded, self.joined, self.padded, self.mixed, self.patchy,
-            self.elsewhere, self.foreign, self.new_topic, self.with_profile,
+            self.small, self.anonymous, self.unthreaded, self.joined, self.padded, self.mixed, self.resourced,
+            self.elsewhere, self.foreign, self.new_topic, self.with_profile, self.unanswerable,
+            self.follow_up, self.dated,
         )  # fmt: skip
         # A supplied vector cannot be restated.
         usable = [task for task in self._tasks if task.embedding is None and len(task.visible)]
@@ -87,10 +87,17 @@ class Variants:
             task, other = (self._copied(each, "unthreaded", _unthreaded) for each in (task, other))
         return replace(task, visible=np.union1d(task.visible, other.visible))
 
-    def patchy(self, task: TuningTask) -> TuningTask | None:
-        """Half of the threads and titles are gone, which shows what having one is worth beside a bare note."""
-        changed = self._copied(task, "patchy", _patchy)
-        return changed if task.needed and not np.array_equal(changed.visible, task.visible) else None
+    def resourced(self, task: TuningTask) -> TuningTask | None:
+        """Memories are stored as documents, and documents as memories."""
+        changed = self._copied(task, "resourced", _resourced)
+        return None if np.array_equal(changed.visible, task.visible) else changed
+
+    def unanswerable(self, task: TuningTask) -> TuningTask | None:
+        """Asked of a few candidates from another suite."""
+        other = self._pick(lambda other: other.suite != task.suite and len(other.visible) > max(_SMALL_SIZES))
+        if not task.needed or task.context or other is None:
+            return None
+        return self.small(replace(task, visible=other.visible, needed=frozenset()))
 
     def elsewhere(self, task: TuningTask) -> TuningTask | None:
         """A self-contained request, asked of another suite's space."""
@@ -105,7 +112,9 @@ class Variants:
 
     def with_profile(self, task: TuningTask) -> TuningTask | None:
         """A small space also holds facts about a user, which this request does not need."""
-        if not (task.needed and self._profiles) or self._pool.index.personal[task.visible].mean() > 0.2:
+        if not (task.needed and self._profiles) or _is_profile(
+            [self._pool.candidates[slot] for slot in task.visible[:20]]
+        ):
             return None
         small = self.small(task)
         return replace(small, visible=np.union1d(small.visible, self._random.choice(self._profiles)))
@@ -125,6 +134,21 @@ class Variants:
         answer = Candidate(id="answer", source="state", text=self._pool.candidates[min(other.needed)].text)
         exchange = [(self._pool.add(turn, ""), turn) for turn in (asked, answer)]
         return replace(task, visible=other.visible, context=earlier_turns(exchange, task.query))
+
+    def follow_up(self, task: TuningTask) -> TuningTask | None:
+        """The request was made a turn ago, and only its last words are said now."""
+        if task.context or not task.needed or len(words := task.query.split()) < 6:
+            return None
+        asked = Candidate(id="asked", source="state", text=" ".join(words[:-2]), authority="user")
+        query = " ".join(words[-2:])
+        return replace(task, query=query, context=earlier_turns([(self._pool.add(asked, ""), asked)], query))
+
+    def dated(self, task: TuningTask) -> TuningTask | None:
+        """A question about a chat names the day on which its answer was given."""
+        answers = [self._pool.candidates[slot] for slot in task.needed]
+        if len(answers) != 1 or not answers[0].thread or answers[0].time is None:
+            return None
+        return replace(task, query=f"{task.query} ({answers[0].time.date()})")
 
     def _pick(self, suits: Callable[[TuningTask], bool]) -> TuningTask | None:
         """Every suite that has such a task is equally likely."""
@@ -167,10 +191,13 @@ def _loose(candidate: Candidate) -> Candidate:
     return _unthreaded(_anonymous(candidate))
 
 
-def _patchy(candidate: Candidate) -> Candidate:
-    if crc32((candidate.thread or candidate.id).encode()) % 2:
-        return candidate
-    return candidate.model_copy(update={"text": candidate.text.replace("\n", ": "), "thread": None})
+def _resourced(candidate: Candidate) -> Candidate:
+    source = None if candidate.thread else {"memory": "retrieval", "retrieval": "memory"}.get(candidate.source)
+    return candidate.model_copy(update={"source": source or candidate.source})
+
+
+def _is_profile(candidates: list[Candidate]) -> bool:
+    return all(candidate.source == "memory" and not candidate.thread for candidate in candidates)
 
 
 def _foreign(candidate: Candidate) -> Candidate:

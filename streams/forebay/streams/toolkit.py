@@ -1,5 +1,7 @@
 """The tokenizers, encoder and policies that the settings name, and the two steps that use them on a record."""
 
+import logging
+import tomllib
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.metadata import entry_points
@@ -9,6 +11,7 @@ from forebay.core.admission.admit import Question
 from forebay.core.formats import without_tool_credentials
 from forebay.core.graduation import Judge
 from forebay.core.policy import Policy, parse_policy
+from forebay.core.relevance.policy import MODELS, ignored_weights
 from forebay.core.row import searched_text
 from forebay.core.tables.vectors import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
@@ -25,17 +28,24 @@ from forebay.streams.encoder import CORES, Encoder, load_encoder, supplied_embed
 from forebay.streams.secrets import has_secret
 from forebay.streams.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 def load_policy(path: Path) -> Policy:
     try:
         raw = path.read_bytes()
-        return parse_policy(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        policy = parse_policy(text := raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except OSError as error:
         raise SetupError(f"policy {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SetupError(f"policy {path}: not UTF-8 or UTF-16 text") from None
     except SetupError as error:
         raise SetupError(f"policy {path}: {error}") from None
+    written = tomllib.loads(text).get("relevance", {})
+    if ignored := set().union(*(ignored_weights(written.get(model, {})) for model in MODELS)):
+        advice = "delete them, or run `forebay tune` again"
+        log.warning("policy %s: weights of an earlier scorer, such as %r, are ignored; %s", path, min(ignored), advice)
+    return policy
 
 
 class Toolkit:

@@ -54,10 +54,10 @@ def test_tuning_learns_and_writes_a_policy_that_loads(question_is_needed: Path, 
 
     tuned = load_policy(first)
     assert (tuned.name, tuned.relevance.floor, tuned.packing.caps) == ("yard", 0.02, {"tool": 0.5})
-    assert tuned.relevance.words_only.candidate != Policy().relevance.words_only.candidate
+    assert tuned.relevance.words_only["turn"].candidate != Policy().relevance.words_only["turn"].candidate
     # These labels say nothing of vectors, nor of requests that need nothing.
     assert tuned.relevance.with_vectors == Policy().relevance.with_vectors
-    assert tuned.relevance.words_only.request == Policy().relevance.words_only.request
+    assert tuned.relevance.words_only["turn"].request == Policy().relevance.words_only["turn"].request
 
     assert "crates" in run_tune(question_is_needed, "--policy", start, "--output", second).stdout
     assert second.read_bytes() == first.read_bytes()

@@ -42,9 +42,8 @@ def score(
 
 
 def admitted(scores: Scores) -> list[int]:
-    return [
-        int(scores.slots[at]) for at in np.argsort(-scores.probabilities) if scores.probabilities[at] >= POLICY.floor
-    ]
+    enters = scores.probabilities >= POLICY.floor * scores.strictness
+    return [int(scores.slots[at]) for at in np.argsort(-scores.probabilities) if enters[at]]
 
 
 def tool(name: str, description: str) -> str:
@@ -135,7 +134,11 @@ def test_a_stored_copy_of_the_request_is_no_evidence(either: Encoder | None, sta
 
 def test_a_producers_score_is_a_reason_by_itself(either: Encoder | None) -> None:
     hits = [{"text": "Quarterly figures, page 4.", "score": 0.9}, {"text": "Canteen menu.", "score": 0.1}]
-    scores = score([*hits, *[f"Filler f{number}." for number in range(60)]], "Echo 7f3a-19", either)
+    scores = score(
+        [*hits, *[f"Pallet {number + 100} left the depot this morning." for number in range(60)]],
+        "Echo 7f3a-19",
+        either,
+    )
     assert admitted(scores) == [0]
     assert scores.signals(0)["producer_score"][0] == 0.9
 

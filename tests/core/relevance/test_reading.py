@@ -1,7 +1,6 @@
 """The small parsers, and the policy's table."""
 
 from datetime import date, timedelta
-from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -10,7 +9,8 @@ from forebay.core.relevance import RelevancePolicy
 from forebay.core.relevance.dates import DAY, named_period
 from forebay.core.relevance.outline import outline
 from forebay.core.relevance.parts import MAX_PARTS, split_parts
-from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS
+from forebay.core.relevance.passages import MAX_PASSAGES, split_passages
+from forebay.core.relevance.signals import CANDIDATE_SIGNALS, REQUEST_SIGNALS
 from forebay.core.relevance.terms import count_terms
 from forebay.schemas.fields import micros, parse_time
 
@@ -61,16 +61,36 @@ def test_a_tool_is_read_without_its_syntax() -> None:
 
 
 def test_a_policy_that_sets_one_weight_keeps_the_rest() -> None:
-    shipped = RelevancePolicy()
-    changed = RelevancePolicy.model_validate({"words_only": {"candidate": {"date": 0}}})
-    assert changed.words_only.candidate == shipped.words_only.candidate | {"date": 0}
-    assert changed.words_only.request == shipped.words_only.request
+    shipped = RelevancePolicy().words_only
+    changed = RelevancePolicy.model_validate({"words_only": {"turn": {"candidate": {"date": 0}}}})
+    assert changed.words_only["turn"].candidate == shipped["turn"].candidate | {"date": 0}
+    assert changed.words_only["turn"].request == shipped["turn"].request
+    assert changed.words_only["note"] == shipped["note"]
     assert RelevancePolicy.model_validate(changed.model_dump(mode="json")) == changed
     with pytest.raises(ValidationError, match="no signal 'dates'"):
-        RelevancePolicy.model_validate({"words_only": {"candidate": {"dates": 0}}})
+        RelevancePolicy.model_validate({"words_only": {"turn": {"candidate": {"dates": 0}}}})
 
 
-def test_the_docs_give_every_signal() -> None:
-    page = (Path(__file__).parents[3] / "docs" / "reference" / "scoring.md").read_text("utf-8")
-    for signals in (CANDIDATE_SIGNALS, CALIBRATION_SIGNALS, REQUEST_SIGNALS):
-        assert [name for name, signal in signals.items() if f"| `{name}` | {signal.meaning} |" not in page] == []
+def test_a_weight_that_names_no_kind_is_for_all_that_have_it() -> None:
+    changed = RelevancePolicy.model_validate({"words_only": {"candidate": {"date": 0, "tells_time": 2}}}).words_only
+    dates = {kind: weights.candidate.get("date") for kind, weights in changed.items()}
+    assert dates == {"tool": None, "turn": 0, "passage": None, "note": 0}
+
+
+def test_every_signal_has_a_shipped_weight() -> None:
+    models = [*RelevancePolicy().with_vectors.values(), *RelevancePolicy().words_only.values()]
+    weighed = {name for weights in models for names in weights.signals for name in names}
+    assert weighed == CANDIDATE_SIGNALS.keys() | REQUEST_SIGNALS.keys()
+
+
+def test_a_short_paragraph_of_a_long_text_gets_its_own_vector() -> None:
+    paragraphs = ["The order has changed twice. " * 15, "Plugins go in the shared folder of the editor.", "Ask. " * 80]
+    assert split_passages("\n\n".join(paragraphs)) == paragraphs
+    assert len(split_passages("\n\n".join(paragraphs * 9))) == MAX_PASSAGES
+
+
+def test_an_earlier_policy_keeps_the_values_that_its_owner_changed() -> None:
+    earlier = {"floor": 0.02, "price": 0.05, "need_floor": 0.35, "shortlist": 100}
+    earlier["words_only"] = {"candidate": {"turn_words": 0.66, "words": 5.971, "competition": -0.819}}
+    assert RelevancePolicy.model_validate(earlier) == RelevancePolicy(floor=0.02, shortlist=100)
+    assert RelevancePolicy.model_validate({"need_floor": 0.35}).need_floor == 0.35

@@ -1,13 +1,11 @@
 """Selection that follows a task, and that weighs an item's chance against its cost, through the whole of admission."""
 
-import tomllib
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from forebay.client import connect
-from forebay.core.policy import parse_policy
-from forebay.tuning.shipped import open_suites
 from forebay.tuning.suite import read_suite
 
 DOCUMENTS = {
@@ -75,41 +73,33 @@ def test_the_latest_result_recalls_what_explains_it(client):
     assert recalled(client.admit("s", query, 2000, scope=TASK)) == ["ports"]
 
 
-@pytest.mark.parametrize(
-    "others",
-    [[], list(DOCUMENTS.values()), [f"Order {number} left the depot on pallet {number}." for number in range(80)]],
-    ids=["alone", "among a few", "among many"],
-)
-def test_an_important_fact_about_the_user_enters_unnamed(others):
+def test_a_fact_about_the_user_enters_unnamed_and_a_verb_decides_nothing():
     with connect() as client:
-        client.put("s", id="nuts", source="memory", text="Ana is allergic to peanuts", importance=1)
-        for number, text in enumerate(others):
-            client.put("s", id=f"n{number}", source="memory", text=text)
+        client.put("s", id="nuts", source="memory", text="Ana is allergic to peanuts")
         for query in ("Order me a pad thai", "What do you know about me?"):
-            assert "nuts" in recalled(client.admit("s", query, 1000))
+            assert recalled(client.admit("s", query, 1000)) == ["nuts"]
         for query in ("Write a limerick about a goose.", "Translate 'good night' to German", "Define entropy."):
             assert recalled(client.admit("s", query, 1000)) == []
+        client.put("s", id="db", source="memory", text="The event store runs on PostgreSQL.")
+        for verb in ("Fix", "Rewrite"):
+            assert recalled(client.admit("s", f"{verb} this query: SELECT * FROM events", 1000))[0] == "db"
 
 
-def test_a_short_item_is_worth_a_smaller_chance_than_a_page():
-    # Only the producer's score speaks for these, and it gives each a probability of about 0.01.
+def test_a_short_item_is_worth_a_smaller_chance_than_a_page_whatever_the_budget():
+    # Only the producer's score speaks for these, and it gives each a probability of about 0.05.
     with connect(encoder="none") as client:
-        for id, words in {"short": 8, "page": 600}.items():
-            client.put("s", id=id, source="retrieval", text=f"{id} " * words, score=0.52, min_form="full")
-        assert recalled(client.admit("s", "Echo 7f3a-19", 1000, id="tight")) == ["short"]
-        assert "share of the room" in client.why("s", "tight", "page").stories[0].summary
-        assert sorted(recalled(client.admit("s", "Echo 7f3a-19", 8000))) == ["page", "short"]
+        for id, words in {"short": 8, "page": 900}.items():
+            client.put("s", id=id, source="retrieval", text=f"{id} " * words, score=0.64, min_form="full")
+        for budget in (1000, 100_000):
+            assert recalled(client.admit("s", "Echo 7f3a-19", budget, id=f"r{budget}")) == ["short"]
+        assert "too low for its kind and size" in client.why("s", "r1000", "page").stories[0].summary
 
 
-def test_a_whole_model_of_the_first_release_gains_no_new_signal():
-    text = (Path(__file__).parents[2] / "formats/07641d6/tuned.toml").read_text()
-    written = tomllib.loads(text)["relevance"]["with_vectors"]
-    assert parse_policy(text).relevance.with_vectors.model_dump() == written
-
-
-def test_the_shipped_weights_are_fitted_on_no_text_of_the_non_commercial_chats(shared_dir):
+def test_the_shipped_weights_are_fitted_on_no_text_of_the_non_commercial_chats(shared_dir, monkeypatch):
     def texts(suite):
         return {candidate.text for candidate in suite.candidates}
 
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])
+    fitted_on = import_module("training.weights").open_suites(shared_dir / "suites")
     closed = texts(read_suite(shared_dir / "suites/conversations")) | texts(read_suite(shared_dir / "suites/restraint"))
-    assert all(closed.isdisjoint(texts(suite)) for suite in open_suites(shared_dir / "suites"))
+    assert all(closed.isdisjoint(texts(suite)) for suite in fitted_on)

@@ -22,7 +22,7 @@ from forebay.core.admission.thinning import thin_new_results
 from forebay.core.admission.tools import Toolset
 from forebay.core.admission.turns import add_pins, append_turns, drop_unbound_thinking, has_lost_its_present
 from forebay.core.admission.view import View
-from forebay.core.admission.window import ContextWindow, LiveWindow, Question, no_need
+from forebay.core.admission.window import ContextWindow, LiveWindow, Question
 from forebay.core.edits import apply_to_bundle, by_item, common_prefix
 from forebay.core.formats import calls_in, read_native
 from forebay.core.index import SpaceIndex
@@ -48,7 +48,7 @@ class Admission:
     bundle: Bundle
     offsets: dict[str, int] = field(default_factory=dict)
     shortlisted: tuple[str, ...] = ()
-    need: Need = field(default_factory=no_need)
+    need: Need = field(default_factory=Need)
     offers: list[Offer] = field(default_factory=list)
     misses: dict[int, Reason] = field(default_factory=dict)
     order: Sequence[Placed] = ()

@@ -1,7 +1,6 @@
 """The ways in which each candidate that cleared the floor could enter, in order of value for cost."""
 
 from dataclasses import dataclass
-from math import inf
 from operator import attrgetter
 
 from forebay.core.admission.claims import Claims
@@ -13,7 +12,6 @@ from forebay.core.admission.view import View
 from forebay.core.index import MESSAGE, OBSERVATION
 from forebay.core.layouts.base import Placed
 from forebay.core.policy import Policy
-from forebay.core.relevance import RelevancePolicy
 from forebay.core.row import squashed
 from forebay.core.scopes import TASK
 from forebay.schemas.codes import Reason
@@ -21,8 +19,6 @@ from forebay.schemas.fields import Form
 
 # Ranking charges each item about half a label, which is what it costs once labels are shared.
 _OVERHEAD = 6
-# However short an item is, it takes a label and some of the model's attention, so it is priced as this many tokens.
-_LEAST_PRICED = 96
 
 
 @dataclass(slots=True)
@@ -49,20 +45,16 @@ def make_offers(
     need: Need,
     policy: Policy,
     budget: int,
-    room: int | None = None,
 ) -> tuple[list[Offer], dict[int, Reason]]:
     """The offers, best first, and the reason for each contender that can make none.
 
-    `room` is what is still free, by default the budget less the pins. What is not worth its share of it is irrelevant.
+    What is too unlikely for its size makes none and is irrelevant, however much room there is.
     """
     offers: list[Offer] = []
     misses: dict[int, Reason] = {}
     led_groups: dict[str, int] = {}
-    if room is None:
-        # A long pin can be cut down to an excerpt, so the pins are never taken to leave less than a quarter.
-        room = max(budget - sum(forms.stored(slot)[-1].tokens for slot in pins.explicit), budget // 4)
-    maker = _OfferMaker(view, forms, policy, room)
-    likely = need.above(least_chance(0, room, policy.relevance), view.ids)
+    maker = _OfferMaker(view, forms, policy, need)
+    likely = need.above(policy.relevance.floor, view.ids)
     contenders = [slot for slot in likely if slot not in pins.slots and not view.invalid[slot]]
     for slot, candidate in zip(contenders, [view.index.row(slot).candidate for slot in contenders], strict=True):
         if candidate.claim and claims.has_lost(slot):
@@ -93,48 +85,38 @@ def _with_first(offers: list[Offer], need: Need) -> list[Offer]:
     return first + [offer for offer in offers if id(offer) not in moved]
 
 
-def least_chance(tokens: int, room: int, policy: RelevancePolicy) -> float:
-    """The probability at which an item is worth its tokens: a short fact needs a smaller chance than a page."""
-    return max(policy.floor, policy.price * min(max(tokens, _LEAST_PRICED) / max(room, 1), 1))
-
-
 def _is_priced(item: Placed) -> bool:
     """A task's own state enters by recency, and one side of a conflict must not be priced out alone."""
     return not item.conflict and not (item.section == "state" and TASK in item.candidate.scope)
 
 
 class _OfferMaker:
-    """Prices and ranks the forms of a unit. It copies the policy's numbers, which are slow to read from a model."""
+    """Prices and ranks the forms of a unit."""
 
-    def __init__(self, view: View, forms: Forms, policy: Policy, room: int) -> None:
-        self._view, self._forms, self._policy, self._room = view, forms, policy, room
-        self._price, self._cost_exponent = policy.relevance.price, policy.relevance.cost_exponent
-        self._excerpt_from = policy.packing.excerpt_from
+    def __init__(self, view: View, forms: Forms, policy: Policy, need: Need) -> None:
+        self._view, self._forms, self._policy, self._need = view, forms, policy, need
 
     def offers_of(self, unit: list[int], probability: float) -> list[Offer]:
         view, leader = self._view, unit[0]
         first = (own := self._forms.stored(leader))[0]
-        # The most tokens that this probability pays for. Dividing once is quicker than pricing each form.
-        affords = probability * max(self._room, 1) / self._price if probability < self._price else inf
-        if own[-1].tokens > affords and _is_priced(first):
+        if probability < self._bar(leader, own[-1].tokens):
             return []
         candidate = first.candidate
         is_turn = first.section == "state" and view.flags[leader] & (MESSAGE | OBSERVATION)
         text = squashed(candidate.text) if candidate.group is None and not is_turn else None
-        may_cut = first.tokens >= self._excerpt_from and self._may_cut(first, unit, probability)
+        may_cut = self._forms.may_excerpt(leader)
         if len(unit) > 1 or may_cut or candidate.forms or first.status == "historical":
             return self._at_each_form(unit, probability, text)
         order = (-self._value(probability, first.tokens, 1), candidate.id, 0)
         return [Offer(order, unit, "full", {leader: first}, first.tokens, text, None)]
 
-    def _may_cut(self, item: Placed, unit: list[int], probability: float) -> bool:
-        """An excerpt is worth only a part of the text, and is priced as the whole."""
-        worth = probability * self._policy.packing.worth.excerpt
-        is_too_dear = _is_priced(item) and worth < least_chance(item.tokens, self._room, self._policy.relevance)
-        return not is_too_dear and self._forms.may_excerpt(unit[0])
+    def _bar(self, slot: int, tokens: int) -> float:
+        """The probability that the candidate needs to enter with this many tokens."""
+        priced = tokens if _is_priced(self._forms.stored(slot)[0]) else 0
+        return self._policy.relevance.least_chance(priced) * self._need.strictness.get(slot, 1)
 
     def _at_each_form(self, unit: list[int], probability: float, text: str | None) -> list[Offer]:
-        forms, rules, relevance = self._forms, self._policy.packing, self._policy.relevance
+        forms, rules = self._forms, self._policy.packing
         first = forms.stored(unit[0])[0]
         candidate, is_history = first.candidate, first.status == "historical"
         waits_for = self._view.successor(unit[0]) if candidate.group is None else None
@@ -153,8 +135,7 @@ class _OfferMaker:
                 least = sum(rules.excerpt_least if slot in cut else item.tokens for slot, item in stored.items())
                 sizes = [forms.stored(slot)[0].tokens for slot in members]
             worth = rules.historical_worth if is_history else getattr(rules.worth, form, 1.0)
-            bar = least_chance(sum(sizes), self._room, relevance) if _is_priced(first) else relevance.floor
-            if (probability * worth if form == "excerpt" else probability) < bar:
+            if (probability * worth if form == "excerpt" else probability) < self._bar(unit[0], sum(sizes)):
                 continue
             value = self._value(probability * worth, sum(sizes), len(members))
             # History ranks after all that is current, and an older step after a newer one.
@@ -163,7 +144,7 @@ class _OfferMaker:
         return offers
 
     def _value(self, worth: float, tokens: int, items: int) -> float:
-        return float(round(1e12 * worth / (tokens + _OVERHEAD * items) ** self._cost_exponent))
+        return float(round(1e12 * worth / (tokens + _OVERHEAD * items) ** self._policy.relevance.cost_exponent))
 
 
 def _at_or_below(forms: list[Placed], rung: int) -> Placed:

@@ -12,10 +12,11 @@ from forebay.core.index import STANDING, TOOL, TURN, WEIGHED
 from forebay.core.policy import Policy
 from forebay.core.relevance import Query, Scores
 from forebay.core.relevance.arrays import Mask
-from forebay.core.relevance.model import MOST_LIFT, lifted
 from forebay.core.row import confidence_of
 from forebay.core.tokens import Counter
 
+# An importance of 1 multiplies the odds by this, and one of 0 divides them by it.
+MOST_LIFT = 5.0
 _LABEL_TOKENS = 12
 _STANDING_FACTS_TRIED = 256
 
@@ -24,8 +25,10 @@ _STANDING_FACTS_TRIED = 256
 class Need:
     """`of` maps a slot to the probability that the request needs that candidate. An absent slot counts as zero."""
 
-    relevance: Scores
-    of: dict[int, float]
+    relevance: Scores = field(default_factory=Scores)
+    of: dict[int, float] = field(default_factory=dict)
+    # How many times the floor a slot needs, by its kind. An absent slot needs the floor itself.
+    strictness: dict[int, float] = field(default_factory=dict)
     # What changed a probability after relevance, for explanations: (cause, probability after it).
     steps: dict[int, list[tuple[str, float]]] = field(default_factory=dict)
     standing: Sequence[int] = ()
@@ -37,9 +40,14 @@ class Need:
     def lift(self, slot: int, probability: float, cause: str) -> None:
         if probability > self.of.get(slot, 0.0):
             self.set(slot, probability, cause)
+            self.strictness.pop(slot, None)  # What lends it the probability has cleared its own floor.
 
     def above(self, floor: float, ids: list[str]) -> list[int]:
-        slots = [slot for slot, probability in self.of.items() if probability >= floor and probability > 0]
+        slots = [
+            slot
+            for slot, probability in self.of.items()
+            if probability >= floor and probability > 0 and probability >= floor * self.strictness.get(slot, 1)
+        ]
         return best_first(slots, self.of, ids)
 
 
@@ -78,7 +86,7 @@ def score(
     need = _relevance(view, task.query, recalled, bool(view.visible[state].any()), policy, also)
     floor = policy.relevance.floor
     if task.step and recalled.any():
-        for slot, probability in _shortlist(view.index.relevance.score(task.step, recalled, policy.relevance)).items():
+        for slot, probability in _need(view.index.relevance.score(task.step, recalled, policy.relevance)).of.items():
             if probability >= policy.relevance.step_floor:
                 need.lift(slot, probability, "latest_result")
     if view.index.superseding:
@@ -105,18 +113,20 @@ def _relevance(view: View, query: Query, recalled: Mask, has_state: bool, policy
     """
     rules, alone = policy.relevance, replace(query, context=())
     scores = view.index.relevance.score(alone if has_state else query, view.visible, rules, also)
-    need, invalid = Need(scores, _shortlist(scores)), view.invalid[scores.slots] & scores.shortlisted
+    need, invalid = _need(scores), view.invalid[scores.slots] & scores.shortlisted
     if (has_state or np.any(scores.probabilities[invalid] >= rules.floor / MOST_LIFT)) and recalled.any():
         wanted = [slot for slot in also if recalled[slot]]
-        again = view.index.relevance.score(query, recalled, rules, wanted)
+        again = _need(view.index.relevance.score(query, recalled, rules, wanted))
         apart = {slot: probability for slot, probability in need.of.items() if not recalled[slot]}
-        return Need(again if wanted == also else replace(scores, warnings=again.warnings), apart | _shortlist(again))
+        explained = again.relevance if wanted == also else replace(scores, warnings=again.relevance.warnings)
+        return Need(explained, apart | again.of, again.strictness)
     return need
 
 
-def _shortlist(scores: Scores) -> dict[int, float]:
-    chosen = scores.shortlisted
-    return dict(zip(scores.slots[chosen].tolist(), scores.probabilities[chosen].tolist(), strict=True))
+def _need(scores: Scores) -> Need:
+    slots = scores.slots[scores.shortlisted].tolist()
+    of, strictness = (values[scores.shortlisted].tolist() for values in (scores.probabilities, scores.strictness))
+    return Need(scores, dict(zip(slots, of, strict=True)), dict(zip(slots, strictness, strict=True)))
 
 
 def _inherit(view: View, need: Need, starts: dict[int, float]) -> None:
@@ -136,6 +146,7 @@ def _inherit(view: View, need: Need, starts: dict[int, float]) -> None:
 def _add_recency(view: View, state: list[int], need: Need, policy: Policy) -> None:
     rules = policy.task
     for newer, slot in enumerate(reversed(state)):
+        need.strictness.pop(slot, None)
         if view.flags[slot] & STANDING:
             need.lift(slot, rules.recency, "standing")
         elif newer < rules.most_recent:
@@ -146,7 +157,8 @@ def _add_recency(view: View, state: list[int], need: Need, policy: Policy) -> No
 def _weigh(view: View, need: Need, slot: int, policy: Policy) -> None:
     candidate = view.candidate(slot)
     if candidate.importance is not None:
-        need.set(slot, lifted(need.of[slot], candidate.importance), "importance")
+        lifted = need.of[slot] * MOST_LIFT ** (2 * candidate.importance - 1)
+        need.set(slot, lifted / (1 - need.of[slot] + lifted), "importance")
     if candidate.confidence is not None:
         confidence = confidence_of(candidate, view.at, policy.confidence_half_life_days)
         need.set(slot, need.of[slot] * confidence, "confidence")

@@ -71,10 +71,7 @@ class Selection:
         need, placed = replace(window.need, of=contenders), Pins({*window.items, *pins.slots}, pins.explicit)
         forms = window.forms_for(pins, need)
         forms.place = "data" if view.has_task else "pin"
-        room = free if view.has_task else None
-        offers, barred = make_offers(
-            view, window.claims, window.units, forms, placed, need, window.policy, budget, room
-        )
+        offers, barred = make_offers(view, window.claims, window.units, forms, placed, need, window.policy, budget)
         repeats = self._repeats(offers)
         self.offers = [offer for offer in offers if offer.members[0] not in repeats]
         with window.without_recall_tool():

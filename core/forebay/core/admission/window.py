@@ -36,8 +36,7 @@ from forebay.core.layouts import layout_for
 from forebay.core.layouts.base import Place, Placed, Rendered
 from forebay.core.layouts.providers.layout import LayoutOptions
 from forebay.core.policy import Policy
-from forebay.core.relevance import Query, Scores
-from forebay.core.relevance.scores import ScoreDetails
+from forebay.core.relevance import Query
 from forebay.core.scopes import TASK, values
 from forebay.core.sharing import shared_space_of
 from forebay.core.tokens import Counter
@@ -93,16 +92,6 @@ class LiveWindow:
         return _BYTES_AN_ITEM * len(self.items) + _BYTES_A_TOKEN * self.manifest.tokens
 
 
-def no_need() -> Need:
-    """The scores of a request for which nothing had to be scored."""
-    return Need(
-        Scores(
-            np.zeros(0, np.intp), np.zeros(0), np.zeros(0, np.bool_), (), ScoreDetails([], np.zeros(0), np.zeros(0))
-        ),
-        {},
-    )
-
-
 class ContextWindow:
     """The window that is being built. `items` is what the model will see, by slot and in order.
 
@@ -120,7 +109,7 @@ class ContextWindow:
         self.claims = Claims(view, resolve=policy.conflicts == "resolve")
         self.units = Units(view, self.claims)
         self._units: dict[int, list[int] | Reason] = {}
-        self.need = no_need()
+        self.need = Need()
         self.items: dict[int, Placed] = {}
         self.touched: set[int] = set()
         self.shown: dict[int, Shown] = {}

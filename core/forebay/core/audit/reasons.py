@@ -100,8 +100,8 @@ def _irrelevant(miss: Miss) -> str:
     need, slot, floor = miss.admission.need, miss.slot, miss.question.policy.relevance.floor
     if need.of.get(slot, 0.0) >= floor > 0:
         return (
-            f"Its score of {need.of[slot]:.3f} clears the floor, but is too low for the share of the room that it "
-            "would take. To let it in, raise the budget, give it a shorter form, or lower `relevance.price`."
+            f"Its score of {need.of[slot]:.3f} clears the floor, but is too low for its kind and size; no budget "
+            "would let it in. Give it a shorter form, or lower `relevance.price` or its kind's `relevance.strictness`."
         )
     standing = f"Its score is {need.of[slot]:.3f}" if slot in need.of else "It was not shortlisted"
     sentences = [f"{standing}, and the floor is {floor:g}; no budget would let it in."]
@@ -112,8 +112,9 @@ def _irrelevant(miss: Miss) -> str:
             return " ".join([*sentences, _ADJUSTMENTS[cause].format(before=before), f"Raise its `{cause}`."])
         before = after
     if signals:
-        shares_words = any(value > 0 for name, (value, _) in signals.items() if name in ("words", "turn_words"))
-        weakness = "Others match the query far better." if "outclassed" in signals else "It matches the query weakly."
+        shares_words = any(value > 0 for name, (value, _) in signals.items() if name in ("words", "rare_words"))
+        is_restrained = signals["need"][0] < miss.question.policy.relevance.need_floor
+        weakness = "The request seems to need nothing of its kind." if is_restrained else "It matches the query weakly."
         sentences.append(weakness if shares_words else "It shares no word with the query.")
     lower = f", or lower `relevance.floor` below {need.of[slot]:.2g}" if need.of.get(slot, 0) >= 0.001 else ""
     sentences.append(f"To let it in, use more of its words in the query, or name it in the request's `pin`{lower}.")

@@ -6,15 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay.core.relevance.arrays import Mask, Slots
-from forebay.core.relevance.evidence import gather_evidence
+from forebay.core.relevance.matches import Matches
 from forebay.core.relevance.meaning import mixed_encoders
-from forebay.core.relevance.model import judge, with_given_scores
+from forebay.core.relevance.model import Scores, score_matches
 from forebay.core.relevance.policy import RelevancePolicy
+from forebay.core.relevance.query import Query
 from forebay.core.relevance.rows import Rows, bank_number
-from forebay.core.relevance.scores import DIGITS, ScoreDetails, Scores
 from forebay.core.relevance.search import ShortlistSearch
-from forebay.core.relevance.term_matches import TermMatches
-from forebay.core.relevance.wording import Query
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.ledger import Embedding
 
@@ -29,11 +27,6 @@ class RelevanceIndex:
     @property
     def nbytes(self) -> int:
         return self._rows.nbytes
-
-    @property
-    def personal(self) -> Mask:
-        """By slot, whether the row is a short memory about a person."""
-        return self._rows.personal
 
     @property
     def tie_breaks(self) -> NDArray[np.int64]:
@@ -64,32 +57,13 @@ class RelevanceIndex:
                 return Embedding(encoder=key[0], size=key[1], data=bank.blend(places[places > 0], 1.0).tobytes())
         return None
 
-    def search(self, query: Query, visible: Mask, policy: RelevancePolicy) -> ShortlistSearch:
-        return ShortlistSearch(self._rows, self._candidate_at, query, visible, policy)
+    def matches(self, query: Query, visible: Mask, policy: RelevancePolicy, also: Sequence[int] = ()) -> Matches:
+        search = ShortlistSearch(
+            self._rows, self._candidate_at, query, visible, policy.shortlist, policy.centred_encoders
+        )
+        return Matches(search, also)
 
     def score(self, query: Query, visible: Mask, policy: RelevancePolicy, also: Sequence[int] = ()) -> Scores:
         """Score the shortlist, and the slots of `also`, which change no other slot's score."""
-        search = self.search(query, visible, policy)
-        slots, count = search.shortlist, len(search.shortlist)
-        if len(also):
-            slots = np.array(list(dict.fromkeys([*slots.tolist(), *also])), np.intp)
-        term_matches = TermMatches(search, slots)
-
-        compared = search.compared(slots)
-        probabilities, before, judgements = np.zeros(len(slots)), np.zeros(len(slots)), {}
-        for by_meaning, weights in ((True, policy.with_vectors), (False, policy.words_only)):
-            if (chosen := compared == by_meaning).any():
-                evidence = gather_evidence(search, term_matches, search.meaning if by_meaning else None)
-                judgements[by_meaning] = judge(evidence, weights, policy)
-                probabilities[chosen] = judgements[by_meaning].probabilities[chosen]
-                before[chosen] = judgements[by_meaning].before_outclassed[chosen]
-        given = self._rows.given_scores[slots].astype(np.float64)
-        if given.any():
-            probabilities = with_given_scores(probabilities, given, policy)
-        return Scores(
-            slots=slots,
-            probabilities=probabilities.round(DIGITS),
-            shortlisted=np.arange(len(slots)) < count,
-            warnings=mixed_encoders(self._rows, query.embedding, search.visible),
-            details=ScoreDetails([judgements[by_meaning] for by_meaning in compared.tolist()], given, before),
-        )
+        matches = self.matches(query, visible, policy, also)
+        return score_matches(matches, policy, mixed_encoders(self._rows, query.embedding, matches.search.visible))

@@ -37,10 +37,10 @@ class Links:
             return slots
         return highest(self._rows.lengths[slots], slots, self._rows.tie_breaks, self._most)
 
-    def follow(self, named: Slots, leaders: Slots, scores: Floats, steps: int) -> list[Link]:
-        """Follow mentions for up to `steps` steps, each from the documents of the last step with the best `scores`.
+    def follow(self, named: Slots, leaders: Slots, scores: Floats) -> list[Link]:
+        """Follow mentions for up to three steps, each from the documents of the last step with the best `scores`.
 
-        If the request names documents, only the chains that start from those go further than one step.
+        Only the chains that start from a document that the request names go further than one step.
         """
         starts = np.concatenate([named, leaders])
         details = self._rows.details.take(starts)
@@ -48,9 +48,9 @@ class Links:
         in_chat = (details["thread"] != 0) & (details["producer"] != 0)
         read = dict.fromkeys(starts[~in_chat & (details["shape"] & Shape.CAPABILITY == 0)].tolist())
         links = [self._link(source, 1) for source in read]
-        last = [link for link in links if link.source in named] or links
+        last = [link for link in links if link.source in named]
         followed = {link.source for link in last}
-        for step in range(2, min(steps, _MOST_STEPS) + 1):
+        for step in range(2, _MOST_STEPS + 1) if last else ():
             fresh = np.array(list({slot for link in last for slot in link.targets.tolist()} - followed), np.intp)
             sources = highest(scores[fresh], fresh, self._rows.tie_breaks, _FOLLOWED_A_STEP).tolist()
             followed.update(sources)

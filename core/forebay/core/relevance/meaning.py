@@ -1,5 +1,8 @@
 """Compares a request's vectors with those of the same encoder among the visible candidates."""
 
+from functools import cache, cached_property
+from importlib.resources import files
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,13 +14,15 @@ from forebay.core.relevance.vectors import quantised, unpack
 from forebay.schemas.ledger import Embedding
 
 _SIGN_SEARCH_WIDTH = 6
-_BACKGROUND_SAMPLE = 48
+_SAMPLE = 64
+_RIDGE = 2
+DIRECTION_MODEL, DIRECTION_FILE = "all-MiniLM-L6-v2", "self_contained.npy"
 
 
 class MeaningMatch:
     def __init__(self, rows: Rows, embedding: Embedding, visible: Mask, centred_encoders: tuple[str, ...]) -> None:
         key = embedding.encoder, embedding.size
-        self._rows, self._visible = rows, visible
+        self._rows, self._visible, self._encoder = rows, visible, embedding.encoder
         self._bank, self._number = rows.banks[key], bank_number(key)
         self._wanted = unpack(embedding)[: 1 + MAX_PARTS]
         self._background = 0.0
@@ -60,12 +65,31 @@ class MeaningMatch:
             closest, first = (np.maximum(c - self._background, 0) / (1 - self._background) for c in (closest, first))
         return closest, first
 
-    def cosines_and_typical(self, slots: Slots, usual: Slots) -> tuple[Floats, Floats, Floats]:
-        """As `cosines`, and each slot's cosine with the mean of the `usual` slots, in one pass over the vectors."""
-        if (mean := self.blend(usual)) is None:
-            mean = np.zeros_like(self._wanted[0])
-        closest, first = self.cosines(slots, np.concatenate([self._wanted, mean[None]]))
-        return closest[:-1], first[:-1], closest[-1]
+    def distinct_cosines(self, slots: Slots) -> Floats:
+        """Like `cosines`, with the part of the request's vector that a sample of the space cannot explain."""
+        sample, wanted = self._bank.directions(self._places(self._sample)[:, 0]), self._direction
+        explained = np.linalg.solve(sample @ sample.T + _RIDGE * np.eye(len(sample)), sample @ wanted) @ sample
+        rest = wanted - explained
+        # Rounded, so that the last digits of the solution cannot change a score.
+        scale = round(float(np.linalg.norm(rest)) / (1 - self._background), 4)
+        return np.asarray(self._closest(quantised(rest)[None], slots)[0][0] * scale)
+
+    def self_contained(self) -> float:
+        """The request's cosine with a shipped direction. It is 0 for an encoder that the direction was not made for."""
+        direction = _self_contained_direction()
+        is_known = self._encoder.endswith(DIRECTION_MODEL) and len(direction) == len(self._direction)
+        return round(float(self._direction @ direction), 6) if is_known else 0.0
+
+    @cached_property
+    def _direction(self) -> Floats:
+        wanted = self._wanted[0].astype(np.float64)
+        return np.asarray(wanted / max(np.linalg.norm(wanted), 1))
+
+    @cached_property
+    def _sample(self) -> Slots:
+        """Visible slots with a vector, chosen and ordered by the hashes of their ids."""
+        slots, hashes = (self._visible & (self._rows.bank_of == self._number)).nonzero()[0], self._rows.tie_breaks
+        return highest(hashes[slots] >> 1, slots, hashes, _SAMPLE)
 
     def _closest(self, wanted: NDArray[np.int8], slots: Slots) -> tuple[Floats, Floats]:
         places = self._places(slots).T.ravel()
@@ -84,12 +108,16 @@ class MeaningMatch:
 
     def _unrelated_cosine(self) -> float:
         """Estimate from a sample the cosine of unrelated texts, which is 0.7 with some encoders."""
-        slots, hashes = self._bank.owners(self._visible), self._rows.tie_breaks
-        sample = distinct(highest(hashes[slots] >> 1, slots, hashes, _BACKGROUND_SAMPLE))
-        if len(sample) < 2:
+        if len(sample := self._sample) < 2:
             return 0.0
         cosines = np.sort(self._closest(self._wanted[:1], sample)[1][0])
         return float(np.clip(cosines[len(sample) // 8] * (1 - 1 / len(sample) ** 2), 0, 0.9))
+
+
+@cache
+def _self_contained_direction() -> Floats:
+    with files(__package__).joinpath(DIRECTION_FILE).open("rb") as file:
+        return np.asarray(np.load(file), np.float64)
 
 
 def match_meaning(

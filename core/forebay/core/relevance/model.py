@@ -1,110 +1,135 @@
-"""The model: P(needed) = P(the request needs anything) x P(this candidate is needed, if so), each of them logistic."""
+"""The model: P(needed) = P(the request needs a candidate of this kind) x P(it is this one, if so), each logistic."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import repeat
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import log
 from typing import TypeVar
 
 import numpy as np
 
-from forebay.core.relevance.arrays import Floats, Mask
-from forebay.core.relevance.evidence import SignalValues
-from forebay.core.relevance.policy import RelevancePolicy, Weights
-from forebay.core.relevance.rows import NEUTRAL_IMPORTANCE
-from forebay.core.relevance.signals import CALIBRATION_SIGNALS, CANDIDATE_SIGNALS, REQUEST_SIGNALS
+from forebay.core.relevance.arrays import Floats, Mask, Slots
+from forebay.core.relevance.matches import Matches
+from forebay.core.relevance.policy import BASE, COMPETITION, RelevancePolicy, Weights
+from forebay.core.relevance.rows import Kind
+from forebay.core.relevance.signals import CANDIDATE_SIGNALS, REQUEST_SIGNALS
 
 _Values = TypeVar("_Values", float, Floats)
-# An importance of 1 multiplies the odds by this, and one of 0 divides them by it.
-MOST_LIFT = 5.0
-# The same for the odds that the request needs anything. An errand seldom names the allergy that it depends on.
-_MOST_LIFT_OF_NEED, _MOST_LIFT_OF_PERSONAL_NEED = 1.3, 10.0
+_DIGITS = 8
 # Restraint leaves a request's candidates in order, for its explanation, and this far below the floor.
 _RESTRAINT_MARGIN = 0.1
-# A tool is no substitute for a fact, nor a fact for a tool, so each counts this much as a rival of the other.
-_RIVAL_OF_ANOTHER_KIND = 0.15
+# Short facts are often needed without being named, so almost any request looks a little as if it needs one.
+_NEED_FLOORS_FOR_NOTES = 2.2
 # Up to this many visible candidates, `share_of_best` holds in full.
-_SMALL_SPACE = 20
-# A job often takes several tools, and a missing one stops it, where a spare one only costs tokens.
-_TOOL_LENIENCE = 1 / 3
+_SMALL_SPACE = 50
 
 
 @dataclass(frozen=True)
 class Judgement:
-    evidence: SignalValues
-    weights: Weights
-    calibration: Floats
+    """One model's result. `values` has each signal's value for every slot, and `need` is the first probability."""
+
+    weights: Mapping[str, float]
+    values: Mapping[str, Floats]
     need: float
     probabilities: Floats
-    # The same, before those that fall far short of the best were put under the floor.
-    before_outclassed: Floats
-
-    def terms(self, column: int) -> dict[str, tuple[float, float]]:
-        """Each signal's value and its contribution to the log-odds, given that something is needed."""
-        values = [*self.evidence.candidates[:, column].tolist(), *self.calibration[:, column].tolist()]
-        named = zip([*CANDIDATE_SIGNALS, *CALIBRATION_SIGNALS], values, strict=True)
-        terms = {name: (value, value * self.weights.candidate.get(name, 0)) for name, value in named}
-        return {name: term for name, term in terms.items() if term[1]}
 
 
-def judge(evidence: SignalValues, weights: Weights, policy: RelevancePolicy) -> Judgement:
-    sums, calibration = ranking_sums(evidence, weights)
-    log_odds = sums + _weighted_sum(calibration, CALIBRATION_SIGNALS, weights.candidate)
-    need = round(sigmoid(_weighted_sum(evidence.request[:, None], REQUEST_SIGNALS, weights.request)).item(), 9)
-    scale: Floats | float = need
-    if need < policy.need_floor:
-        # An important candidate is worth a smaller chance that the request needs anything.
-        most = np.where(evidence.values("personal_request") > 0, _MOST_LIFT_OF_PERSONAL_NEED, _MOST_LIFT_OF_NEED)
-        raised = lifted(need, np.maximum(evidence.importance, NEUTRAL_IMPORTANCE), most)
-        scale = np.where(raised >= policy.need_floor, need, need * policy.floor * _RESTRAINT_MARGIN)
-    chances = sigmoid(log_odds)
-    outclassed = np.where(_falls_short(evidence, chances, policy), policy.floor * _RESTRAINT_MARGIN, 1.0)
-    return Judgement(evidence, weights, calibration, need, scale * chances * outclassed, scale * chances)
+@dataclass(frozen=True)
+class Scores:
+    """The shortlist, then the other slots that were asked for. Every slot that is absent has a probability of 0.
 
-
-def _falls_short(evidence: SignalValues, chances: Floats, policy: RelevancePolicy) -> Mask:
-    """Mark the candidates that are far less likely than the best. The bar is lower in a larger space.
-
-    A probability of 0.01 is promising among thousands of candidates and poor among ten, so no fixed floor suits both.
+    `strictness` is the policy's for each slot's kind. Each of `judgements` comes with the slots that it scored.
     """
-    share = policy.share_of_best * min(1, _SMALL_SPACE / max(evidence.visible_count, 1))
-    is_tool, rivals = evidence.values("is_tool") > 0, evidence.rivals
-    best_other, best_tool = (chances[rivals][is_tool[rivals] == kind].max(initial=0) for kind in (False, True))
-    for_tools = max(best_tool * _TOOL_LENIENCE, best_other * _RIVAL_OF_ANOTHER_KIND)
-    bar = share * np.where(is_tool, for_tools, best_other)
-    # The producer's word that something matters outweighs its being outclassed.
-    return np.asarray((chances < bar) & (evidence.importance == 0))
+
+    slots: Slots = field(default_factory=lambda: np.zeros(0, np.intp))
+    probabilities: Floats = field(default_factory=lambda: np.zeros(0))
+    shortlisted: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))
+    strictness: Floats = field(default_factory=lambda: np.zeros(0))
+    given_scores: Floats = field(default_factory=lambda: np.zeros(0))
+    judgements: tuple[tuple[Mask, Judgement], ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def signals(self, slot: int) -> dict[str, tuple[float, float]]:
+        """Each signal that counted, with its value and its contribution. These add up to the slot's log-odds."""
+        if not len(columns := (self.slots == slot).nonzero()[0]):
+            return {}
+        at = int(columns[0])
+        judgement = next(judgement for scored, judgement in self.judgements if scored[at])
+        values = {name: float(values[at]) for name, values in judgement.values.items() if values[at]}
+        terms = {name: (value, value * judgement.weights.get(name, 0)) for name, value in values.items()}
+        judged = _log_odds(judgement.probabilities[at])
+        terms["need"] = judgement.need, judged - sum(contribution for _, contribution in terms.values())
+        if given := float(self.given_scores[at]):
+            terms["producer_score"] = given, _log_odds(self.probabilities[at]) - judged
+        return {name: (round(value, 4), round(contribution, 4)) for name, (value, contribution) in terms.items()}
 
 
-def lifted(probability: float, importance: _Values, most: _Values | float = MOST_LIFT) -> _Values:
-    """The probability with its odds raised or lowered by the producer's `importance`."""
-    lift: _Values = most ** (2 * importance - 1)
-    return probability * lift / (1 - probability + probability * lift)
+def score_matches(matches: Matches, policy: RelevancePolicy, warnings: tuple[str, ...]) -> Scores:
+    """Judge each kind of candidate by its own weights: those with vectors where it has one to compare."""
+    slots, compared = matches.slots, matches.search.compared(matches.slots)
+    probabilities, strictness, judgements = np.zeros(len(slots)), np.ones(len(slots)), []
+    visible = matches.search.visible_count
+    for kind, of_kind in matches.kinds.items():
+        strictness[of_kind] = policy.strictness.of(kind, matches.search.context_scores is not None)
+        rivals = of_kind & matches.rivals
+        for scored, model in ((of_kind & compared, policy.with_vectors), (of_kind & ~compared, policy.words_only)):
+            if scored.any():
+                weights = model[kind]
+                values = measure(matches, rivals, *weights.signals)
+                judgements.append((scored, judgement := judge(*values, rivals, kind, visible, weights, policy)))
+                probabilities[scored] = judgement.probabilities[scored]
+    given = matches.search.rows.given_scores[slots].astype(np.float64)
+    probabilities = with_given_scores(probabilities, given, policy).round(_DIGITS)
+    shortlisted = np.arange(len(slots)) < len(matches.search.shortlist)
+    return Scores(slots, probabilities, shortlisted, strictness, given, tuple(judgements), warnings)
 
 
-def ranking_sums(evidence: SignalValues, weights: Weights) -> tuple[Floats, Floats]:
-    """Each candidate's weighted sum of signals, and the rows of CALIBRATION_SIGNALS that follow from those sums."""
-    sums = _weighted_sum(evidence.candidates, CANDIDATE_SIGNALS, weights.candidate)
-    calibration = np.zeros((len(CALIBRATION_SIGNALS), len(sums)))
-    calibration[0], calibration[2] = 1, evidence.breadth
-    if len(evidence.rivals):
-        is_tool, highest = evidence.values("is_tool") > 0, sums[evidence.rivals].max()
-        others, tools = np.bincount(is_tool[evidence.rivals], np.exp(sums[evidence.rivals] - highest), minlength=2)
-        of_tools, of_others = tools + _RIVAL_OF_ANOTHER_KIND * others, others + _RIVAL_OF_ANOTHER_KIND * tools
-        calibration[1] = highest + np.where(is_tool, log(of_tools), log(of_others))
-    return sums, calibration
+def measure(
+    matches: Matches, rivals: Mask, of_request: list[str], of_candidates: list[str]
+) -> tuple[dict[str, float], dict[str, Floats]]:
+    return (
+        {name: REQUEST_SIGNALS[name].measure(matches, rivals) for name in of_request},
+        {name: CANDIDATE_SIGNALS[name].measure(matches) for name in of_candidates},
+    )
 
 
-def _weighted_sum(values: Floats, names: Iterable[str], weights: Mapping[str, float]) -> Floats:
+def judge(
+    request: Mapping[str, float],
+    values: Mapping[str, Floats],
+    rivals: Mask,
+    kind: Kind,
+    visible_count: int,
+    weights: Weights,
+    policy: RelevancePolicy,
+) -> Judgement:
+    of_request, of_candidate = weights.request, weights.candidate
+    need = sum(value * of_request.get(name, 0) for name, value in request.items()) + of_request.get(BASE, 0)
+    need = round(float(sigmoid(need)), 9)
     # Not a matrix product, whose last digits vary with a column's position.
-    return np.asarray((values * np.fromiter(map(weights.get, names, repeat(0.0)), float)[:, None]).sum(axis=0))
+    sums = sum((value * of_candidate.get(name, 0) for name, value in values.items()), np.zeros(len(rivals)))
+    of_rivals = np.logaddexp.reduce(sums[rivals], initial=-np.inf)
+    competition = np.where(rivals, of_rivals, np.logaddexp(of_rivals, sums))
+    chances = sigmoid(sums + of_candidate.get(BASE, 0) + of_candidate.get(COMPETITION, 0) * competition)
+    is_out = np.full(len(rivals), need < policy.need_floor * (_NEED_FLOORS_FOR_NOTES if kind == "note" else 1))
+    if kind == "passage":
+        # A probability of 0.05 is promising among thousands of passages, and poor among ten.
+        share = policy.share_of_best * min(1, _SMALL_SPACE / max(visible_count, 1))
+        is_out |= chances < share * chances.max(initial=0, where=rivals)
+    scale = np.where(is_out, need * policy.floor * _RESTRAINT_MARGIN, need)
+    values = {**values, BASE: np.ones(len(rivals)), COMPETITION: competition}
+    return Judgement(of_candidate, values, need, scale * chances)
 
 
 def with_given_scores(probabilities: Floats, given: Floats, policy: RelevancePolicy) -> Floats:
     """A producer's score is a second, independent reason to admit."""
+    if not given.any():
+        return probabilities
     alone = sigmoid(policy.score_slope * (given - policy.score_midpoint)) * (given > 0)
     return probabilities + (1 - probabilities) * alone
 
 
-def sigmoid(log_odds: Floats) -> Floats:
+def sigmoid(log_odds: _Values) -> Floats:
     return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 500))))
+
+
+def _log_odds(probability: float) -> float:
+    return log(max(probability, 1e-300)) - log(max(1 - probability, 1e-16))

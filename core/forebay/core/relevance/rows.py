@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,32 +16,20 @@ from forebay.core.relevance.postings import Postings
 from forebay.core.relevance.terms import STOP_WORDS, count_terms, split_words, terms_of_each
 from forebay.core.relevance.threads import Threads
 from forebay.core.relevance.vectors import VectorBank, unpack
+from forebay.core.row import searched_text
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Embedding
 
+Kind = Literal["tool", "turn", "passage", "note"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 # No word gives a term that starts with one of these.
 HEADING, TITLE = "^", "="
 MAX_TITLE_TERMS = 6
 NEUTRAL_IMPORTANCE = 0.5
-_SHAPE_CHARS = 1000
+_PURPOSE_CHARS = 1000
 _SPEAKER = re.compile(r"(\w[\w .'-]{0,30}): ")
-_TIME_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """yesterday today tonight tomorrow ago last next recently since week weeks weekend month months year years
-        monday tuesday wednesday thursday friday saturday sunday""",
-    )
-)
-# Words that mark a short note as a fact about a person.
-_PERSONAL_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """i my user he she his her likes loves enjoys prefers dislikes hates avoids wants lives speaks drinks eats
-        allergic allergy intolerant vegan vegetarian diet favourite favorite born married""",
-    )
-)
-_FACT_CHARS = 240
+_NOTE_CHARS = 500
 _ROW = np.dtype([("thread", np.int64), ("producer", np.int64), ("shape", np.int32)])
 
 
@@ -50,10 +39,9 @@ class Shape:
     CAPABILITY = 1
     PINNED = 2
     MESSAGE = 4
-    ASKS = 8
-    TELLS_TIME = 16
+    DOCUMENT = 8
+    LONG = 16
     TITLED = 32
-    PERSONAL = 64
 
 
 class Rows:
@@ -73,18 +61,17 @@ class Rows:
         self.bank_of: NDArray[np.int64] = np.zeros(1, np.int64)
         # Of rows whose producer rated them above the neutral 0.5; of the others, 0.
         self.importance: NDArray[np.float32] = np.zeros(1, np.float32)
-        self.personal: NDArray[np.bool_] = np.zeros(1, np.bool_)
-        self.given_count = self.title_count = self.important_count = self.personal_count = 0
+        self.given_count = self.title_count = self.important_count = 0
 
     @property
     def nbytes(self) -> int:
         parts = self.postings.nbytes + self.threads.nbytes + sum(bank.nbytes for bank in self.banks.values())
-        return 2000 + parts + (_ROW.itemsize + 53) * len(self.details)
+        return 2000 + parts + (_ROW.itemsize + 52) * len(self.details)
 
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
         if slot + 1 >= len(self.details):
             self._grow(slot)
-        parts = outline(candidate.text)
+        parts = outline(searched_text(candidate))
         terms, length = _indexed_terms(parts)
         self.postings.add(slot, terms)
         self.title_count += _is_titled(parts)
@@ -100,12 +87,8 @@ class Rows:
             self.bank_of[slot] = bank_number(key)
         thread = name_number(candidate.thread) if candidate.thread else 0
         self.times[slot] = time
-        shape = _shape(candidate, parts)
-        self.details[slot] = thread, _producer(candidate), shape
+        self.details[slot] = thread, _producer(candidate), _shape(candidate, parts)
         self.places[slot] = places
-        if shape & Shape.PERSONAL:
-            self.personal[slot] = True
-            self.personal_count += 1
         if (candidate.importance or 0) > NEUTRAL_IMPORTANCE:
             self.importance[slot] = candidate.importance
             self.important_count += 1
@@ -116,7 +99,7 @@ class Rows:
             self.given_count += 1
 
     def remove(self, slot: int, candidate: Candidate) -> None:
-        parts = outline(candidate.text)
+        parts = outline(searched_text(candidate))
         self.postings.remove(slot, _indexed_terms(parts)[0])
         self.title_count -= _is_titled(parts)
         if candidate.thread is not None:
@@ -128,9 +111,8 @@ class Rows:
                 del self.banks[key]
         self.given_count -= bool(candidate.score)
         self.important_count -= bool(self.importance[slot])
-        self.personal_count -= bool(self.personal[slot])
         self.places[slot] = self.bank_of[slot] = 0
-        self.given_scores[slot] = self.importance[slot] = self.personal[slot] = 0
+        self.given_scores[slot] = self.importance[slot] = 0
 
     def _grow(self, slot: int) -> None:
         self.details = grown(self.details, slot + 2)
@@ -140,7 +122,6 @@ class Rows:
         self.lengths = grown(self.lengths, slot + 2)
         self.given_scores = grown(self.given_scores, slot + 2)
         self.importance = grown(self.importance, slot + 2)
-        self.personal = grown(self.personal, slot + 2)
         self.bank_of = grown(self.bank_of, slot + 2)
         self.threads.reserve(slot)
 
@@ -167,7 +148,7 @@ def _indexed_terms(parts: Outline) -> tuple[Counter[str], int]:
     terms = count_terms(parts.body)
     if not parts.title and not parts.purpose:
         return terms, terms.total()
-    heading = count_terms(f"{parts.title} {parts.title} {parts.purpose[:_SHAPE_CHARS]}")
+    heading = count_terms(f"{parts.title} {parts.title} {parts.purpose[:_PURPOSE_CHARS]}")
     terms.update(count_terms(f"{parts.title} {parts.purpose}"))
     length = terms.total()
     terms.update({HEADING + term: count for term, count in heading.items()})
@@ -196,15 +177,11 @@ def _first_word_number(name: str) -> int:
 
 
 def _shape(candidate: Candidate, parts: Outline) -> int:
-    opening = candidate.text[:_SHAPE_CHARS]
-    is_fact = not candidate.thread and len(opening) <= _FACT_CHARS and candidate.source == "memory"
-    words = split_words(opening.lower()) if candidate.thread or is_fact else ()
     return (
         Shape.CAPABILITY * (candidate.kind == "capability" or bool(parts.purpose))
         | Shape.TITLED * _is_titled(parts)
         | Shape.PINNED * candidate.pin
         | Shape.MESSAGE * (candidate.kind in ("message", "goal"))
-        | Shape.ASKS * ("?" in opening or "？" in opening)
-        | Shape.TELLS_TIME * (not _TIME_WORDS.isdisjoint(words))
-        | Shape.PERSONAL * (is_fact and (candidate.authority == "user" or not _PERSONAL_WORDS.isdisjoint(words)))
+        | Shape.DOCUMENT * (candidate.source in ("retrieval", "file"))
+        | Shape.LONG * (len(candidate.text) > _NOTE_CHARS)
     )

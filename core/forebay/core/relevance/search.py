@@ -7,13 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay.core.relevance.arrays import NO_SLOT, Floats, Mask, Slots, distinct, highest
-from forebay.core.relevance.context import ContextMatch
 from forebay.core.relevance.dates import DAY
 from forebay.core.relevance.links import Link, Links
 from forebay.core.relevance.meaning import match_meaning
-from forebay.core.relevance.policy import RelevancePolicy
+from forebay.core.relevance.query import Query, Turn, Wording, context_terms
 from forebay.core.relevance.rows import Rows
-from forebay.core.relevance.wording import Query, Wording
 from forebay.core.relevance.words import WordMatch
 from forebay.schemas.candidate import Candidate
 
@@ -24,20 +22,28 @@ _DAYS_OF_TELLING = 7
 
 class ShortlistSearch:
     def __init__(
-        self, rows: Rows, candidate_at: Callable[[int], Candidate], query: Query, visible: Mask, policy: RelevancePolicy
+        self,
+        rows: Rows,
+        candidate_at: Callable[[int], Candidate],
+        query: Query,
+        visible: Mask,
+        size: int,
+        centred_encoders: tuple[str, ...],
     ) -> None:
         self.rows, self._candidate_at = rows, candidate_at
-        self._size, self._few = policy.shortlist, policy.shortlist // 3
+        self._size, self._few = size, size // 3
         self.visible: Mask = np.zeros(len(rows.lengths), np.bool_)
         known = min(len(visible), len(self.visible) - 1)
         self.visible[:known] = visible[:known]
         self.visible_count = int(np.count_nonzero(self.visible))
         self.wording = Wording(query)
         self.words = WordMatch(rows, self.wording, self.visible, self.visible_count)
-        self.meaning = match_meaning(rows, query.embedding, self.visible, policy.centred_encoders)
-        self.context = None
+        self.meaning = match_meaning(rows, query.embedding, self.visible, centred_encoders)
+        # Each slot's BM25 for the words of the earlier turns, and one vector for those turns.
+        self.context_scores: Floats | None = None
+        self.context_vector: NDArray[np.int8] | None = None
         if query.context:
-            self.context = ContextMatch(rows, candidate_at, query.context, self.wording, self.visible, self.meaning)
+            self._read_context(query.context)
         self.links: list[Link] = []
         # The documents whose titles the request mentions.
         self.named: Slots = np.zeros(0, np.intp)
@@ -46,6 +52,14 @@ class ShortlistSearch:
     def compared(self, slots: Slots) -> Mask:
         """Which of the slots have a vector to compare with the request's."""
         return self.meaning.comparable(slots) if self.meaning else np.zeros(len(slots), np.bool_)
+
+    def _read_context(self, turns: tuple[Turn, ...]) -> None:
+        terms = context_terms([(self._candidate_at(slot).text, weight) for slot, weight in turns], self.wording)
+        scores, matched = WordMatch(self.rows, terms, self.visible, self.visible_count).scores()
+        self.context_scores = np.zeros(len(self.visible))
+        self.context_scores[matched] = scores
+        if self.meaning:
+            self.context_vector = self.meaning.blend(*map(np.array, zip(*turns, strict=True)))
 
     def _shortlist(self) -> Slots:
         """Gather the slots to score. They are ordered by a hash of the id, so no sum depends on slot numbers."""
@@ -77,12 +91,12 @@ class ShortlistSearch:
 
     def _with_context(self, scores: Floats, matched: Slots) -> Iterator[Slots]:
         """The best for the request and its earlier turns together."""
-        if context := self.context:
-            both = context.scores.copy()
+        if self.context_scores is not None:
+            both = self.context_scores.copy()
             both[matched] += scores
-            yield highest(both[context.matched], context.matched, self.rows.tie_breaks, self._few)
-            if self.meaning and context.vector is not None:
-                yield self.meaning.best_among(self.visible, self._few, self.meaning.with_request(context.vector))
+            yield self._highest(both, self.context_scores > 0, self._few)
+        if self.meaning and self.context_vector is not None:
+            yield self.meaning.best_among(self.visible, self._few, self.meaning.with_request(self.context_vector))
 
     def _standing_out(self) -> Iterator[Slots]:
         """Yield the slots that deserve a score even without a match, such as those marked as important."""
@@ -91,10 +105,6 @@ class ShortlistSearch:
             yield self._highest(rows.given_scores, rows.given_scores > 0, self._size)
         if rows.important_count:
             yield self._highest(rows.importance, rows.importance > 0, self._few)
-        if rows.personal_count and self.wording.about_self:
-            yield self._highest(rows.times, rows.personal, self._size)
-        elif rows.personal_count and self.meaning and self.wording.errand and self.visible_count > self._size:
-            yield self.meaning.best_among(rows.personal & self.visible, self._few)
         if self.visible_count <= self._size:
             yield self.visible.nonzero()[0]
 
@@ -103,10 +113,10 @@ class ShortlistSearch:
         return highest(values[slots], slots, self.rows.tie_breaks, count)
 
     def _neighbours(self, slots: Slots) -> list[Slots]:
-        """Return one turn before each slot and two after it, since an answer usually follows the matching turn."""
+        """Two turns on each side of each slot, since the answer is often beside the turn that matches."""
         step = self.rows.threads.neighbours
-        following = step(slots, self.visible, after=True)
-        return [step(slots, self.visible, after=False), following, step(following, self.visible, after=True)]
+        before, after = step(slots, self.visible, after=False), step(slots, self.visible, after=True)
+        return [step(before, self.visible, after=False), before, after, step(after, self.visible, after=True)]
 
     def _linked(self, rankings: list[Slots], scores: Floats, matched: Slots) -> list[Slots]:
         by_slot = np.zeros(len(self.visible))
@@ -115,5 +125,5 @@ class ShortlistSearch:
         named = links.titled_in(self.wording.words)
         self.named = highest(by_slot[named], named, self.rows.tie_breaks, _HOPS_FROM)
         leaders = np.concatenate([ranking[:_HOPS_FROM] for ranking in rankings])
-        self.links = links.follow(self.named, leaders, by_slot, self.wording.steps)
+        self.links = links.follow(self.named, leaders, by_slot)
         return [self.named, *(link.targets for link in self.links)]

@@ -1,103 +1,262 @@
-"""The names of the model's signals. Fitting keeps each weight to its sign, so that more evidence never counts less."""
+"""Every signal that the model weighs. Each is one function, and its docstring is its entry in the reference."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from math import log
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from forebay.core.relevance.arrays import Floats, Mask, distinct
+from forebay.core.relevance.dates import DAY
+from forebay.core.relevance.matches import Matches
+from forebay.core.relevance.rows import KINDS, Kind
+
+_Measure = TypeVar("_Measure")
+_DAYS_TO_FADE_AFTER, _DAYS_TO_FADE_BEFORE = 10, 3
+_LARGE_SPACE = 2000
+_SURELY_SELF_CONTAINED = 0.3
 
 
-class SignalSpec(NamedTuple):
+class Signal(NamedTuple, Generic[_Measure]):
+    """Fitting keeps a weight to its `sign`, so that more evidence never counts for less. 0 allows either sign."""
+
+    measure: _Measure
     sign: Literal[-1, 0, 1]
-    meaning: str
+    kinds: tuple[Kind, ...]
+    needs_vectors: bool
 
 
-# Which candidates a request needs, if it needs any.
-CANDIDATE_SIGNALS = {
-    "words": SignalSpec(1, "BM25, as a share of the best candidate's; a title's and a tool's purpose count extra"),
-    "tool_words": SignalSpec(1, "`words` again, for a tool"),
-    "purpose_words": SignalSpec(1, "For a tool, the words matched in its name and purpose"),
-    "long_note_words": SignalSpec(1, "`words` times `excess_length`, for a note"),
-    "outdone": SignalSpec(-1, "For a note, how far `words` falls short, times the request's `coverage`"),
-    "any_words": SignalSpec(1, "It shares a word, or a related one, at all; not for a turn"),
-    "turn_words": SignalSpec(1, "BM25 with related words, for a turn of a thread"),
-    "new_words": SignalSpec(1, "Matched words that the two turns before it lack"),
-    "remaining_words": SignalSpec(1, "Matched words that the best candidate lacks"),
-    "nearby_words": SignalSpec(1, "Matched words that only its neighbours have"),
-    "question_words": SignalSpec(1, "The match of the turn before it, if that asks something"),
-    "earlier_words": SignalSpec(1, "The match of the turn two before it"),
-    "thread_words": SignalSpec(1, "How much better the best turn of its thread matches"),
-    "meaning": SignalSpec(1, "The cosine of its closest passage"),
-    "any_meaning": SignalSpec(
-        1, "`meaning` up to 0.2, which parts the faintly related from the unrelated; not for a turn"
-    ),
-    "tool_meaning": SignalSpec(1, "For a tool, the cosine of its name and purpose, averaged with `meaning`"),
-    "meaning_before": SignalSpec(1, "How much closer the turn before it is"),
-    "meaning_after": SignalSpec(1, "How much closer the turn after it is"),
-    "earlier_meaning": SignalSpec(1, "How much closer the turn two before it is"),
-    "part": SignalSpec(1, "How much better it serves one part of the request than the whole"),
-    "linked": SignalSpec(1, "One of the best candidates mentions its title"),
-    "named_producer": SignalSpec(1, "Its producer is the first that the request names; `I` names `user`"),
-    "other_producer": SignalSpec(-1, "The request names a producer, and not this one"),
-    "date": SignalSpec(1, "It was said in, or soon after, a period that the request names"),
-    "tells_time": SignalSpec(1, "The request asks when, and this turn has a word of time"),
-    "opens_thread": SignalSpec(0, "It is the first turn of its thread"),
-    "turn_length": SignalSpec(0, "The logarithm of a turn's length, up to 40 terms"),
-    "excess_length": SignalSpec(-1, "The logarithm of its length beyond 40 terms; not for a tool"),
-    "is_turn": SignalSpec(0, "It has a neighbour in a thread"),
-    "is_note": SignalSpec(0, "It is no turn, tool or titled document"),
-    "is_tool": SignalSpec(0, "It is a `capability`, or reads as a tool's definition"),
-    "named_title": SignalSpec(1, "The request mentions its title"),
-    "only_linked": SignalSpec(1, "`linked`, times how far `words` falls short"),
-    "far_linked": SignalSpec(1, "The same for a document that is two or three mentions away"),
-    "typical": SignalSpec(-1, "For a turn, its cosine with the mean of the shortlist: small talk resembles everything"),
-    "is_personal": SignalSpec(0, "It is a short memory about a person"),
-    "personal_request": SignalSpec(1, "It is one, and the request is in the first person, an errand or a follow-up"),
-    "personal_words": SignalSpec(-1, "`words` again, for such a memory, which is often needed without being named"),
-    "personal_meaning": SignalSpec(-1, "`meaning` again, for the same reason"),
-    "context_words": SignalSpec(1, "BM25 of the earlier turns' words, times how vague the request is"),
-    "context_meaning": SignalSpec(
-        1, "Its cosine with the earlier turns, times how poorly the request is matched; not for a turn"
-    ),
-    "referred_meaning": SignalSpec(1, "The same cosine, if the request points back, as in `it` or `what about`"),
-    "personal_context": SignalSpec(1, "The same cosine for a personal memory, times how vague the request is"),
-    "long_context": SignalSpec(1, "`context_words` times `excess_length`: BM25 undervalues a long passage"),
-}
-# These turn the sum of the signals above into log-odds.
-CALIBRATION_SIGNALS = {
-    "base": SignalSpec(0, "Always 1"),
-    "competition": SignalSpec(-1, "The log-sum-exp of the shortlist's sums. Tools and other candidates compete less"),
-    "breadth": SignalSpec(1, "The logarithm of the number of the request's parts"),
-}
-# Whether a request needs anything from the space.
-REQUEST_SIGNALS = {
-    "base": SignalSpec(0, "Always 1"),
-    "space_size": SignalSpec(-1, "The logarithm of the visible count, up to 2,000: chance matches grow with it"),
-    "best_meaning": SignalSpec(1, "The highest cosine"),
-    "best_part_meaning": SignalSpec(1, "The highest cosine with any part of the request"),
-    "coverage": SignalSpec(1, "The largest share of the request's words in one candidate"),
-    "any_words": SignalSpec(1, "Some candidate shares a word, or a related one, at all"),
-    "part_coverage": SignalSpec(1, "The same for any part of the request"),
-    "nearby_coverage": SignalSpec(1, "The same for a candidate with its neighbours"),
-    "best_words": SignalSpec(1, "The logarithm of the highest BM25"),
-    "tools_lead": SignalSpec(0, "The share of the best candidates that are tools"),
-    "turns_lead": SignalSpec(0, "The share of them that are turns"),
-    "shared_meaning": SignalSpec(
-        1, "The best cosine that one candidate has with both the request and the earlier turns"
-    ),
-    "follows_up": SignalSpec(1, "How vague it is, if it points back to earlier turns"),
-    "personal_lead": SignalSpec(
-        1, "The share of the best that are personal, under the condition of `personal_request`"
-    ),
-    "about_self": SignalSpec(1, "It asks what is known about the user, and there are personal memories"),
-    "names_producer": SignalSpec(1, "A producer's name, as a share of the request"),
-    "first_person": SignalSpec(1, "It says `I`, `my`, `we` or `our`"),
-    "refers_back": SignalSpec(1, "It points to the past, as in `did we` or `remind me`"),
-    "errand": SignalSpec(1, "It says to book, choose, send, fix or the like, which depends on circumstances"),
-    "composes": SignalSpec(-1, "It says to write, translate, repeat, solve or the like"),
-    "brings_material": SignalSpec(-1, "It brings its own text or figures, or dictates the reply's form"),
-}
-# The first release had none of these. Its other weights were fitted without them, so they do not suit its policies.
-ADDED_SIGNALS = frozenset(
-    {
-        "named_title", "only_linked", "far_linked", "typical", "is_personal", "personal_words", "personal_meaning",
-        "context_words", "context_meaning", "referred_meaning", "personal_context", "long_context", "shared_meaning",
-        "personal_request", "follows_up", "personal_lead", "about_self",
-    }
-)  # fmt: skip
+# Which candidates of a kind the request needs, if it needs any. Each gives a value for every slot.
+CANDIDATE_SIGNALS: dict[str, Signal[Callable[[Matches], Floats]]] = {}
+# Whether the request needs any candidate of a kind. The mask marks the candidates of that kind.
+REQUEST_SIGNALS: dict[str, Signal[Callable[[Matches, Mask], float]]] = {}
+
+
+def _signal(
+    table: dict[str, Signal[_Measure]], sign: Literal[-1, 0, 1], *kinds: Kind, vectors: bool = False
+) -> Callable[[_Measure], _Measure]:
+    def add(measure: _Measure) -> _Measure:
+        table[measure.__name__] = Signal(measure, sign, kinds or KINDS, vectors)  # type: ignore[attr-defined]
+        return measure
+
+    return add
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "tool", "passage", "note")
+def words(m: Matches) -> Floats:
+    """BM25, as a share of the best candidate's. A title and a tool's purpose count extra."""
+    return np.asarray(m.bm25[0])
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "tool", "turn", "note")
+def rare_words(m: Matches) -> Floats:
+    """The rarity of the request's words that it has, or has a related word for."""
+    return m.strength
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "turn")
+def window_words(m: Matches) -> Floats:
+    """The same for it and two turns on each side. An answer seldom repeats the words of its question."""
+    window = m.found
+    for columns, share in ((m.before, 0.8), (m.earlier, 0.7), (m.after, 0.6), (m.later, 0.5)):
+        window = np.maximum(window, share * m.found_around[:, columns])
+    return m.summed(window)
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "turn")
+def thread_words(m: Matches) -> Floats:
+    """The highest `rare_words` in its thread."""
+    threads = distinct(m.details["thread"]).searchsorted(m.details["thread"])
+    best = np.zeros(len(threads))
+    np.maximum.at(best, threads, m.strength * m.rivals)
+    return np.maximum(best[threads], m.strength)
+
+
+@_signal(CANDIDATE_SIGNALS, 1)
+def part_words(m: Matches) -> Floats:
+    """How much better it matches one sentence or clause of the request than the whole."""
+    return np.asarray(m.bm25.max(axis=0) - m.bm25[0])
+
+
+@_signal(CANDIDATE_SIGNALS, 1, vectors=True)
+def meaning(m: Matches) -> Floats:
+    """The cosine of its closest passage."""
+    return np.asarray(m.cosines[0])
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "tool", vectors=True)
+def purpose_meaning(m: Matches) -> Floats:
+    """The cosine of a tool's name and purpose."""
+    return m.first_cosines
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "passage", "note", vectors=True)
+def distinct_meaning(m: Matches) -> Floats:
+    """Its cosine with what sets the request apart from the rest of the space. Small talk resembles everything."""
+    return np.asarray(m.distinct_cosines_around[m.own])
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "turn", vectors=True)
+def window_meaning(m: Matches) -> Floats:
+    """The mean `distinct_meaning` of the two turns before it and the one after."""
+    columns = np.array([m.earlier, m.before, m.after])
+    return np.asarray(m.distinct_cosines_around[columns].sum(axis=0) / np.maximum((columns > 0).sum(axis=0), 1))
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "tool", "note", vectors=True)
+def part_meaning(m: Matches) -> Floats:
+    """How much nearer it comes to the best cosine for one part of the request than for the whole."""
+    behind = m.cosines - m.best(m.cosines)
+    return np.asarray(behind.max(axis=0) - behind[0])
+
+
+@_signal(CANDIDATE_SIGNALS, -1, "turn", "note")
+def other_producer(m: Matches) -> Floats:
+    """The request names a producer or speaker, and not this one."""
+    producers = m.details["producer"]
+    is_named = (producers == np.array([0, *m.named_producers])[:, None]).any(axis=0)
+    return np.asarray(~is_named * float(bool(m.named_producers)))
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "turn", "note")
+def date(m: Matches) -> Floats:
+    """It was said in, or soon after, a period that the request names, and the others were not."""
+    if not (period := m.search.wording.period):
+        return np.zeros(len(m.slots))
+    times = m.search.rows.times[m.slots]
+    fading = np.maximum((times - period[1]) / _DAYS_TO_FADE_AFTER, (period[0] - times) / _DAYS_TO_FADE_BEFORE) / DAY
+    nearness = np.exp(-np.clip(fading, 0, 30))
+    return np.asarray(nearness - m.mean(nearness, m.rivals))
+
+
+@_signal(CANDIDATE_SIGNALS, -1, "passage")
+def length(m: Matches) -> Floats:
+    """The logarithm of its length. A long text matches more by chance."""
+    return np.log((m.lengths + 2) / 20)
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "passage")
+def named_title(m: Matches) -> Floats:
+    """The request mentions its title."""
+    return np.asarray(m.links[0])
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "passage")
+def linked(m: Matches) -> Floats:
+    """A good match mentions its title, times how far its own `words` falls short."""
+    return np.asarray(m.links[1] * (1 - m.bm25[0]))
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "passage")
+def far_linked(m: Matches) -> Floats:
+    """The same for a document that is two or three mentions away."""
+    return np.asarray(m.links[2] * (1 - m.bm25[0]))
+
+
+@_signal(CANDIDATE_SIGNALS, 1, "passage")
+def linked_words(m: Matches) -> Floats:
+    """For a linked document, the request's words that it has and the best match lacks."""
+    return np.asarray(m.links[1:].max(axis=0) * m.summed(np.maximum(m.found - m.found[:, m.leader, None], 0)))
+
+
+@_signal(CANDIDATE_SIGNALS, 1)
+def context_words(m: Matches) -> Floats:
+    """BM25 for the task's earlier turns, times how little the request's own words say."""
+    if m.search.context_scores is None:
+        return np.zeros(len(m.slots))
+    scores = m.search.context_scores[m.slots]
+    return np.asarray(np.minimum(scores / (m.best(scores) + 1), 1) * m.vagueness)
+
+
+@_signal(CANDIDATE_SIGNALS, 1, vectors=True)
+def context_meaning(m: Matches) -> Floats:
+    """Its cosine with those turns, times how poorly the request itself is matched."""
+    return np.asarray(m.context_cosines * (1 - m.best(m.cosines[0])))
+
+
+@_signal(REQUEST_SIGNALS, 1, vectors=True)
+def best_meaning(m: Matches, among: Mask) -> float:
+    """The highest cosine with the request, averaged with the highest for any of its parts."""
+    best = m.cosines.max(axis=1, initial=0, where=among)
+    return float(best[0] + best.max()) / 2
+
+
+@_signal(REQUEST_SIGNALS, 1)
+def best_words(m: Matches, among: Mask) -> float:
+    """The highest `rare_words`."""
+    return float(m.strength.max(initial=0, where=among))
+
+
+@_signal(REQUEST_SIGNALS, 1, "passage", vectors=True)
+def best_of_both(m: Matches, among: Mask) -> float:
+    """The highest product of a candidate's cosine and its `words`: a chance match seldom has both."""
+    return float((m.cosines[0] * m.bm25[0]).max(initial=0, where=among))
+
+
+@_signal(REQUEST_SIGNALS, 1)
+def any_words(m: Matches, among: Mask) -> float:
+    """Some candidate has a word of the request, or a related one."""
+    return min(4 * best_words(m, among), 1)
+
+
+@_signal(REQUEST_SIGNALS, 1, vectors=True)
+def lead_meaning(m: Matches, among: Mask) -> float:
+    """How far the highest cosine falls behind that of another kind."""
+    return float(m.cosines[0].max(initial=0, where=among) - m.best(m.cosines[0]).item())
+
+
+@_signal(REQUEST_SIGNALS, 1)
+def lead_words(m: Matches, among: Mask) -> float:
+    """The same for `words`."""
+    return float(m.bm25[0].max(initial=0, where=among) - m.best(m.bm25[0]).item())
+
+
+@_signal(REQUEST_SIGNALS, 1, vectors=True)
+def shared_meaning(m: Matches, among: Mask) -> float:
+    """The best cosine that one candidate has with both the request and the task's earlier turns."""
+    return float((np.maximum(m.context_cosines, 0) * m.cosines[0]).max(initial=0, where=among) ** 0.5)
+
+
+@_signal(REQUEST_SIGNALS, 1)
+def follows_up(m: Matches, among: Mask) -> float:
+    """How little the request's own words say, if it has earlier turns. It falls to 0 as `self_contained` rises."""
+    if m.search.context_scores is None:
+        return 0.0
+    alone = self_contained(m, among) / _SURELY_SELF_CONTAINED if m.search.meaning else 0
+    return m.vagueness * (1 - min(max(alone, 0), 1) ** 2)
+
+
+@_signal(REQUEST_SIGNALS, 1, "turn", "note")
+def names_producer(m: Matches, among: Mask) -> float:
+    """A producer's name, as a share of the request."""
+    return float(bool(m.named_producers) / max(m.search.wording.shares.sum(), 1) ** 0.5)
+
+
+@_signal(REQUEST_SIGNALS, 1, "passage")
+def names_title(m: Matches, among: Mask) -> float:
+    """The request mentions a document's title."""
+    return float(m.links[0].max(initial=0, where=among))
+
+
+@_signal(REQUEST_SIGNALS, -1, "tool", "turn", "note", vectors=True)
+def self_contained(m: Matches, among: Mask) -> float:
+    """How much the request's vector resembles those of requests that need nothing, such as sums and trivia."""
+    return m.meaning.self_contained()
+
+
+@_signal(REQUEST_SIGNALS, -1)
+def request_length(m: Matches, among: Mask) -> float:
+    """The logarithm of the weight of its words. Chance matches grow with it, and with the next two."""
+    return log((1 + m.search.words.total_weight) / 20)
+
+
+@_signal(REQUEST_SIGNALS, -1)
+def space_size(m: Matches, among: Mask) -> float:
+    """The logarithm of the number of visible candidates, up to 2,000."""
+    return log(min(max(m.search.visible_count, 1), _LARGE_SPACE) / 50)
+
+
+@_signal(REQUEST_SIGNALS, -1, "passage")
+def text_length(m: Matches, among: Mask) -> float:
+    """The logarithm of the candidates' mean length."""
+    return log((m.mean(m.lengths, among) + 2) / 20)

@@ -73,6 +73,11 @@ class VectorBank:
         dots = exact @ self._vectors.take(places, axis=0).astype(self._exact_type).T
         return np.asarray(dots * self._inverse_norms.take(places) / np.maximum(lengths, 1))
 
+    def directions(self, places: NDArray[np.int32]) -> Floats:
+        """The vectors at these places, each of unit length."""
+        self._measure()
+        return self._vectors.take(places, axis=0) * self._inverse_norms[places, None]
+
     def blend(self, places: NDArray[np.int32], weights: Floats | float) -> NDArray[np.int8]:
         """The direction of the weighted mean. It is rounded like any stored vector, so that its cosines are exact."""
         self._measure()

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from forebay.core.relevance.arrays import Floats, Mask, Slots, highest
 from forebay.core.relevance.lexicon import load_lexicon
 from forebay.core.relevance.postings import COUNT_BITS, MAX_COUNT
+from forebay.core.relevance.query import QueryTerms
 from forebay.core.relevance.rows import HEADING, MAX_TITLE_TERMS, TITLE, Rows
-from forebay.core.relevance.wording import QueryTerms
 
 _SATURATION = 0.9
 _LENGTH_WEIGHT = 0.5

@@ -1,4 +1,4 @@
-"""Builds the packaged lexicon from the default encoder: `python -m forebay.tuning.lexicon OUTPUT.npz`."""
+"""Builds the packaged lexicon from the default encoder: `python -m training.lexicon OUTPUT.npz`."""
 
 import sys
 from pathlib import Path

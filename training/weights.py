@@ -1,0 +1,81 @@
+"""Fits what the package ships for scoring: `python -m training.weights SUITES_FOLDER`.
+
+It rewrites `weights.toml` and `self_contained.npy` in the checkout, and prints the cross-validated figures as JSON
+Lines. Only data that allows commercial use is read into the fit, which rules out the chats of `conversations` and
+`restraint`.
+"""
+
+import sys
+from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+import forebay.core.relevance
+from forebay.core.policy import Policy
+from forebay.core.relevance.arrays import Floats
+from forebay.core.relevance.meaning import DIRECTION_FILE
+from forebay.core.relevance.vectors import unpack
+from forebay.streams.counters import Counters
+from forebay.streams.encoder import Encoder, load_encoder
+from forebay.streams.settings import Settings
+from forebay.terminal.output import progress
+from forebay.tuning.policy_file import tuned_toml
+from forebay.tuning.suite import EVERYDAY, Suite, read_suite
+from forebay.tuning.tune import Course, tune
+
+HERE, PACKAGE = Path(__file__).parent, Path(forebay.core.relevance.__file__).parent
+_OPEN_SUITES = ("documents", "follow-ups", "languages", "off-topic", "preferences", "tools")
+
+
+def open_suites(folder: Path) -> list[Suite]:
+    own = [
+        read_suite(path) for path in (HERE / "chats", HERE / "long-chats", HERE / "hops", HERE / "manuals", EVERYDAY)
+    ]
+    prompts = _asked_of(own[0], read_suite(folder / "restraint"))
+    return [*(read_suite(folder / name) for name in _OPEN_SUITES), *own, prompts]
+
+
+def _asked_of(chats: Suite, restraint: Suite) -> Suite:
+    """The self-contained prompts alone, asked of this project's chats in turn."""
+    hosts = {labelled.request.space: labelled for labelled in chats.requests}.values()
+    requests = [
+        replace(host, request=host.request.model_copy(update={"query": prompt.request.query}), needed=frozenset())
+        for prompt, host in zip(restraint.requests, cycle(hosts))
+    ]
+    return Suite("prompts", chats.candidates, requests)
+
+
+def self_contained_direction(suites: list[Suite], encoder: Encoder) -> Floats:
+    """The mean vector of requests that need nothing, less that of requests that depend on who asks."""
+
+    def mean(name: str, needs: bool) -> Floats:
+        requests = next(suite for suite in suites if suite.name == name).requests
+        queries = [each.request.query for each in requests if bool(each.needed) == needs]
+        vectors = np.concatenate([unpack(encoder.embed_query(query))[:1] for query in queries]).astype(np.float64)
+        return np.asarray((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).mean(axis=0))
+
+    alone = np.mean([mean(name, False) for name in ("everyday", "everyday", "prompts", "off-topic")], axis=0)
+    direction = alone - np.mean([mean(name, True) for name in ("everyday", "preferences", "tools")], axis=0)
+    return np.asarray(direction / np.linalg.norm(direction))
+
+
+def measured(suites: list[Suite]) -> Course:
+    settings = Settings()
+    count_tokens = Counters(settings.tokenizer, ()).get().count
+    return Course(suites, Policy().relevance, load_encoder(settings.encoder), count_tokens, progress)
+
+
+def main(folder: Path) -> None:
+    suites, encoder = open_suites(folder), load_encoder(Settings().encoder)
+    assert encoder
+    np.save(PACKAGE / DIRECTION_FILE, self_contained_direction(suites, encoder).astype(np.float16))
+    tuned = tune(measured(suites), Policy().relevance, progress, fresh=True)
+    (PACKAGE / "weights.toml").write_text(tuned_toml(Policy(), tuned.policy), encoding="utf-8")
+    sys.stdout.buffer.writelines(orjson.dumps(figures) + b"\n" for figures in tuned.after)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
