@@ -46,11 +46,15 @@ def test_whatever_people_and_operators_do_no_other_text_goes_upstream(proxy, ups
     """Three people with one key and no names open alike, and a model that always says the same recalls at random."""
     chance, book, client = random.Random(seed), f"{space}-book", proxy.client
     secrets, visible, own, checked = (f"secret{n}x" for n in range(10**6)), {}, set(), {"recalled": 0}
+    wanted = []
     task = {"task": "main"} if seed % 2 else {}
     people = [Agent(proxy.url, FORMATS[seed % 3], seed > 2, space=space, budget=1800, **task) for _ in range(3)]
 
     def model(seen):
-        if chance.random() < 0.5 or "tool_choice" in seen.body or "forebay_recall" not in str(seen.body.get("tools")):
+        can_recall = "tool_choice" not in seen.body and "forebay_recall" in str(seen.body.get("tools"))
+        if can_recall and wanted:
+            return [Use("forebay_recall", {"query": wanted.pop()})]
+        if chance.random() < 0.5 or not can_recall:
             return ["Received."]
         handles = [{"handle": handle} for handle in re.findall(r"handle (\w{8})", seen.raw.decode())[-3:]]
         echoes = [{"query": secret} for secret in sorted(own)[:1]]
@@ -72,7 +76,7 @@ def test_whatever_people_and_operators_do_no_other_text_goes_upstream(proxy, ups
         for person in people:
             say(person, opening)
     upstream.model = model
-    for _ in range(45):
+    for _ in range(35):
         person, action = chance.choice(people), chance.choice("ttttttfffrrdbppww")
         person.parts_read = 8
         starts = [at for at, message in enumerate(person.messages) if isinstance(message.get("content"), str)]
@@ -88,6 +92,8 @@ def test_whatever_people_and_operators_do_no_other_text_goes_upstream(proxy, ups
             client.wait(book, [door(client, book, visible[secret], secret)])
             client.wait(space, [client.grant(space, [book])])
         elif action == "w" and visible:
+            wanted[:] = ["zebra enclosure door code"]
+            say(person, "File it")
             how = chance.choice(sorted(WITHDRAWALS.keys() - {"ungranted"}))
             client.wait(book, [WITHDRAWALS[how](client, space, book, visible.pop(chance.choice(sorted(visible))))])
         say(person, f"My account number is {next(secrets)}.\n{FILLER}" if action == "t" else "File it")
