@@ -19,7 +19,7 @@ class StepCall(Model):
     budget: Tokens
     format: Format | None = Field(None, description="By default, it is told from the body's shape.")
     scope: Scope = Field(default_factory=dict, description="The caller's other labels.")
-    offer_recall: bool = Field(False, description="Offer `forebay_recall` once anything is left out.")
+    offer_recall: bool = Field(False, description="Offer the tool `forebay_recall`.")
     query: Text | None = Field(None, description="By default, the user's latest turn.")
     pin_tools: Names = Field((), description="The names of tools that must be offered.")
     pin_messages: tuple[Count, ...] = Field((), description="The places of messages that must stay, from 0.")

@@ -1,7 +1,7 @@
 """`remember` and `forget`, which the proxy gives a model with `--memory` and answers itself."""
 
 from forebay.client.blocking import Client
-from forebay.core.formats import WRITERS, Call, Format, Json, parse_object
+from forebay.core.formats import Call, Format, Json, parse_object
 from forebay.integrations.notes import ERASED, Note, Notebook, evidence_in
 from forebay.proxy.callers import Caller
 from forebay.schemas.step import Step
@@ -27,7 +27,7 @@ _TOOLS: dict[str, tuple[str, Json]] = {
 def note_tools(body: Json, format: Format) -> dict[str, Json]:
     """The definitions to add, by name. An agent's own tool of the same name is the agent's to answer."""
     return {
-        name: WRITERS[format.name].function(
+        name: format.function(
             name, description, {"type": "object", "properties": fields, "required": [next(iter(fields))]}, False
         )
         for name, (description, fields) in _TOOLS.items()

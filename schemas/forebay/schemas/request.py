@@ -67,7 +67,7 @@ class Request(Ask, Record):
         "extend", description="With a `task` label: extend the last bundle, start afresh, or leave it untouched."
     )
     reader: Name | None = Field(None, description="Tells apart agents that ask with the same scope and format.")
-    offer_recall: bool = Field(False, description="Offer `forebay_recall` once anything is left out. You answer it.")
+    offer_recall: bool = Field(False, description="Offer the tool `forebay_recall`. You answer it.")
     recall: Recall | None = Field(None, description="Answer a call of `forebay_recall` in the bundle's `text`.")
     model: Name | None = Field(None, description="The model that will read the bundle, since their rules differ.")
     cache: CacheTerms | None = Field(None, description="With `offer_recall`: clear old results when that pays.")

@@ -154,4 +154,6 @@ def test_a_miss_is_charged_and_a_loss_is_called_one(compare):
     result = compare(session.call("ok", file_path="src/pay_v2.py").lines, "--budget", 1200)
     assert [step["miss_price"] > 0 for step in result.steps["newest"]] == [False] * 9 + [True]
     assert result.methods["whole"]["misses"] == 0
+    # With room for everything, a short session saves nothing and still pays for the recall tool.
+    result = compare(session.lines, "--methods", "forebay")
     assert result.methods["forebay"]["cost"] > 1 and "a loss of" in result.out

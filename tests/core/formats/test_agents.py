@@ -183,6 +183,12 @@ def test_an_agents_own_tool_outlasts_the_end_of_a_paste(local):
     assert request["tools"][0]["name"] == "shell" and json.dumps(log(2, 8)) in json.dumps(request)
 
 
+def test_an_agent_whose_tools_are_an_item_gets_recall_at_once(local):
+    items = [{"type": "additional_tools", "role": "developer", "tools": []}, {"role": "user", "content": "Go."}]
+    request = local.step("s", "t", {"input": items}, 8000, offer_recall=True).request
+    assert request["input"] == items and request["tools"][0]["name"] == "forebay_recall"
+
+
 def test_screenshots_go_before_a_request_has_too_many_bytes(local):
     loop = Loop(local, "anthropic", budget=900_000).say("Test the page.")
     for number in range(12):

@@ -9,8 +9,8 @@ from typing import Any
 from forebay.core.formats import (
     ANTHROPIC,
     CHAT,
+    FORMATS,
     RESPONSES,
-    WRITERS,
     Json,
     Unreadable,
     calls_in,
@@ -127,7 +127,7 @@ def _sessions(
 
 def _session_run(session: Session, name: str, budget: int | None) -> Run:
     """A session lacks the definitions of its tools, so those that it calls get stand-ins."""
-    writer = WRITERS[session.format]
+    writer = FORMATS[session.format]
     called = {call.name for message in session.messages for call in calls_in(read_message(message).parts)}
     tools = [writer.function(tool, "", {"type": "object"}, False) for tool in sorted(filter(None, called))]
     terms = model_terms(next(iter(session.calls.values())).model)
@@ -159,7 +159,7 @@ def _run(data: Any, name: str, format: str | None, budget: int | None) -> Run:
 def _format_of(members: Mapping[str, Any], messages: list[Json], tools: list[Json]) -> str:
     shown = [*map(format_shown_by, messages), *(read_tool(tool).format for tool in tools)]
     by_shape = RESPONSES if members.get("input") else ANTHROPIC if members.get("system") else CHAT
-    return next((format for format in shown if format in WRITERS), by_shape)
+    return next((format for format in shown if format in FORMATS), by_shape)
 
 
 def _replies(given: MessageList) -> list[range]:

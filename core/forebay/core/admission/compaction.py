@@ -36,7 +36,9 @@ _MANY_NAMES = 50
 # Past this share of the room, the oldest results that govern the agent are treated like any other.
 _GOVERNING_SHARE = 0.7
 # A turn of the user's with more than this share of the window is a paste.
-_PASTE_SHARE = 0.25
+_PASTE_SHARE, _LEAST_PASTE_TOKENS = 0.25, 250
+# In a smaller window the recall tool would take too much room to be offered before it is needed.
+_LEAST_FOR_EARLY_RECALL = 1000
 # What text may take of a request's bytes: so many for each token, up to this share.
 _BYTES_A_TOKEN, _TEXT_SHARE = 6, 0.25
 _SIGN_TOKENS = 16
@@ -113,7 +115,12 @@ def _offer_recall(window: ContextWindow, is_about_to_cut: bool) -> None:
         return
     was_offered = window.previous is not None and window.previous.offers_recall
     lacks_some = is_about_to_cut or window.cleared or len(window.in_place("turn")) < len(window.turns)
-    window.layout_options.offers_recall = bool(was_offered or window.tools or lacks_some)
+    lacks_some = lacks_some or len(window.in_place("tool")) < len(window.tools)
+    # Codex brings its tools as an item among its instructions.
+    pins = (window.view.candidate(slot).native for slot in window.pins.slots)
+    has_tools = window.tools or any(native and "tools" in native.value for native in pins)
+    is_early = has_tools and window.request.ceiling >= _LEAST_FOR_EARLY_RECALL
+    window.layout_options.offers_recall = bool(was_offered or is_early or lacks_some)
     if window.layout_options.offers_recall and not was_offered:
         window.causes.add(BreakCause.TOOLS)
 
@@ -171,7 +178,9 @@ class Compactor:
         turns, words = self._optional("turn"), self._users_words()
         results = list(filter(self._is_result, turns))
         worths = usefulness(window, results)
-        worths |= {slot: worths[slot] + _IN_USE for slot in results[-_RECENT_RESULTS:] if self._is_about_a_file(slot)}
+        worths |= {
+            slot: max(worths[slot], _IN_USE) for slot in results[-_RECENT_RESULTS:] if self._is_about_a_file(slot)
+        }
         if is_new_question:
             worths |= dict.fromkeys(window.asked_about([slot for slot in turns if slot not in words]), _IN_USE)
         by_worth = sorted(worths, key=worths.__getitem__)
@@ -270,7 +279,8 @@ class Compactor:
         """A paste is cut before it costs the user's other turns, and by enough that the next steps fit too."""
         window = self._window
         if over > 0:
-            pastes = [slot for slot in sorted(slots) if window.cost([slot]) > window.limit * _PASTE_SHARE]
+            most = max(window.limit * _PASTE_SHARE, _LEAST_PASTE_TOKENS)
+            pastes = [slot for slot in sorted(slots) if window.cost([slot]) > most]
             self._shorten_present(
                 list(filter(window.is_users, pastes)), over + window.limit // 8, max(least, _LEAST_TURN_TOKENS)
             )

@@ -84,7 +84,6 @@ from forebay.core.formats.tools import (
 )
 
 FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Responses(), Anthropic())}
-WRITERS: dict[str, Format] = FORMATS
 
 
 def format_at(path: str) -> Format | None:
@@ -93,14 +92,14 @@ def format_at(path: str) -> Format | None:
 
 
 __all__ = [
-    "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "THINKING_BLOCKS", "WRITERS", "Call",
-    "Format", "Json", "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed",
-    "StreamTranslator", "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "add_breakpoints", "added",
-    "as_parameter", "as_text", "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical",
-    "copy_cache_mark", "detach_media", "format_at", "format_shown_by", "governing", "is_item", "is_paused",
-    "is_same_response", "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member", "native_value",
-    "needs_repair", "not_shown", "object_schema", "objects", "overflow_in", "parse_object", "read_message",
-    "read_native", "read_tool", "reattach_media", "results_in", "split_results", "to_json", "typed_words",
-    "with_call_names", "with_short_strings", "with_text", "with_text_added", "without_cache_marks",
-    "without_credentials", "without_stamp", "without_text", "without_thinking", "without_tool_credentials",
+    "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "THINKING_BLOCKS", "Call", "Format", "Json",
+    "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed", "StreamTranslator",
+    "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "add_breakpoints", "added", "as_parameter", "as_text",
+    "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical", "copy_cache_mark",
+    "detach_media", "format_at", "format_shown_by", "governing", "is_item", "is_paused", "is_same_response",
+    "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member", "native_value", "needs_repair",
+    "not_shown", "object_schema", "objects", "overflow_in", "parse_object", "read_message", "read_native", "read_tool",
+    "reattach_media", "results_in", "split_results", "to_json", "typed_words", "with_call_names", "with_short_strings",
+    "with_text", "with_text_added", "without_cache_marks", "without_credentials", "without_stamp", "without_text",
+    "without_thinking", "without_tool_credentials",
 ]  # fmt: skip

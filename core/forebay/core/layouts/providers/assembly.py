@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from forebay.core.formats import THINKING_BLOCKS, Format, Json, Role, with_text_added
+from forebay.core.formats import THINKING_BLOCKS, Format, Json, Role, read_message, results_in, with_text_added
 from forebay.core.layouts.providers.conversation import Turn, WrittenMessages
 
 # What Forebay says as the user, and as the assistant, where turns cannot simply follow one another.
@@ -34,7 +34,7 @@ def bridge(
     is_gap = latest and own and latest.thread == own.thread and own.position > latest.position + 1
     may_follow_an_answer = role in _ASKING and ("assistant", role) not in writer.rules.between
     if is_gap and latest and latest.is_open and may_follow_an_answer and last_role != "assistant":
-        roles = ("assistant",)
+        roles = () if results_in(read_message(first).parts) else ("assistant",)  # Anthropic's results are a user's.
     return [writer.say(role, _FILLERS[role]) for role in roles]
 
 

@@ -28,9 +28,8 @@ from forebay.schemas.continuity import RECALL_TOOL
 _LEADING_NAME = re.compile(r"\s*(?:([\w.-]{1,64})\(|([a-z][\w.-]{0,63}|[A-Z]\w*[_.][\w.]+):\s)", re.ASCII)
 RECALL = Tool(
     RECALL_TOOL,
-    "Get back, verbatim, what is not in your context: a cleared or cut text by its handle, or earlier turns, "
-    "memories, documents and further tools by a query. A marker with a handle only stands for such text: it is in "
-    "no file, so never copy one.",
+    "Get a cleared or cut text by its handle, or earlier turns, memories, documents and more tools by a query. "
+    "Its markers are in no file: never copy one.",
     {
         "type": "object",
         "properties": {"handle": {"type": "string"}, "query": {"type": "string"}, "page": {"type": "integer"}},
