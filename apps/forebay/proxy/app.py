@@ -7,6 +7,7 @@ import re
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from secrets import token_urlsafe
 from typing import Any
 
@@ -133,6 +134,7 @@ def open_proxy(
     with closing(open_backend(address)) as backend:
         check_before_serving(options, [each.base for each in upstreams], backend, url_of(listener))
         gateway = Gateway(backend, keyring, Limits(rate=rate, body_bytes=_BODY_BYTES), is_local=tokens is None)
+        options = replace(options, is_in_process=not address)
         service = ProxyService(gateway, options, Counters(settings.tokenizer, settings.tokenizers), upstreams)
         tune_interpreter()
         yield ProxyServer(service, listener, made_up)

@@ -28,7 +28,9 @@ class Options:
     conversations: int = 500
     share_context: bool = False
     memory: bool = False
-    # No flags set these: the labels that `forebay wrap` gives every request, and a name for this run of the proxy.
+    # No flags set these: whether steps run in this process, the labels that `forebay wrap` gives every request, and a
+    # name for this run of the proxy.
+    is_in_process: bool = True
     labels: dict[str, str] = field(default_factory=dict)
     run: str = field(default_factory=lambda: token_hex(12))
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event as Flag
+from time import monotonic
 from typing import TypeVar
 
 from forebay.client.blocking import Client
@@ -34,6 +35,8 @@ from forebay.schemas.step import Step
 T = TypeVar("T")
 log = logging.getLogger("forebay.proxy")
 _THREADS = 64
+# How long a step has the process to itself, and how long other work may wait for a moment without steps.
+_TURN_SECONDS, _DEFERRED_SECONDS = 0.05, 1
 # If the pipeline is down, work that nobody waits for must not pile up.
 _MOST_QUEUED_BYTES, _BYTES_A_JOB = 256 * MIB, 16_000
 
@@ -44,6 +47,8 @@ class Steps:
     ) -> None:
         self._gateway, self._options, self._metrics, self.counter = gateway, options, metrics, counter
         self._deadline_ms = max(int(options.timeout * 1000), 1)
+        self._turn, self._stepping, self._is_idle = asyncio.Lock(), 0, Flag()
+        self._is_idle.set()
         self._pool = ThreadPoolExecutor(_THREADS, "forebay-step")
         # These must not wait behind steps that a broken pipeline holds up.
         self._fallbacks = ThreadPoolExecutor(2, "forebay-fallback")
@@ -77,12 +82,12 @@ class Steps:
 
         with self._metrics.seconds.time():
             try:
-                return await self._within_timeout(take)
+                return await self._within_timeout(take, in_turn=self._options.is_in_process)
             except Refused as refusal:
                 if refusal.code is not ErrorCode.NOT_FOUND:
                     raise
             conversation.rename()  # Its task has ended, and its agent goes on.
-            return await self._within_timeout(take)
+            return await self._within_timeout(take, in_turn=self._options.is_in_process)
 
     async def fit(self, caller: Caller, body: Json, format: Format, budget: int) -> Json:
         """After a step has failed, make the body fit by one that needs no server, and stores and recalls nothing."""
@@ -140,8 +145,10 @@ class Steps:
 
     def later(self, work: Callable[[], object], size: int = 0) -> None:
         """Do work that no caller waits for, in order. `size` is the memory that it holds on to until then."""
+        latest = monotonic() + _DEFERRED_SECONDS
 
         def logged() -> None:
+            self._is_idle.wait(max(latest - monotonic(), 0))
             try:
                 work()
             except Exception as error:
@@ -177,10 +184,27 @@ class Steps:
             return None
         return digest(bundle.text.encode())
 
-    async def _within_timeout(self, work: Callable[[Flag], T]) -> T:
+    async def _in_turn(self, work: Callable[[Flag], T]) -> T:
+        """Start steps one at a time, in order. Threads that share the interpreter would all finish late together."""
+        self._stepping += 1
+        self._is_idle.clear()
+        running = None
+        try:
+            async with self._turn:
+                running = asyncio.create_task(_on_thread(self._pool, work))
+                await asyncio.wait([running], timeout=_TURN_SECONDS)  # A long step holds nobody up.
+            return await running
+        finally:
+            if running:
+                running.cancel()
+            self._stepping -= 1
+            if not self._stepping:
+                self._is_idle.set()
+
+    async def _within_timeout(self, work: Callable[[Flag], T], in_turn: bool = False) -> T:
         try:
             async with asyncio.timeout(self._options.timeout):
-                return await _on_thread(self._pool, work)
+                return await (self._in_turn(work) if in_turn else _on_thread(self._pool, work))
         except TimeoutError:
             raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, f"no answer within {self._options.timeout:g} s") from None
 
