@@ -28,7 +28,7 @@ _IN_USE = 1.2
 _RECENT_RESULTS = 2
 _NAMES_A_FILE = re.compile(r'path"|file"|\w[./][a-z]', re.IGNORECASE)
 # The shares of the room that are kept for the latest calls, and for the names that cleared results held.
-_TRAIL, _MENTIONS = 0.05, 0.07
+_TRAIL, _MENTIONS = 0.05, 0.1
 _USERS_SHARE = 0.5
 _LATEST_TURNS = 2
 # A marker with more tokens than this is worth keeping its call for.
