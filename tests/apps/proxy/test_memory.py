@@ -115,7 +115,7 @@ def test_only_notes_outlive_the_proxy(upstream):
         Agent(proxy.url, "openai-chat", stream=False).say(f"{SAID} It rains.")
     kept = [each.candidate.text for each in proxy.client.candidates("default").items]
     assert kept == ["staging host: Our staging host is heron-4."]
-    assert "It rains" not in str(proxy.backend._records("default"))
+    assert all(past.erased for past in proxy.client.requests("default").items)
 
 
 def test_wrap_takes_no_notes_that_would_be_lost_at_exit(tmp_path, monkeypatch):
