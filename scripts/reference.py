@@ -17,6 +17,7 @@ from pydantic import BaseModel, SecretStr
 
 from forebay.cli.main import COMMANDS, load_command
 from forebay.core import policy
+from forebay.core.relevance import policy as relevance_policy
 from forebay.core.relevance import signals
 from forebay.core.tables.store import TABLES_FORMAT
 from forebay.operator.backup_file import BACKUP_FORMAT
@@ -29,7 +30,7 @@ WIRE = runpy.run_path(str(Path(__file__).with_name("wire_schemas.py")))
 MARKED = re.compile(r"(<!-- generated: ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MODELS = {
     name: value
-    for module in (policy, bundle, candidate, codes, continuity, events, outputs, request)
+    for module in (policy, relevance_policy, bundle, candidate, codes, continuity, events, outputs, request)
     for name, value in vars(module).items()
 }
 LIMITS = {

@@ -28,28 +28,24 @@ def run_tune(*arguments: object) -> subprocess.CompletedProcess[str]:
 
 
 @pytest.fixture
-def question_is_needed(tmp_path: Path) -> Path:
-    """A habit that the shipped weights lack: the turn that asks is the one needed, and never the answer to it."""
+def thread_is_needed(tmp_path: Path) -> Path:
+    """A habit that the shipped weights lack: the whole of a thread is needed, however far from the match."""
     records, labels = [], {}
     for number in range(150):
         shared = {"space": f"s{number}"}
-        texts = [
-            f"Where is crate {number} stored?",
-            "It is in the north shed, on the left.",
-            "The van is blue and old.",
-        ]
+        texts = [f"Where is crate {number} stored?", *(f"The van number v{at} is blue and old." for at in range(8))]
         records += [PUT | shared | {"id": f"t{at}", "text": text, "thread": "t"} for at, text in enumerate(texts)]
-        records.append(REQUEST | shared | {"id": f"r{number}", "query": f"crate {number} stored", "budget": 24})
-        labels[f"r{number}"] = ["t0"]
+        records.append(REQUEST | shared | {"id": f"r{number}", "query": f"crate {number} stored", "budget": 400})
+        labels[f"r{number}"] = [f"t{at}" for at in range(len(texts))]
     return write_suite(tmp_path / "crates", records, labels)
 
 
-def test_tuning_learns_and_writes_a_policy_that_loads(question_is_needed: Path, tmp_path: Path) -> None:
+def test_tuning_learns_and_writes_a_policy_that_loads(thread_is_needed: Path, tmp_path: Path) -> None:
     start, first, second = (tmp_path / name for name in ("start.toml", "first.toml", "second.toml"))
     start.write_text('name = "yard"\n[relevance]\nfloor = 0.02\n[packing.caps]\ntool = 0.5\n')
-    done = run_tune(question_is_needed, "--policy", start, "--output", first, "--json")
+    done = run_tune(thread_is_needed, "--policy", start, "--output", first, "--json")
     figures = orjson.loads(done.stdout)
-    assert figures["before"]["recall"] < 0.1
+    assert figures["before"]["recall"] < 0.6
     assert figures["recall"] > 0.9
 
     tuned = load_policy(first)
@@ -59,7 +55,7 @@ def test_tuning_learns_and_writes_a_policy_that_loads(question_is_needed: Path, 
     assert tuned.relevance.with_vectors == Policy().relevance.with_vectors
     assert tuned.relevance.words_only["turn"].request == Policy().relevance.words_only["turn"].request
 
-    assert "crates" in run_tune(question_is_needed, "--policy", start, "--output", second).stdout
+    assert "crates" in run_tune(thread_is_needed, "--policy", start, "--output", second).stdout
     assert second.read_bytes() == first.read_bytes()
 
 

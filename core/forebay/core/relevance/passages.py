@@ -13,18 +13,18 @@ def split_passages(text: str) -> list[str]:
     """Split a text into passages, with its opening first. A text that is too long for them is sampled evenly."""
     title, purpose, body = outline(text)
     passages = [purpose[:_PASSAGE_CHARS]] if purpose else []
-    passages += _stretches(body, 1 if purpose else MAX_PASSAGES)
+    passages += _even_stretches(body, 1) if purpose else few_paragraphs(body) or _even_stretches(body, MAX_PASSAGES)
     return [f"{title}: {passage}" if title else passage for passage in passages if passage.strip()]
 
 
-def _stretches(body: str, most: int) -> list[str]:
-    """A long text is cut between its paragraphs if they are few, so that a short one is not lost in its neighbours."""
-    if len(body) > _PASSAGE_CHARS:
-        paragraphs = [paragraph for paragraph in body.split("\n\n", 2 * most) if len(paragraph) > _HEADING_CHARS]
-        pieces = [piece for paragraph in paragraphs for piece in _even_stretches(paragraph, most + 1)]
-        if len(pieces) <= most:
-            return pieces
-    return _even_stretches(body, most)
+def few_paragraphs(body: str) -> list[str]:
+    """A long text's paragraphs, if each can have a vector. A short one is then not lost among its neighbours."""
+    if not _PASSAGE_CHARS < len(body) <= MAX_PASSAGES * _PASSAGE_CHARS:
+        return []
+    paragraphs = [paragraph for paragraph in body.split("\n\n") if len(paragraph) > _HEADING_CHARS]
+    fit = len(paragraphs) <= MAX_PASSAGES and all(len(paragraph) <= _PASSAGE_CHARS for paragraph in paragraphs)
+    # A list of short lines is no heading, and must not be left out.
+    return paragraphs if fit and sum(map(len, paragraphs)) > 0.9 * len(body) else []
 
 
 def _even_stretches(text: str, most: int) -> list[str]:

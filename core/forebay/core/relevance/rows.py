@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from forebay.core.relevance.arrays import grown
 from forebay.core.relevance.outline import Outline, outline
-from forebay.core.relevance.passages import MAX_PASSAGES
+from forebay.core.relevance.passages import MAX_PASSAGES, few_paragraphs
 from forebay.core.relevance.postings import Postings
 from forebay.core.relevance.terms import STOP_WORDS, count_terms, split_words, terms_of_each
 from forebay.core.relevance.threads import Threads
@@ -93,7 +93,8 @@ class Rows:
             self.importance[slot] = candidate.importance
             self.important_count += 1
         self.tie_breaks[slot] = _stable_hash(candidate.id)
-        self.lengths[slot] = length
+        # One paragraph may answer, so a text that is matched paragraph by paragraph is as long as one of them.
+        self.lengths[slot] = length // (len(few_paragraphs(parts.body)) or 1)
         if candidate.score:
             self.given_scores[slot] = candidate.score
             self.given_count += 1
