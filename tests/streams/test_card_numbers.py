@@ -29,6 +29,11 @@ from forebay.streams.secrets import has_card_number
         "Her old Visa is 4222222222222.",
         '{"card_number":4111111111111111}',
         "Order 17 was paid 4111111111111111",
+        "The card for this booking is 4111 1111 1111 1111.",
+        "Use Visa for the invoice: 4111111111111111",
+        "Card to use next time: 4111 1111 1111 1111",
+        "credit card id 4111 1111 1111 1111",
+        "Payment for the order is 4111111111111111, expiry 04/29",
     ],
 )
 def test_a_card_number_is_found_however_it_is_written(text):
@@ -43,6 +48,8 @@ def test_a_card_number_is_found_however_it_is_written(text):
         "Order 4111111111111111 was paid by card.",
         "tracking number: 4111 1111 1111 1111",
         '{"requestId": 4111111111111111}',
+        '{"card": "visa", "transaction_id": 4111111111111111}',
+        "Paid by card, order number 4111111111111111",
         "ORD-4111111111111111",
         "0.4111111111111111",
         "IMEI 490154203237518",

@@ -42,6 +42,8 @@ _OTHER_LABEL = re.compile(
     r"|span|job|run|build|request|transaction|session|booking|case|timestamp|ts|time|seed|offset|bytes|hash|nonce)s?)"
     r"(?:[\W_]{0,3}(?:number|num|no|nr|code|is|was))*[\W_]{0,4}$"
 )
+_ID_WORD = re.compile(r"(?:id|ref|reference|number|num|no|nr|code)\b")
+_CARD_DETAIL = re.compile(r"\W{0,4}(?:exp(?:iry|ires|iration)?|cv[vc]2?)\b")
 _CONTEXT_CHARS, _MOST_GROUPS = 40, 24
 
 
@@ -62,13 +64,21 @@ def has_card_number(text: str) -> bool:
         after = text[found.end() : found.end() + _CONTEXT_CHARS]
         groups = ["".join(str(int(digit)) for digit in group[:20]) for group in re.findall(r"\d+", found[0])]
         label = re.sub(r"(?<=[a-z])(?=I[dD])", " ", before).lower()
-        if _OTHER_LABEL.search(label) or re.fullmatch(r"\d+\.\d+", found[0]):
+        if _is_called_something_else(label, found[0], after.lower()) or re.fullmatch(r"\d+\.\d+", found[0]):
             continue
         is_called_a_card = bool(_CARD_WORD.search(f"{label} {after.lower()}"))
         is_in_a_name = re.search(r"[A-Za-z][-_/]?$", before) or re.match(r"[-_]?[A-Za-z]", after)
         if (is_called_a_card or not is_in_a_name) and any(map(_passes_luhn, _card_shaped(groups, is_called_a_card))):
             return True
     return False
+
+
+def _is_called_something_else(before: str, number: str, after: str) -> bool:
+    """In "the card for this order is …" the word before the number is not its label, as it is in "order id …"."""
+    if not (label := _OTHER_LABEL.search(before)):
+        return False
+    is_about_a_card = _CARD_WORD.search(before) or _CARD_DETAIL.match(after)
+    return not is_about_a_card or (number.isdigit() and bool(_ID_WORD.search(label[0])))
 
 
 def _card_shaped(groups: list[str], is_called_a_card: bool) -> Iterator[str]:
