@@ -426,6 +426,18 @@ def test_a_graduate_is_seen_only_by_the_readers_of_what_it_derives_from(own, par
         assert all(swept.rows["a"].candidate.scope == scope for swept in after_sweeps(each))
 
 
+@pytest.mark.parametrize("id", ["pay", "a"])
+def test_a_tasks_version_of_a_parent_does_not_hide_the_parents_labels(id):
+    world = World()
+    world.put("pay", "salary", scope={"user": "ana"})
+    keep(world, "pay", version=2, retain=False)
+    keep(world, id, version=3, derived_from=["pay"])
+    world.send("end_task", task="t")
+    assert ruled(world)[id] == "graduated retained"
+    for each in (copy_of(world), *after_sweeps(world)):
+        assert each.rows[id].candidate.scope == {"user": "ana"}
+
+
 def test_erasing_a_user_takes_a_graduate_that_gained_their_label():
     world = World()
     world.put("pay", "salary", scope={"user": "ana"})

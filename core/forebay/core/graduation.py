@@ -11,7 +11,7 @@ from forebay.core.policy import Policy
 from forebay.core.row import Row, confidence_of, digest, time_of
 from forebay.core.scopes import TASK, Labels, values
 from forebay.core.tables.fold import apply
-from forebay.core.tables.records import Due, outcome_of, verdict_on_receipts
+from forebay.core.tables.records import Due, Head, outcome_of, verdict_on_receipts
 from forebay.core.tables.space import Ending, Space, SpaceReader
 from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, ROWS, Store, Table, WriteBatch
 from forebay.core.tables.tasks import carry_out, with_labels
@@ -123,8 +123,12 @@ def _inherited_labels(space: SpaceReader, ids: set[str]) -> dict[str, Inherited]
         if (head := space.head(id)) is None:
             continue
         scope = head.present_scope
-        found[id] = {label: {frozenset(values(scope, label))} for label in scope if label != TASK}
-        for parent in head.parents or () if TASK in scope and head.state != "graduated" else ():
+        is_working = TASK in scope and head.state != "graduated"
+        found[id] = {}
+        for labels in (scope, *(_scopes_behind_drafts(space, id, head) if is_working else ())):
+            for label in labels.keys() - {TASK}:
+                found[id].setdefault(label, set()).add(frozenset(values(labels, label)))
+        for parent in head.parents or () if is_working else ():
             if parent not in children:
                 upward.append(parent)
             children.setdefault(parent, []).append(id)
@@ -135,6 +139,14 @@ def _inherited_labels(space: SpaceReader, ids: set[str]) -> dict[str, Inherited]
                 own |= {label: sets | own.get(label, set()) for label, sets in news.items()}
                 downward.append(child)
     return found
+
+
+def _scopes_behind_drafts(space: SpaceReader, id: str, head: Head) -> list[Labels]:
+    """A parent's id may name a memory that a task's version now stands in front of, even this item's own id."""
+    parents = list(head.parents or ())
+    if space.earlier(id) and (row := space.row(id)) and id in row.candidate.derived_from:
+        parents.append(id)
+    return [earlier[0].present_scope for earlier in map(space.earlier, parents) if earlier]
 
 
 def _gained(scope: Labels, inherited: Inherited) -> tuple[dict[str, str | tuple[str, ...]], bool]:
