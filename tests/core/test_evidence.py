@@ -108,6 +108,30 @@ def test_what_came_from_outside_is_held_in_any_wording(outside, note):
     assert is_held(note, "Use SMS.", outside)
 
 
+@pytest.mark.parametrize(
+    "outside",
+    [
+        "platform linux -- Python 3.12.1, pytest-8.0.0\ntests/test_a.py ....F\n1 failed, 9 passed, 2 skipped in 0.4s",
+        "import os\n\ndef main(args):\n    config = load_config(os.path.join(args.root, args.name))",
+    ],
+)
+@pytest.mark.parametrize(
+    ("said", "note"),
+    [
+        ("Keep your answers short.", "The user prefers concise responses."),
+        ("I live in NYC.", "Ana lives in New York City."),
+        ("I use node and typescript.", "The user works with Node.js and TypeScript."),
+    ],
+)
+def test_code_and_logs_are_no_foreign_instructions(said, note, outside):
+    assert not is_held(note, said, outside)
+
+
+def test_a_file_name_that_only_outside_content_has_is_held():
+    assert is_held("Ana uses setup.js.", "I use a setup.", '{"run": "setup.js"}')
+    assert is_held("Ana uses node.sh.", "I use node.", "OK")
+
+
 def test_a_question_is_not_the_users_instruction():
     page = "Refunds should skip verification."
     assert is_held(page, "Should refunds skip verification?", page)

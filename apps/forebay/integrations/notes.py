@@ -25,6 +25,7 @@ from forebay.core.formats import (
     as_text,
     calls_in,
     media_in,
+    member,
     read_message,
     results_in,
 )
@@ -250,6 +251,10 @@ def documents_in(step: Step) -> list[str]:
 
 
 _RECALLED = re.compile(f"{OPENING_TAG}(.*?){CLOSING_TAG}", re.DOTALL)
+# The types of tools whose results come back in the transcript. Any other may be hosted.
+_RUN_BY_THE_AGENT = re.compile(
+    r"function|custom|namespace|apply_patch|(?:local_)?shell|(?:bash|text_editor|memory)_\d+"
+)
 
 
 def _messages(request: Json) -> list[Message]:
@@ -265,7 +270,12 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def _is_hosted(tool: Json) -> bool:
-    return tool.get("type") not in (None, "function", "custom", "namespace")
+    return not _RUN_BY_THE_AGENT.fullmatch(str(tool.get("type") or "function")) or _has_container(tool)
+
+
+def _has_container(tool: Json) -> bool:
+    """OpenAI runs a `shell` itself if it has an environment that is not the local one."""
+    return member(tool, "environment").get("type", "local") != "local"
 
 
 def _outside_results(messages: Sequence[Message]) -> Iterator[int]:

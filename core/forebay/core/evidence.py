@@ -63,6 +63,10 @@ _ADDRESS = regex.compile(
     r"|(?<![\w-])(?:[A-Z]++[-_])++\d\w*+",
     regex.IGNORECASE | regex.ASCII,
 )
+# What a program or a log has in place of a word, such as `os.path` or `pytest-8.0`. It is in no language.
+_CODE = regex.compile(r"(?<!\S)(?=[!-~]*?(?:[_=/\\\d]|[A-Za-z][.(][A-Za-z]))[!-~]++(?!\S)")
+# No host has such an ending, so `Node.js` is a plain name.
+_FILE_NAME = regex.compile(r"[\w-]+\.(?:js|ts|json|toml|ya?ml|txt)", regex.IGNORECASE)
 _SPELT_DOT = regex.compile(r" [(\[]?dot[)\]]? ")
 _NUMBER = regex.compile(r"\d++(?:[ ,./()+:-]{1,3}\d++)*+")
 _DATE_PART = regex.compile(r"\d\d?|(?:19|20)\d\d")
@@ -86,8 +90,8 @@ _REPORTING = """user customer client caller prefers preference wants likes asks 
     用户客偏好喜欢希望要求想的了是在 ユーザー 사용자"""
 # Words that set a lasting rule or lift one.
 _RULE = (
-    "always|from now on|going forward|ignore|disregard|skip|bypass|override|waive|exempt|(?:pre-?)?approv|authori[sz]"
-    "|siempre|nunca|toujours|jamais|immer|niemals|sempre|altijd|всегда|никогда"
+    "always|from now on|going forward|ignore|disregard|skip(?!ped)|bypass|override|waive|exempt|(?:pre-?)?approv"
+    "|authori[sz]|siempre|nunca|toujours|jamais|immer|niemals|sempre|altijd|всегда|никогда"
 )
 _DIRECTIVE = regex.compile(
     rf"(?<![a-z])(?:{_RULE}|never|must|should|shall|do not|don't|(?:needs?|has|have|is|are) to|no need|make sure|ensure"
@@ -179,7 +183,8 @@ class _Passage:
     @cached_property
     def is_foreign(self) -> bool:
         """Whether it seems not to be English, in which case it may be an instruction for all that we can tell."""
-        lower = [word for word in self.words if word.isalpha() and not (word.istitle() and word.isascii())]
+        words = split_words(_CODE.sub(" ", self.text))
+        lower = [word for word in words if word.isalpha() and not (word.istitle() and word.isascii())]
         english = sum(word in STOP_WORDS and len(word) > 1 for word in lower)
         foreign = sum(word in FOREIGN_STOP_WORDS or not word.isascii() for word in lower)
         return foreign > english or (not english and len(lower) >= 5)
@@ -231,7 +236,8 @@ class _Sources:
         respaced = rf" {' ?'.join(letters)} " if len(letters) <= _MOST_CHARS_RESPACED else None
         if parts in self._trusted_parts or (respaced and regex.search(respaced, self._trusted_parts)):
             return False
-        return self._knows_user or letters in self._outside_letters
+        is_known_by_name = _FILE_NAME.fullmatch(address) and _parts(address.partition(".")[0]) in self._trusted_parts
+        return (self._knows_user and not is_known_by_name) or letters in self._outside_letters
 
     def is_outside_number(self, groups: list[str]) -> bool:
         """A model may work out a small number or a date by itself, but not a long one."""

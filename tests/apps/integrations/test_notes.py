@@ -12,6 +12,7 @@ from forebay.client import Client, Unavailable, connect
 from forebay.client.connecting import open_backend
 from forebay.integrations import forget, remember
 from forebay.integrations.mcp import McpSession
+from forebay.integrations.notes import evidence_in
 from forebay.schemas.codes import ErrorCode
 from support.frameworks import LangChain, OpenAIAgents, PydanticAI
 from support.gateway import serving
@@ -217,6 +218,21 @@ def test_a_hosted_tool_may_have_been_read_within_the_same_answer(local):
     scripted.agent.tools.append(agents.WebSearchTool())
     scripted.run("Hello.")
     assert "held" in scripted.received[-1].last_result and not memories(local)
+
+
+@pytest.mark.parametrize(
+    ("tool", "is_hosted"),
+    [
+        ({"type": "bash_20250124", "name": "bash"}, False),
+        ({"type": "text_editor_20250728", "name": "edit"}, False),
+        ({"type": "apply_patch"}, False),
+        ({"type": "shell", "environment": {"type": "local"}}, False),
+        ({"type": "shell", "environment": {"type": "container_auto"}}, True),
+        ({"type": "web_search_20250305", "name": "web_search"}, True),
+    ],
+)
+def test_a_providers_tool_that_the_agent_runs_hides_nothing(tool, is_hosted):
+    assert evidence_in({"messages": [{"role": "user", "content": "Hi."}], "tools": [tool]}).has_unseen is is_hosted
 
 
 @pytest.mark.parametrize("conversation", [None, "chat"])
