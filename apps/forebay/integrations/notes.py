@@ -275,7 +275,7 @@ def _is_hosted(tool: Json) -> bool:
 
 def _has_container(tool: Json) -> bool:
     """OpenAI runs a `shell` itself if it has an environment that is not the local one."""
-    return member(tool, "environment").get("type", "local") != "local"
+    return member(tool, "environment").get("type") not in (None, "local")
 
 
 def _outside_results(messages: Sequence[Message]) -> Iterator[int]:
