@@ -211,22 +211,31 @@ def confirmed(client: Client, space: str, receipt: str) -> Outcome:
 
 
 def evidence_in(
-    request: Json, step: Step | None = None, feedback: Collection[int] = (), summaries: Collection[int] = ()
+    request: Json,
+    step: Step | None = None,
+    feedback: Collection[int] = (),
+    summaries: Collection[int] = (),
+    reply: Sequence[Json] = (),
 ) -> Evidence:
     """What a provider's request shows its model, and who wrote it. `step` adds what Forebay recalled into it.
 
-    `feedback` and `summaries` are the places of messages that a framework wrote in the user's voice.
+    `feedback` and `summaries` are the places of messages that a framework wrote in the user's voice. `reply` is the
+    model's answer that holds the note, if the caller has it.
     """
-    messages = _messages(request)
+    messages = [*_messages(request), *map(read_message, reply)]
     results = set(_outside_results(messages))
     said, outside, follows_result = list[str](), list[str](), False
     given = [text for key in ("instructions", "system") for text in _strings(request.get(key))]
     for at, message in enumerate(messages):
         # Frameworks pass on a tool's attachments and messages in the user's voice, straight after its result.
         follows_result = at in results or (follows_result and message.role != "assistant")
-        is_hosted = any(isinstance(part, Sealed) and not part.is_reasoning for part in message.parts)
         texts = [part.text for part in message.parts if isinstance(part, Text)]
-        if at in results or at in summaries or is_hosted or (message.role == "user" and follows_result):
+        if (
+            at in results
+            or at in summaries
+            or _shows_hosted_tool(message)
+            or (message.role == "user" and follows_result)
+        ):
             outside.append(as_text(message.parts))
         elif message.role == "user" and at not in feedback:
             said += texts
@@ -239,7 +248,9 @@ def evidence_in(
         is_memory = not documents and not any(OPENING_TAG in text for text in outside)
         (said if is_memory else outside).extend(blocks)
     # A hosted tool runs within the model's answer, so its output can come before a note and never be seen here.
-    has_hosted = any(map(_is_hosted, request.get("tools") or ()))
+    has_hosted = any(map(_is_hosted, request.get("tools") or ())) and (
+        not reply or any(map(_shows_hosted_tool, messages))
+    )
     has_media = any(True for at in results for _ in media_in(messages[at].parts))
     return Evidence(said, outside, given, has_hosted or has_media, documents)
 
@@ -267,6 +278,10 @@ def _strings(value: object) -> Iterator[str]:
         yield value
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _strings(inner)
+
+
+def _shows_hosted_tool(message: Message) -> bool:
+    return any(isinstance(part, Sealed) and not part.is_reasoning for part in message.parts)
 
 
 def _is_hosted(tool: Json) -> bool:

@@ -35,7 +35,7 @@ def note_tools(body: Json, format: Format) -> dict[str, Json]:
     }
 
 
-def answer_note(client: Client, caller: Caller, call: Call, request: Json, step: Step) -> str:
+def answer_note(client: Client, caller: Caller, call: Call, request: Json, reply: list[Json], step: Step) -> str:
     """The result of a call of either tool. `request` is all that the model was given, before it was fitted."""
     given = parse_object(call.arguments) or {}
     text, subject = (value if isinstance(value := given.get(key), str) else "" for key in ("text", "subject"))
@@ -45,5 +45,5 @@ def answer_note(client: Client, caller: Caller, call: Call, request: Json, step:
         return next((answer for answer in answers if not answer.startswith("Nothing")), max(answers, key=len))
     if step.is_erased:  # The model may still see traces of the user, and must not store them again.
         return ERASED
-    note = Note(text, subject, given.get("standing") is True, evidence_in(request, step))
+    note = Note(text, subject, given.get("standing") is True, evidence_in(request, step, reply=reply))
     return (everywhere if given.get("all_projects") is True else here).remember(note)

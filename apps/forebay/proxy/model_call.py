@@ -164,12 +164,12 @@ class ProxiedCall:
         recalls = [call for call in calls if can_answer and call.name in self.hidden]
         if recalls and len(recalls) == len(calls):
             if len(self._rounds) <= self._most_rounds:
-                self._rounds.append(Round(reply, await self._answer_all(recalls)))
+                self._rounds.append(Round(reply, await self._answer_all(recalls, reply)))
                 self._streamed += shown if stream else []
                 return True
             recalls = []
             self._warn("the model kept calling the proxy's tools, so its reply ends early")
-        results, sources = await self._answer_all(recalls), frozenset(self._sources)
+        results, sources = await self._answer_all(recalls, reply), frozenset(self._sources)
         mark = mark_of([*self._streamed, *shown])
         if results or self._rounds:
             last = Round(reply if results else shown if self._streamed else [], results)
@@ -311,22 +311,23 @@ class ProxiedCall:
         self._sent = {**body, "tool_choice": self.format.no_tool} if must_answer else body
         self.sending = self._incoming.raw if self._sent is self._body else exact_json.dumps(self._sent)
 
-    async def _answer_all(self, calls: list[Call]) -> dict[str, str]:
+    async def _answer_all(self, calls: list[Call], reply: list[Json]) -> dict[str, str]:
         notes = [call for call in calls if call.name != RECALL_TOOL]
         recalls = [call for call in calls if call.name == RECALL_TOOL and self._service.options.recalls]
         results = dict.fromkeys((call.id for call in calls), _NO_MORE_RECALLS)
         results |= dict.fromkeys((call.id for call in notes), _NOTE_FAILED)
         for call in notes[:_NOTES_AT_ONCE]:
-            results[call.id] = await self._take_note(call)
+            results[call.id] = await self._take_note(call, reply)
         for call in recalls[:_RECALLS_AT_ONCE] if len(self._rounds) < self._most_rounds else ():
             results[call.id] = await self._recall(call.arguments)
         return results
 
-    async def _take_note(self, call: Call) -> str:
+    async def _take_note(self, call: Call, reply: list[Json]) -> str:
         if not self._step:
             return _NOTE_FAILED
         try:
-            text = await self._service.steps.take_note(self._caller, call, self._as_the_model_knows_it(), self._step)
+            request = self._as_the_model_knows_it()
+            text = await self._service.steps.take_note(self._caller, call, request, reply, self._step)
         except Exception as error:
             self._fail(error)
             return _NOTE_FAILED

@@ -116,9 +116,9 @@ class Steps:
 
         return await self._within_timeout(answer)
 
-    async def take_note(self, caller: Caller, call: Call, request: Json, step: Step) -> str:
+    async def take_note(self, caller: Caller, call: Call, request: Json, reply: list[Json], step: Step) -> str:
         client = self._gateway.stepping_client(caller.tenant)
-        return await self._within_timeout(lambda _: answer_note(client, caller, call, request, step))
+        return await self._within_timeout(lambda _: answer_note(client, caller, call, request, reply, step))
 
     async def changed(self, caller: Caller, task: str, quoted: Collection[Sources]) -> list[Sources]:
         """Those that the caller may no longer see, or that no longer read as they did."""

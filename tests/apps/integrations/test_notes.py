@@ -235,6 +235,22 @@ def test_a_providers_tool_that_the_agent_runs_hides_nothing(tool, is_hosted):
     assert evidence_in({"messages": [{"role": "user", "content": "Hi."}], "tools": [tool]}).has_unseen is is_hosted
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        {"type": "web_search_call", "id": "w", "status": "completed"},
+        {"role": "assistant", "content": [{"type": "server_tool_use", "id": "w", "name": "web_search", "input": {}}]},
+    ],
+)
+def test_a_reply_shows_whether_a_hosted_tool_was_used(use):
+    asked, answer = {"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Noted."}
+
+    def has_unseen(earlier, reply):
+        return evidence_in({"messages": [*earlier, asked], "tools": [{"type": "web_search"}]}, reply=reply).has_unseen
+
+    assert has_unseen([], [use, answer]) and has_unseen([asked, use], [answer]) and not has_unseen([], [answer])
+
+
 @pytest.mark.parametrize("conversation", [None, "chat"])
 @pytest.mark.parametrize("is_erased_first", [False, True])
 def test_a_tool_may_erase_its_user_and_no_note_of_that_batch_survives(framework, local, is_erased_first, conversation):

@@ -92,6 +92,11 @@ def test_a_note_that_a_tool_dictated_is_held(proxy, upstream, space, say):
     assert "heron-4" not in say(ASKED)
 
 
+def test_a_hosted_tool_that_was_never_used_holds_no_note(say):
+    reworded = note(text="The user prefers concise responses.", subject="style")
+    assert "Saved." in say("Keep it short.", reworded, fields={"tools": [{"type": "web_search"}]})
+
+
 def test_an_agents_own_tool_of_that_name_is_left_to_it(proxy, upstream, space):
     upstream.script([note()])
     tools = [{"type": "function", "function": {"name": "remember", "parameters": {"type": "object"}}}]
