@@ -196,6 +196,8 @@ class _Stepper:
         wanted = {at for id in ids if (at := self._body.place_of(id)) is not None}
         tools = {draft.fields["id"]: draft for draft in self._body.tools if draft.fields["id"] in ids}
         is_answer = False
+        if not self._body.last.digests.keys().isdisjoint(ids):
+            sent.last = None  # If this step fails, a return to the last body must not pass for no change.
         times = None if is_repair or sent.stepped_at is None else count(sent.stepped_at)
         for batch in _batches(chain(tools.values(), self._messages.drafts(wanted))):
             self._remaining_ms()
@@ -231,6 +233,8 @@ class _Stepper:
         ]
         fields = {**options.fields, **self._reader, "pin": [*pins, *options.fields.get("pin", ())]}
         last, query = self._body.last.bundle, self._body.seen.query if options.query is None else options.query
+        asked = self._body.seen.asked if options.query is None else None
+        fields["transcript"] = {**fields["transcript"], "asked": asked}
         fields["cache"] = self._body.cache_terms() if options.fields.get("offer_recall") else None
         fields |= {"since": last and last.hash, "model": self._body.model, "deadline_ms": self._remaining_ms()}
         try:

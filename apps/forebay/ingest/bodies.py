@@ -37,6 +37,7 @@ from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.plain import plain
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
+from forebay.schemas import exact_json
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.continuity import Origins
 from forebay.schemas.errors import InvalidRecord
@@ -47,7 +48,9 @@ from forebay.streams.prices import model_terms
 # Members that the model is shown, beside the messages and tools. They are counted as one tool that is always sent.
 _ALSO_SHOWN = ("response_format", "text", "output_config", "output_format", "functions")
 _ALSO_SHOWN_NAME = "forebay_also_sent"
-_BYTES_A_MESSAGE = 3000
+_BYTES_A_MESSAGE, _BYTES_A_TOKEN = 3000, 5
+# A tool is kept as the caller gave it, as a draft's text and value, and in the bundle.
+_COPIES_OF_A_TOOL = 4
 
 
 class _Altered(NamedTuple):
@@ -63,14 +66,18 @@ class LastBody:
 
     format: str = ""
     messages: list[Any] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    apart: int = 0
     leading: int = 0
     question: int | None = None
+    # What the question asks, and the id of the piece that has those words.
     query: str = ""
+    asked: str | None = None
     tools: list[Any] | None = None
     tool_drafts: list[PutDraft] = field(default_factory=list)
     # By id, of each message and tool.
     digests: dict[str, str] = field(default_factory=dict)
-    nbytes: int = 0
+    tool_bytes: int = 0
     bundle: Bundle | None = None
     # For each message that was sent: the caller's that it came from, and the same with 0 for an altered one.
     sources: list[int | None] = field(default_factory=list)
@@ -78,6 +85,12 @@ class LastBody:
     altered: dict[int, _Altered] = field(default_factory=dict)
     # The last message that was sent cleared.
     boundary: int | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """An altered message has a second copy of its images, and the bundle has one of all that was shown."""
+        own = _BYTES_A_MESSAGE * len(self.sizes) + 2 * sum(self.sizes) + _COPIES_OF_A_TOOL * self.tool_bytes
+        return own + (_BYTES_A_TOKEN * self.bundle.tokens if self.bundle else 0)
 
 
 class Body:
@@ -89,7 +102,6 @@ class Body:
         if not isinstance(request, Mapping):
             raise InvalidRecord("`request`: expected the body of a request, with its `messages` or `input`")
         self._request, self.format = request, _format_of(request, format, last)
-        last = self.last = last if last and last.format == self.format else LastBody()
         api = FORMATS[self.format]
         self._key, given, tools = api.key, api.messages_in(dict(request)), request.get("tools") or []
         if not isinstance(given, list | tuple) or not isinstance(tools, list | tuple):
@@ -99,7 +111,9 @@ class Body:
         self.given, self.given_tools = list(given), list(tools)
         instructions = request.get(api.instructions_key)
         self.messages = MessageList([instructions] if instructions else [], given, origin, self.format, is_light=True)
-        self.seen = LastBody(self.format, digests=last.digests.copy())
+        apart = self.messages.apart
+        last = self.last = last if last and (last.format, last.apart) == (self.format, apart) else LastBody()
+        self.seen = LastBody(self.format, apart=apart, digests=last.digests.copy())
         self.changed: dict[str, str] = {}
         self._read_messages(last)
         self._read_tools(last, origin)
@@ -112,34 +126,37 @@ class Body:
         places = [*compress(count(), map(ne, messages.given, last.messages)), *range(known, len(messages))]
         if places[:1] > [last.leading] or (not places and last.leading < len(messages)):
             messages.leading = last.leading
-        seen.leading, seen.messages = messages.leading, last.messages[: len(messages)]
+        seen.leading = messages.leading
+        seen.messages, seen.sizes = last.messages[: len(messages)], last.sizes[: len(messages)]
         if messages.leading != last.leading or len(messages) < known:  # Ids have moved, or gone.
             seen.digests, places = {}, list(range(len(messages)))
         self._places = set(places)
         for at in places:
             self.changed[messages.id(at)] = messages.digest(at)
             seen.messages[at : at + 1] = [_copy_of(messages.given[at], messages.value(at))]
-        new = sum(at >= known for at in places)
-        seen.nbytes = last.nbytes + new * (_BYTES_A_MESSAGE + 2 * messages.bytes_read // max(len(places), 1))
+            seen.sizes[at : at + 1] = [messages.sizes[at]]
         if last.question is None or (last.question < len(messages) and last.question not in self._places):
             later = (at for at in reversed(places) if last.question is None or at > last.question)
             seen.question = next(filter(messages.is_users, later), last.question)
         else:
             seen.question = next(filter(messages.is_users, reversed(range(len(messages)))), None)
         if (at := seen.question) is not None:
-            seen.query = last.query if at == last.question and at not in self._places else self._question_at(at)
+            is_same = at == last.question and at not in self._places
+            seen.query, seen.asked = (last.query, last.asked) if is_same else self._question_at(at)
 
-    def _question_at(self, at: int) -> str:
-        said = [piece.message for piece in self.messages.pieces(at) if piece.message.role == "user"]
-        return question_in("\n".join(map(typed_words, said)).strip() or "\n".join(as_text(each.parts) for each in said))
+    def _question_at(self, at: int) -> tuple[str, str]:
+        said = {piece.id: piece.message for piece in self.messages.pieces(at) if piece.message.role == "user"}
+        typed = "\n".join(map(typed_words, said.values())).strip()
+        return question_in(typed or "\n".join(as_text(each.parts) for each in said.values())), next(iter(said))
 
     def _read_tools(self, last: LastBody, origin: ContentOwner) -> None:
         also = {key: value for key in _ALSO_SHOWN if (value := self._request.get(key)) and _is_shown(key, value)}
         tools = [*self.given_tools, *([{"type": _ALSO_SHOWN_NAME, "schema": also}] if also else [])]
         if tools == last.tools and self.seen.digests:
-            self.seen.tools, self.seen.tool_drafts = last.tools, last.tool_drafts
+            self.seen.tools, self.seen.tool_drafts, self.seen.tool_bytes = last.tools, last.tool_drafts, last.tool_bytes
             return
         self.seen.tools = _copy_of(tools, values := plain(tools))
+        self.seen.tool_bytes = len(exact_json.dumps(values))
         self.seen.tool_drafts = tool_drafts(values, origin, self.format, is_light=True)
         self.changed |= {draft.fields["id"]: draft.fields["native"]["digest"] for draft in self.seen.tool_drafts}
 
@@ -227,12 +244,14 @@ class Body:
     def _trace_messages(self, bundle: Bundle, origins: Origins, kept: int) -> None:
         """Find which of the caller's messages each of the bundle's is, and restore what was left out of the others."""
         last, seen, apart, given = self.last, self.seen, self.messages.apart, bundle.messages or []
-        if last.bundle is None or kept <= self.messages.leading or self.messages.leading != last.leading:
+        # The last bundle's own list of messages is the caller's, who may have added to it.
+        traced = last.bundle and last.bundle.origins
+        if traced is None or kept <= self.messages.leading or self.messages.leading != last.leading:
             # Anthropic's bundle has all leading instructions in `system`, also those that came as messages.
             seen.picks = list(range(self.messages.leading - apart)) if bundle.system is not None else []
             seen.sources, kept = [*seen.picks], 0
         else:
-            shift = len(last.sources) - len(last.bundle.messages or ())
+            shift = len(last.sources) - len(traced.messages)
             seen.sources, seen.picks = last.sources[: kept + shift], last.picks[: kept + shift]
             for at, each in last.altered.items():
                 if at < kept + shift:

@@ -85,7 +85,8 @@ class MessageList:
         self._pieces: dict[int, list[MessagePiece]] = {}
         self._values: dict[int, Json] = {}
         self._digests: dict[int, str] = {}
-        self.bytes_read = 0
+        # The bytes of each message that has been hashed.
+        self.sizes: dict[int, int] = {}
 
     def __len__(self) -> int:
         return len(self.given)
@@ -115,7 +116,7 @@ class MessageList:
         """Hash what a message says, without the cache marks and stamps that change from request to request."""
         if at not in self._digests:
             raw = exact_json.dumps(canonical(self.value(at)), option=orjson.OPT_SORT_KEYS)
-            self._digests[at], self.bytes_read = digest(raw)[:16], self.bytes_read + len(raw)
+            self._digests[at], self.sizes[at] = digest(raw)[:16], len(raw)
         return self._digests[at]
 
     def is_users(self, at: int) -> bool:

@@ -77,7 +77,7 @@ def answer(
     most_bytes: int = MAX_BUNDLE_BYTES,
 ) -> Answered:
     """Admit, extending the reader's last step if it has one. `outcomes` are those of the request's `after`."""
-    question = replace(question, previous=last.manifest if last else None)
+    question = replace(_without_erased_query(index, question), previous=last.manifest if last else None)
     reader = reader_of(question.request) or ""
     admission = admit(index, question, _live_window(index, reader, last))
     edit = admission.edit
@@ -87,6 +87,16 @@ def answer(
     if answered.step and admission.live:
         index.windows[reader] = admission.live
     return answered
+
+
+def _without_erased_query(index: SpaceIndex, question: Question) -> Question:
+    """A caller goes on quoting a turn that was erased. Its words must neither be stored again nor recall anything."""
+    transcript = question.request.transcript
+    if transcript is None or transcript.asked is None or transcript.asked in index.slots:
+        return question
+    blank = {"query": "", "transcript": transcript.model_copy(update={"asked": None})}
+    embeddings = {id: embedding for id, embedding in question.embeddings.items() if id}
+    return replace(question, request=question.request.model_copy(update=blank), embeddings=embeddings)
 
 
 def _with_broken_rules(reply: Bundle, admission: Admission, model: str | None) -> Bundle:

@@ -145,6 +145,9 @@ class SpaceIndex:
             self._keep_decoded(slot, row := decode_row(self._raw[slot]))
         return row
 
+    def bytes_of(self, slots: Iterable[int]) -> int:
+        return sum(map(len, map(self._raw.__getitem__, slots)))
+
     def memo(self, slot: int) -> Memo:
         """A place for what follows from a decoded row alone. It is dropped when the row changes or leaves the cache."""
         return self._memos.setdefault(slot, {}) if slot in self._decoded else {}

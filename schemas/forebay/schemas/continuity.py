@@ -20,6 +20,7 @@ class Transcript(Model):
     turns: Count = Field(description="How many other messages it has. Stored turns past this number are left out.")
     tools: Names = Field((), description="The ids of the tools that the caller brought, in its order.")
     catalogue: bool = Field(False, description="Whether the space's other tools may be offered too.")
+    asked: Name | None = Field(None, description="The id of the turn that the `query` quotes, with which it is erased.")
 
 
 class CacheTerms(Model):

@@ -3,14 +3,16 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from random import Random
 
 import pytest
 
-from forebay.client import Client, InvalidRecord, Unavailable, connect
+from forebay.client import Client, InvalidRecord, Refused, Unavailable, connect
+from forebay.client.transports import whole_bundles
 from forebay.core.layouts.providers import layout
 from forebay.streams import clock
-from support.loops import Loop, log
+from support.loops import Loop, log, tool
 from support.provider_rules import FORMATS
 
 FACT, QUESTION = "The invoice export runs on the server Kestrel.", "Which server does the invoice export run on?"
@@ -119,6 +121,110 @@ def test_an_erasure_leaves_no_text_in_a_live_window(local):
     assert index.windows
     local.erase("s", id=loop.bundles[-1].items[-1].id)
     assert not index.windows
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_erased_question_leaves_the_queries_of_the_steps_that_quoted_it(local, format):
+    loop, ledger = Loop(local, format).say("My password is ZEBRA."), local._backend.ledger
+    asked = loop.step().bundle.items[-1].id
+    for _ in range(2):
+        quoting = loop.call("Looked.").step().bundle
+    local.erase("s", id=asked)
+    with pytest.raises(Refused, match="erased"):
+        local.why("s", quoting.request)
+    ledger.carry_out("s", ledger.plan_sweep("s", None))
+    step = loop.call("Looked again.").step()
+    assert "ZEBRA" not in json.dumps(step.request) and not any(b"ZEBRA" in raw for raw in ledger.log["s"].values())
+    assert local.why("s", step.bundle.request).reproduction == "identical"
+
+
+def test_a_successor_that_began_and_expired_between_two_steps_still_supersedes(local):
+    now, hour, loop = datetime.now(UTC), timedelta(hours=1), Loop(local).say(QUESTION)
+    local.put("s", id="old", source="memory", text=FACT)
+    life = {"valid_from": now + hour, "expires_at": now + 2 * hour}
+    local.put("s", id="new", source="memory", text="It has moved.", supersedes=["old"], **life)
+    for _ in range(3):
+        assert FACT in json.dumps(loop.call("Looked.").step().request)
+    assert FACT not in json.dumps(loop.step(at=now + 3 * hour).request)
+    assert {each.result for each in local.replay("s")} == {"identical"}
+
+
+def test_instructions_that_move_into_the_messages_do_not_shift_the_turns(local):
+    local.put("s", id="fact", source="memory", text=FACT)
+    loop = Loop(local, "openai-responses").say(QUESTION).call("One.").call("Two.").call("Three.")
+    sent, instruction = [loop.step().request for _ in range(2)][-1], {"role": "system", "content": loop.system}
+    moved = {"tools": loop.tools, "input": [instruction, *loop.messages]}
+    assert local.step("s", "t", moved, loop.budget).request["input"] == [instruction, *sent["input"]]
+
+
+def test_adding_to_a_bundles_messages_does_not_change_the_next_request(local):
+    local.put("s", id="fact", source="memory", text=FACT)
+    loop = Loop(local).say(QUESTION).call("One.").call("Two.")
+    first = loop.step()
+    first.bundle.messages.append({"role": "assistant", "content": "My own note."})
+    assert loop.call("Three.").step().request["messages"] == [*first.request["messages"], *loop.messages[-2:]]
+
+
+def test_an_edit_whose_step_failed_does_not_stay_in_the_space(local):
+    loop = Loop(local, budget=700).say("Go.")
+    for number in range(30):
+        loop.call(log(number, 8))
+    loop.step()
+    edited = {**loop.messages[2], "content": "Mistaken. " + log(0, 200)}
+    with pytest.raises(Refused, match="pins"):
+        local.step("s", "t", {**loop.body, "messages": [*loop.body["messages"][:3], edited, *loop.messages[3:]]}, 5)
+    step = loop.step(restart=True)
+    assert "Mistaken." not in local.recall("s", {"query": "Mistaken"}, **step.recall)
+
+
+def test_a_budget_that_grew_long_ago_breaks_no_later_step(local):
+    loop = Loop(local, budget=20_000).say(QUESTION).call("One.")
+    loop.step(policy="lean")
+    local.put("s", id="fact", source="memory", text=FACT)
+    loop.budget *= 2
+    listing = "".join(f"{number:6}\tx = {number}\n" for number in range(1, 200))
+    bundles = [loop.call(result).step(policy="lean").bundle for result in ("Two.", listing, "Three.")]
+    assert bundles[1].items[-1].form == "excerpt" and [each.continuity.cause for each in bundles] == [None] * 3
+
+
+def test_a_subscriber_waits_only_once_for_a_task_that_the_ledger_cannot_rebuild(local, monkeypatch):
+    loop, pauses = long_loop(local, "openai-chat", 2), []
+    monkeypatch.setattr(whole_bundles, "sleep", pauses.append)
+    with local.bundles("s") as late:
+        for _ in range(5):
+            loop.call("More.").step()
+        local.erase("s", scope={"task": "t"})
+        assert all(late.get(1).messages is None for _ in range(5))
+    assert sum(pauses) == sum(whole_bundles._PAUSES)
+
+
+def test_the_caches_count_images_tools_and_edits_by_their_bytes(local):
+    size, loop = 300_000, Loop(local, "anthropic", 100_000).say("Go.")
+    loop.step()
+    [sent] = local._published._origins.values()
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * size}}
+    loop.messages[0]["content"] = [image]
+    loop.step()
+    assert sent.nbytes > size
+    loop.messages[0]["content"] = "Go."
+    loop.step()
+    assert sent.nbytes < size
+    loop.tools = [{**tool("anthropic", "shell"), "authorization_token": "A" * size}]
+    loop.step()
+    assert sent.nbytes > size
+
+    plain = Loop(local, "anthropic", 100_000, space="plain").say([image])
+    plain.query = ""
+    assert whole_bundles.bundle_bytes(plain.admit()) > size < local._backend.ledger.index("plain").windows.currsize
+
+
+def test_live_windows_are_bounded_across_spaces(monkeypatch):
+    monkeypatch.setattr("forebay.client.transports.local_answering._WINDOW_BYTES", 50_000)
+    with connect(encoder="none") as client:
+        for space in "abcdefgh":
+            Loop(client, space=space).say("Go.").step()
+        sizes = [client._backend.ledger.index(space).windows.currsize for space in "abcdefgh"]
+    assert sizes[-1] > 0 == sizes[0] and sum(sizes) <= 50_000
 
 
 def test_a_long_step_holds_up_no_other_caller(local, monkeypatch):

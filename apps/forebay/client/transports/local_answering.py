@@ -26,7 +26,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.outputs import Outcome
 from forebay.streams import clock
 
-_MANIFEST_BYTES, _FIRST_ANSWER_BYTES = 64 << 20, 16 << 20
+_MANIFEST_BYTES, _FIRST_ANSWER_BYTES, _WINDOW_BYTES = 64 << 20, 16 << 20, 256 << 20
 # A request keeps the lock for this much CPU time, and for as long again as copying its index would hold it.
 _LOCKED_SECONDS, _BYTES_COPIED_A_SECOND = 0.05, 500e6
 _LATE = Problem(code=ErrorCode.DEADLINE_EXCEEDED, message="the request was not decided by its deadline")
@@ -36,9 +36,22 @@ class _OutOfTime(Exception):
     pass
 
 
+class _WindowSizes(LRUCache[str, int]):
+    """The bytes of each space's live windows. An index bounds only its own, and a process may have many."""
+
+    def __init__(self, ledger: LocalLedger) -> None:
+        super().__init__(_WINDOW_BYTES, lambda size: min(size, _WINDOW_BYTES))
+        self._ledger = ledger
+
+    def popitem(self) -> tuple[str, int]:
+        space, size = super().popitem()
+        self._ledger.drop_windows(space)
+        return space, size
+
+
 class LocalAnswerer:
     def __init__(self, ledger: LocalLedger) -> None:
-        self._ledger = ledger
+        self._ledger, self._window_sizes = ledger, _WindowSizes(ledger)
         self._first_answers = FIFOCache[tuple[str, str | None], Bundle](
             _FIRST_ANSWER_BYTES, lambda bundle: min(bundle_bytes(bundle), _FIRST_ANSWER_BYTES)
         )
@@ -90,6 +103,9 @@ class LocalAnswerer:
         self._ledger.append([answered.entry] if answered.entry else [], answered.record)
         if answered.step:
             self._steps[request.space, reader] = answered.step
+            self._window_sizes.pop(request.space, None)  # Or making room for its new size could drop its own windows.
+            if size := int(self._ledger.index(request.space).windows.currsize):
+                self._window_sizes[request.space] = size
         if request.transcript:  # The live window goes on using these objects.
             parts = {"messages": bundle.messages, "tools": bundle.tools, "system": bundle.system}
             bundle = bundle.model_copy(update=pickle.loads(pickle.dumps(parts)))

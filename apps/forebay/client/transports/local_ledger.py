@@ -167,6 +167,10 @@ class LocalLedger:
     def index(self, space: str) -> SpaceIndex:
         return self._indexes.get(space) or self._catch_up(space, index_for(granted(self.store, space)), {})
 
+    def drop_windows(self, space: str) -> None:
+        if index := self._indexes.get(space):
+            index.windows.clear()
+
     def _catch_up(self, space: str, index: SpaceIndex, rows: Mapping[str, Mapping[str, bytes]]) -> SpaceIndex:
         """Bring an index of these earlier rows, by space, up to date, and keep it so."""
         for name in (space, *index.shared):

@@ -81,6 +81,8 @@ def _in_doubt(window: ContextWindow, live: LiveWindow) -> set[int] | None:
     doubtful = live.unsettled.union(live.slots[index.column("valid_until")[live.slots] < view.at].tolist())
     has_changed = view.invalid.copy()
     has_changed[live.invalid] ^= True
+    # A row supersedes from the time it becomes valid, even if it is disputed or has expired by now.
+    has_changed |= (index.column("valid_from") > view.at) != (index.column("valid_from") > live.manifest.at)
     for slot in np.flatnonzero(view.visible & (has_changed | (index.column("added") > live.clock))).tolist():
         candidate = view.candidate(slot)
         mates = view.linked("group", candidate.group) if candidate.group is not None else ()
@@ -103,12 +105,14 @@ def entries_of(window: ContextWindow) -> dict[int, Shown]:
 def manifest_of(window: ContextWindow, shown: dict[int, Shown], rendered: Rendered, bundle: Bundle) -> Manifest:
     view, previous, request = window.view, window.previous, window.request
     removed = {*window.cleared, previous and previous.last_removed}
+    # A larger budget that needed no break must not be the reason for one later, when something else is left out.
+    is_refitted = window.was_compacted or (previous and _has_grown(window, previous))
     return Manifest.model_construct(
         step=window.step,
         position=view.index.position,
         shared_positions=dict(view.index.shared),
         at=view.at,
-        budget=previous.budget if previous and not window.was_compacted else request.ceiling,
+        budget=previous.budget if previous and not is_refitted else request.ceiling,
         policy=window.policy.stamp.hash,
         # What had to wait for the end of a paused turn is then weighed as for a new query.
         query=-1 if window.is_paused else checksum(request.query),
@@ -147,7 +151,7 @@ def live_window(
     places = {place: window.in_place(place) for place in ("turn", "tool", "data")}
     slots, invalid = np.fromiter(items, np.intp, len(items)), np.flatnonzero(view.invalid)
     kept = items, cast(dict[Place, list[int]], places), shown, offsets, unsettled, window.pins, slots, invalid
-    return LiveWindow(manifest, bundle, rendered, *kept, view.index.clock)
+    return LiveWindow(manifest, bundle, rendered, *kept, view.index.clock, view.index.bytes_of(items))
 
 
 def is_linked(item: Placed) -> bool:
@@ -162,8 +166,11 @@ def _reason_to_restart(window: ContextWindow, previous: Manifest) -> BreakCause 
         return BreakCause.RESTART
     if previous.policy != window.policy.stamp.hash:
         return BreakCause.POLICY
-    has_grown = window.request.ceiling > previous.budget * _GROWTH_WORTH_A_BREAK
-    return BreakCause.BUDGET if has_grown and _left_something_out(window, previous) else None
+    return BreakCause.BUDGET if _has_grown(window, previous) and _left_something_out(window, previous) else None
+
+
+def _has_grown(window: ContextWindow, previous: Manifest) -> bool:
+    return window.request.ceiling > previous.budget * _GROWTH_WORTH_A_BREAK
 
 
 def _left_something_out(window: ContextWindow, previous: Manifest) -> bool:

@@ -204,7 +204,7 @@ class Toolset:
         window = self._window
         if window.previous and (window.request.format == "text" or not window.request.transcript):
             return
-        first = [slot for slot, item in window.items.items() if item.place == "pin" and window.request.format == "text"]
+        first = window.in_place("pin") if window.request.format == "text" else []
         order = [*first, *(slot for slot in window.tools if slot in window.items)]
         if order != list(islice(window.items, len(order))):
             window.reorder([*order, *window.items])

@@ -48,7 +48,7 @@ from forebay.schemas.request import Request
 
 _FOCUS_CHARS = 2000
 _OLD_TURNS_ASKED_ABOUT = 2
-_BYTES_AN_ITEM, _BYTES_A_TOKEN = 5000, 10
+_BYTES_AN_ITEM, _COPIES_OF_A_ROW = 4000, 2
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,12 @@ class LiveWindow:
     slots: NDArray[np.intp]
     invalid: NDArray[np.intp]
     clock: int
+    # An image or a file takes far more bytes than its tokens suggest.
+    row_bytes: int
 
     @property
     def nbytes(self) -> int:
-        return _BYTES_AN_ITEM * len(self.items) + _BYTES_A_TOKEN * self.manifest.tokens
+        return _BYTES_AN_ITEM * len(self.items) + _COPIES_OF_A_ROW * self.row_bytes
 
 
 class ContextWindow:

@@ -68,6 +68,8 @@ class ErasedRecords:
         """A step's query is the user's turn. The step that discovers an erasure sends it after that erasure."""
         if (transcript := answer.request.transcript) is None:
             return False
+        if transcript.asked is not None and self._takes_id(answer.position, transcript.asked):
+            return True
         last_turn = f"{transcript.thread}:{transcript.turns}"
         return last_turn in self._survey.taken["erased"] and self._survey.tables.head(last_turn) is None
 

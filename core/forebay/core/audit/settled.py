@@ -90,4 +90,4 @@ def _names_in(entry: Entry) -> Iterator[Name]:
     if isinstance(body, Ask):
         yield from (("label", key) for key in fence_keys(body.scope))
         if transcript := getattr(body, "transcript", None):
-            yield "id", f"{transcript.thread}:{transcript.turns}"
+            yield from (("id", id) for id in (f"{transcript.thread}:{transcript.turns}", transcript.asked) if id)
