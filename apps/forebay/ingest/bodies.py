@@ -22,16 +22,22 @@ from forebay.core.formats import (
     FORMATS,
     MCP,
     RESPONSES,
+    TOOL_CHOICE,
     Json,
     Unreadable,
     as_text,
     copy_cache_mark,
     detach_media,
+    forces_a_call,
     format_shown_by,
+    names_chosen,
     read_tool,
     reattach_media,
+    shown_beside_tools,
     typed_words,
+    with_lost_tool_mark,
     without_cache_marks,
+    without_tools,
 )
 from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.plain import plain
@@ -45,8 +51,7 @@ from forebay.schemas.limits import MAX_LINKS, MAX_MESSAGES, MAX_NAME_CHARS
 from forebay.schemas.step import Step
 from forebay.streams.prices import model_terms
 
-# Members that the model is shown, beside the messages and tools. They are counted as one tool that is always sent.
-_ALSO_SHOWN = ("response_format", "text", "output_config", "output_format", "functions")
+# What the model is shown beside the messages and tools is counted as one tool that is always sent.
 _ALSO_SHOWN_NAME = "forebay_also_sent"
 _BYTES_A_MESSAGE, _BYTES_A_TOKEN = 3000, 5
 # A tool is kept as the caller gave it, as a draft's text and value, and in the bundle.
@@ -150,7 +155,7 @@ class Body:
         return question_in(typed or "\n".join(as_text(each.parts) for each in said.values())), next(iter(said))
 
     def _read_tools(self, last: LastBody, origin: ContentOwner) -> None:
-        also = {key: value for key in _ALSO_SHOWN if (value := self._request.get(key)) and _is_shown(key, value)}
+        also = shown_beside_tools(self._request)
         tools = [*self.given_tools, *([{"type": _ALSO_SHOWN_NAME, "schema": also}] if also else [])]
         if tools == last.tools and self.seen.digests:
             self.seen.tools, self.seen.tool_drafts, self.seen.tool_bytes = last.tools, last.tool_drafts, last.tool_bytes
@@ -173,12 +178,11 @@ class Body:
 
     @property
     def must_call_a_tool(self) -> bool:
-        choice = plain(self._request.get("tool_choice"))
-        return (choice.get("type") if isinstance(choice, dict) else choice) in ("required", "any")
+        return forces_a_call(plain(self._request.get(TOOL_CHOICE)))
 
     def needed_tools(self, names: set[str]) -> list[str]:
         """The ids of these tools, of those that `tool_choice` names, and of the schemas."""
-        wanted = {*names, _ALSO_SHOWN_NAME, *_names_in(plain(self._request.get("tool_choice")))}
+        wanted = {*names, _ALSO_SHOWN_NAME, *names_chosen(plain(self._request.get(TOOL_CHOICE)))}
         return [id for id in self.tool_ids if id.rpartition(":")[0] in wanted]
 
     def place_of(self, id: str) -> int | None:
@@ -219,9 +223,11 @@ class Body:
         if has_all_tools:
             tool_sources = list(range(len(self.given_tools)))
         elif tools:
-            request["tools"] = self._with_lost_cache_mark(tools, tool_sources)
-        else:  # The APIs refuse an empty list, and a choice among no tools.
-            request = {k: v for k, v in request.items() if k not in ("tools", "tool_choice", "parallel_tool_calls")}
+            sent = set(tool_sources)
+            left_out = [tool for at, tool in enumerate(self.given_tools) if at not in sent]
+            request["tools"] = with_lost_tool_mark(tools, left_out)
+        else:
+            request = without_tools(request)
         if others:
             own = request.get("system") or []
             request["system"] = [*([{"type": "text", "text": own}] if isinstance(own, str) else own), *others]
@@ -245,7 +251,7 @@ class Body:
         """Find which of the caller's messages each of the bundle's is, and restore what was left out of the others."""
         last, seen, apart, given = self.last, self.seen, self.messages.apart, bundle.messages or []
         # The last bundle's own list of messages is the caller's, who may have added to it.
-        traced = last.bundle and last.bundle.origins
+        traced = last.bundle.origins if last.bundle else None
         if traced is None or kept <= self.messages.leading or self.messages.leading != last.leading:
             # Anthropic's bundle has all leading instructions in `system`, also those that came as messages.
             seen.picks = list(range(self.messages.leading - apart)) if bundle.system is not None else []
@@ -286,15 +292,6 @@ class Body:
         for value in map(self.messages.value, places):
             message = copy_cache_mark(value, reattach_media(message, detach_media(without_cache_marks(value))[1]))
         return _Altered(places, pickle.dumps(message))
-
-    def _with_lost_cache_mark(self, tools: list[Any], sources: list[int | None]) -> list[Any]:
-        """A caller marks its last tool to cache them all. If that tool is left out, the last loaded one takes over."""
-        left_out = (tool for at, tool in enumerate(self.given_tools) if at not in sources and isinstance(tool, Mapping))
-        marks = [mark for tool in left_out if (mark := tool.get("cache_control"))]
-        loaded = [at for at, tool in enumerate(tools) if isinstance(tool, Mapping) and not tool.get("defer_loading")]
-        if not (marks and loaded):
-            return tools
-        return [{**tool, "cache_control": marks[-1]} if at == loaded[-1] else tool for at, tool in enumerate(tools)]
 
     def _tools(self, bundle: Bundle, origins: Origins) -> tuple[list[Any], list[int | None]]:
         places = {id: at for at, id in reversed(list(enumerate(self.tool_ids)))}
@@ -339,15 +336,3 @@ def _formats_shown(messages: Sequence[Any], tools: list[Any]) -> Iterator[str]:
             yield format_shown_by(message)
     with suppress(Unreadable):  # It is reported, with its number, when the tools are converted.
         yield from (read_tool(each).format for each in plain(tools) if isinstance(each, dict))
-
-
-def _is_shown(key: str, value: object) -> bool:
-    """`text` and `output_config` also hold settings, which the model does not see."""
-    return key not in ("text", "output_config") or (isinstance(value, Mapping) and bool(value.get("format")))
-
-
-def _names_in(choice: Json | list[Any] | object) -> list[str]:
-    if isinstance(choice, dict):
-        own = [name for key in ("name", "type", "server_label") if isinstance(name := choice.get(key), str)]
-        return [*own, *_names_in(list(choice.values()))]
-    return [name for inner in choice for name in _names_in(inner)] if isinstance(choice, list) else []

@@ -11,6 +11,7 @@ from forebay.core.formats.caching import (
     copy_cache_mark,
     limit_cache_marks,
     marked,
+    with_lost_tool_mark,
     without_cache_marks,
     without_stamp,
 )
@@ -75,12 +76,17 @@ from forebay.core.formats.reading import (
 from forebay.core.formats.responses import Responses
 from forebay.core.formats.rules import Rules, Violation
 from forebay.core.formats.tools import (
+    TOOL_CHOICE,
     Tool,
+    forces_a_call,
+    names_chosen,
     needs_repair,
     object_schema,
     read_tool,
+    shown_beside_tools,
     without_credentials,
     without_tool_credentials,
+    without_tools,
 )
 
 FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Responses(), Anthropic())}
@@ -92,14 +98,15 @@ def format_at(path: str) -> Format | None:
 
 
 __all__ = [
-    "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "THINKING_BLOCKS", "Call", "Format", "Json",
-    "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed", "StreamTranslator",
-    "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "add_breakpoints", "added", "as_parameter", "as_text",
-    "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical", "copy_cache_mark",
-    "detach_media", "format_at", "format_shown_by", "governing", "is_item", "is_paused", "is_same_response",
-    "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member", "native_value", "needs_repair",
-    "not_shown", "object_schema", "objects", "overflow_in", "parse_object", "read_message", "read_native", "read_tool",
-    "reattach_media", "results_in", "split_results", "to_json", "typed_words", "with_call_names", "with_short_strings",
+    "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "THINKING_BLOCKS", "TOOL_CHOICE", "Call",
+    "Format", "Json", "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed",
+    "StreamTranslator", "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "add_breakpoints", "added",
+    "as_parameter", "as_text", "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical",
+    "copy_cache_mark", "detach_media", "forces_a_call", "format_at", "format_shown_by", "governing", "is_item",
+    "is_paused", "is_same_response", "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member",
+    "names_chosen", "native_value", "needs_repair", "not_shown", "object_schema", "objects", "overflow_in",
+    "parse_object", "read_message", "read_native", "read_tool", "reattach_media", "results_in", "shown_beside_tools",
+    "split_results", "to_json", "typed_words", "with_call_names", "with_lost_tool_mark", "with_short_strings",
     "with_text", "with_text_added", "without_cache_marks", "without_credentials", "without_stamp", "without_text",
-    "without_thinking", "without_tool_credentials",
+    "without_thinking", "without_tool_credentials", "without_tools",
 ]  # fmt: skip

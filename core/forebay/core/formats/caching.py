@@ -4,7 +4,7 @@ The marks of both providers are handled here, because routers take Anthropic's i
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from forebay.core.formats.message import ANTHROPIC_MARK, CACHE_MARKS, OPENAI_MARK, TEXT_BLOCKS, Json, member, objects
@@ -93,6 +93,15 @@ def copy_cache_mark(source: Json, target: Json) -> Json:
             is_input = str(holders[-1].get("type")).startswith("input_") and holders[-1]["type"] != "input_audio"
             return with_mark(target, key, holders[-1][key], "input_text" if is_input else "text") or target
     return target
+
+
+def with_lost_tool_mark(tools: list[Any], left_out: list[Any]) -> list[Any]:
+    """A caller marks its last tool to cache them all. If that tool is left out, the last loaded one takes over."""
+    marks = [mark for tool in left_out if isinstance(tool, Mapping) and (mark := tool.get(ANTHROPIC_MARK))]
+    loaded = [at for at, tool in enumerate(tools) if isinstance(tool, Mapping) and not tool.get("defer_loading")]
+    if not (marks and loaded):
+        return tools
+    return [{**tool, ANTHROPIC_MARK: marks[-1]} if at == loaded[-1] else tool for at, tool in enumerate(tools)]
 
 
 def limit_cache_marks(tools: list[Json], system: list[Json], messages: list[Json]) -> bool:

@@ -1,6 +1,7 @@
 """A tool definition in any provider's spelling, what every provider demands of its schema, and its credentials."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ from forebay.core.formats.message import (
 from forebay.core.row import is_tool
 from forebay.schemas.candidate import Candidate
 
+TOOL_CHOICE = "tool_choice"
+_SHOWN_BESIDE_TOOLS = ("response_format", "text", "output_config", "output_format", "functions")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _DATED_TYPE = re.compile(r"\w+_20\d{6}|mcp_toolset|tool_search_tool_\w+")
 _RESPONSES_TOOL = re.compile(
@@ -148,3 +151,30 @@ def _cleaned(key: str, value: Any) -> Any:
     if key in ("server_url", "url") and isinstance(value, str) and (url := _URL.fullmatch(value)):
         return url[1] + url[2]
     return value
+
+
+def shown_beside_tools(body: Mapping[str, Any]) -> Json:
+    """The members of a request that the model reads as it reads tools, such as the schema of its answer."""
+    return {key: value for key in _SHOWN_BESIDE_TOOLS if (value := body.get(key)) and _is_shown(key, value)}
+
+
+def _is_shown(key: str, value: object) -> bool:
+    """`text` and `output_config` also hold settings, which the model does not see."""
+    return key not in ("text", "output_config") or (isinstance(value, Mapping) and bool(value.get("format")))
+
+
+def forces_a_call(choice: object) -> bool:
+    return (choice.get("type") if isinstance(choice, dict) else choice) in ("required", "any")
+
+
+def names_chosen(choice: object) -> list[str]:
+    """Every word in a `tool_choice` that may be a tool's name."""
+    if isinstance(choice, dict):
+        own = [name for key in ("name", "type", "server_label") if isinstance(name := choice.get(key), str)]
+        return [*own, *names_chosen(list(choice.values()))]
+    return [name for inner in choice for name in names_chosen(inner)] if isinstance(choice, list) else []
+
+
+def without_tools(body: Json) -> Json:
+    """The APIs refuse an empty list, and a choice among no tools."""
+    return {key: value for key, value in body.items() if key not in ("tools", TOOL_CHOICE, "parallel_tool_calls")}
