@@ -4,10 +4,16 @@ from contextlib import closing
 
 import pytest
 
+from forebay.core.edits import decode_manifest
 from forebay.schemas.codec import check, encode
+from forebay.schemas.continuity import Manifest
 from forebay.streams.redis_tables import RequestKeys, RequestOrder, Tables
 from forebay.streams.topics import Outgoing
 from support.loops import Loop, extends, log
+
+
+def manifest(id):
+    return Manifest(id=id, step=1, position=0, at=0, budget=100, policy="p", query=0, tokens=0, items=(), segments=())
 
 
 def test_an_overtaken_request_does_not_disturb_the_task(live_client, space):
@@ -33,15 +39,16 @@ def test_an_overtaken_request_does_not_disturb_the_task(live_client, space):
 @pytest.mark.parametrize(
     ("order", "kept"),
     [
-        pytest.param(RequestOrder(1, 9, 100), b"first", id="earlier in the same millisecond"),
-        pytest.param(RequestOrder(1, 11, 50), b"second", id="a clock that is behind"),
-        pytest.param(RequestOrder(1, 0, 200), b"second", id="a new topic"),
-        pytest.param(RequestOrder(2, 9, 50), b"second", id="another partition"),
+        pytest.param(RequestOrder(1, 9, 100), "first", id="earlier in the same millisecond"),
+        pytest.param(RequestOrder(1, 11, 50), "second", id="a clock that is behind"),
+        pytest.param(RequestOrder(1, 0, 200), "second", id="a new topic"),
+        pytest.param(RequestOrder(2, 9, 50), "second", id="another partition"),
     ],
 )
 def test_only_an_earlier_request_leaves_the_manifest_alone(settings, order, kept):
     with closing(Tables(settings)) as tables:
         partition = tables.partition(0)
-        partition.remember("s", 0, "a", b"answer", "reader", b"first", RequestOrder(1, 10, 100))
-        partition.remember("s", 0, "b", b"answer", "reader", b"second", order)
-        assert partition.read_changes("s", 0, 0, RequestKeys(reader="reader")).manifest == kept
+        partition.remember("s", 0, "a", b"answer", "reader", manifest("first"), RequestOrder(1, 10, 100))
+        partition.remember("s", 0, "b", b"answer", "reader", manifest("second"), order)
+        stored = partition.read_changes("s", 0, 0, RequestKeys(reader="reader")).manifest
+        assert decode_manifest(stored) == manifest(kept)

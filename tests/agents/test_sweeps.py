@@ -17,7 +17,7 @@ from forebay.stack import RedisServer
 from forebay.streams import clock
 from forebay.streams.broker import Admin, KafkaSender
 from forebay.streams.ledger import Ledger
-from forebay.streams.redis_tables import FIRST_ANSWER_SECONDS, Tables
+from forebay.streams.redis_tables import FIRST_ANSWER_SECONDS, MANIFEST_SECONDS, Tables
 from forebay.streams.settings import Settings
 from forebay.streams.sweeper import rewrite_files
 from forebay.streams.topics import Outgoing
@@ -172,7 +172,10 @@ def test_redis_and_the_ledger_level_off_under_a_flow_of_tasks(kafka_server, priv
         # Like the answers, a reader's latest request is not swept. It must expire as soon as they do.
         expiring = [key for key in hashes if b":latest-request:" in key]
         assert all(0 < redis.ttl(key) <= FIRST_ANSWER_SECONDS for key in expiring)
-        hashes = [key for key in hashes if key not in expiring]
+        # A manifest's edits expire together with it.
+        edits = [key for key in hashes if b":edits:" in key]
+        assert all(0 < redis.ttl(key) <= MANIFEST_SECONDS for key in edits)
+        hashes = [key for key in hashes if key not in expiring + edits]
         indexed = sum(redis.hlen(key) for key in hashes if key.endswith(b":ledger-index"))
         return [value for value in latest.values() if value], sum(map(redis.hlen, hashes)) - indexed, indexed
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from forebay.core.formats import WRITERS as RULES
 from forebay.core.formats import format_at
 from support.commands import FOREBAY
 from support.provider_replies import WRITERS, Use
@@ -72,7 +71,7 @@ class Model:
         if not (format := request.method == "POST" and format_at(request.path)):
             return web.Response(status=404)
         body, is_the_agents_loop = seen.body, f'"{self.tool}"'.encode() in seen.raw or b"additional_tools" in seen.raw
-        self.violations += RULES[format.name].violations(body)
+        self.violations += format.violations(body)
         self.requests += [seen] if is_the_agents_loop else []
         parts = self.reply(seen) if is_the_agents_loop else ["A title."]
         response, events = WRITERS[format.name](parts, body, tokens := len(seen.raw) // 4, 0)

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from forebay.client import Unavailable, breaker, connect
+from forebay.client import Unavailable, connect
+from forebay.client.transports import breaker
 from forebay.client.transports.breaker import Breaker
 from forebay.stack import free_port
 from support.gateway import serving

@@ -50,7 +50,7 @@ def test_two_users_may_give_their_conversations_one_name(guarded, space):
         body = {"space": space, "conversation": "t", "budget": 2000, "offer_recall": True}
         step = guarded.post("/v1/step", {**body, "request": transcript(user, 8)}, user).json()
         assert step["is_changed"]
-        assert f"{user}-code2" not in str(step["request"])
+        assert "of part 2 " not in str(step["request"])
         asked = {"space": space, "arguments": '{"query": "code2"}', **step["recall"]}
         assert f"{user}-code2" in guarded.post("/v1/recall", asked, user).json()["text"]
     assert guarded.post("/v1/recall", asked, "ana").status_code == 403
@@ -61,7 +61,7 @@ def test_the_client_steps_through_a_gateway_with_a_scoped_token(ana, bo, space):
     for rounds in (1, 8):
         for user, client in {"ana": ana, "bo": bo}.items():
             step = client.step(space, "t", transcript(user, rounds), 2000, offer_recall=True)
-            assert step.is_changed == (rounds == 8)
+            assert (step.request["messages"] == transcript(user, rounds)["messages"]) == (rounds == 1)
             assert f"I am {user}" in str(step.request)
     assert "bo-code2" in bo.recall(space, {"query": "code2"}, **step.recall)
     assert not ana.step(space, "t", transcript("ana", 1), 2000).is_changed

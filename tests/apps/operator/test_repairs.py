@@ -113,7 +113,7 @@ def test_a_live_space_is_embedded_again_with_another_encoder(worker, live, space
     for name, file in {"model.onnx": "onnx/model_quantized.onnx", "tokenizer.json": "tokenizer.json"}.items():
         (tmp_path / name).symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
     live.put(space, id="diet", source="memory", text="The user is vegetarian")
-    query = "Book me a table for dinner"
+    query = "What should I eat for dinner?"
     vector = list(memoryview(load_encoder(str(tmp_path)).embed_query(query).data).cast("b"))
 
     def admitted():

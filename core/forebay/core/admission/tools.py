@@ -34,7 +34,7 @@ _SUITED = 0.5
 _SMALL_SERVER = 0.15
 _EXTRAS_BESIDE_A_SERVER = 4
 # A tool of an unsuited server needs this probability, and this share of its words in the latest question.
-_SURELY_NEEDED, _NAMED = 0.6, 0.45
+_SURELY_NEEDED, _NAMED = 0.5, 0.45
 
 
 class Toolset:
