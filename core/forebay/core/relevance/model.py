@@ -18,7 +18,8 @@ _DIGITS = 8
 # Restraint leaves a request's candidates in order, for its explanation, and this far below the floor.
 _RESTRAINT_MARGIN = 0.1
 # Short facts are often needed without being named, so almost any request looks a little as if it needs one.
-_NEED_FLOORS_FOR_NOTES = 2.2
+# An agent that is given no tool cannot act at all, so tools get the benefit of the doubt.
+_NEED_FLOORS = {"note": 2.2, "tool": 0.7}
 # Up to this many visible candidates, `share_of_best` holds in full.
 _SMALL_SPACE = 50
 
@@ -109,7 +110,7 @@ def judge(
     of_rivals = np.logaddexp.reduce(sums[rivals], initial=-np.inf)
     competition = np.where(rivals, of_rivals, np.logaddexp(of_rivals, sums))
     chances = sigmoid(sums + of_candidate.get(BASE, 0) + of_candidate.get(COMPETITION, 0) * competition)
-    is_out = np.full(len(rivals), need < policy.need_floor * (_NEED_FLOORS_FOR_NOTES if kind == "note" else 1))
+    is_out = np.full(len(rivals), need < policy.need_floor * _NEED_FLOORS.get(kind, 1))
     if kind == "passage":
         # A probability of 0.05 is promising among thousands of passages, and poor among ten.
         share = policy.share_of_best * min(1, _SMALL_SPACE / max(visible_count, 1))

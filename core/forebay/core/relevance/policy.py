@@ -72,7 +72,8 @@ class RelevancePolicy(Model):
         0.2, description="The probability that a candidate needs if only the latest call or result asks for it."
     )
     need_floor: Share = Field(
-        0.21, description="A request less likely than this to need a kind gets none of it. Notes need 2.2 times this."
+        0.21,
+        description="A request less likely than this to need a kind gets none. Notes need 2.2 times it, and tools 0.7.",
     )
     share_of_best: Share = Field(
         0.15, description="The share of the best passage's probability that another needs. It falls past 50 visible."
