@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
+from time import sleep
 from typing import Any, Protocol
 
 from cachetools import TTLCache
@@ -71,7 +72,7 @@ class AuditCache:
             self._most_bytes, _IDLE_SECONDS, getsizeof=attrgetter("size")
         )
         self._lock = threading.Lock()
-        self._timer: threading.Timer | None = None
+        self._is_expiring = False
 
     @contextmanager
     def audits(self, source: LedgerSource, space: str | None) -> Iterator[Iterator[SpaceAudit]]:
@@ -116,17 +117,18 @@ class AuditCache:
             kept.audits, kept.mark, kept.size = audits, mark, size
 
     def _expire_later(self) -> None:
-        if self._timer is None:
-            self._timer = threading.Timer(_IDLE_SECONDS / 4, self._expire)
-            self._timer.daemon = True
-            self._timer.start()
+        if not self._is_expiring:
+            self._is_expiring = True
+            threading.Thread(target=self._expire_until_empty, name="forebay-audit-expiry", daemon=True).start()
 
-    def _expire(self) -> None:
-        with self._lock:
-            self._kept.expire()
-            self._timer = None
-            if self._kept:
-                self._expire_later()
+    def _expire_until_empty(self) -> None:
+        while True:
+            sleep(_IDLE_SECONDS / 4)
+            with self._lock:
+                self._kept.expire()
+                if not self._kept:
+                    self._is_expiring = False
+                    return
 
 
 def _size(records: Sequence[Logged]) -> int:
