@@ -60,3 +60,12 @@ def assert_whole(client):
     for id in ("crane", "pilot", "crew", "scratch", "depth", "berth"):
         assert pin(id, user="bob", task="survey").error.code is ErrorCode.PIN_UNAVAILABLE
     assert [replayed.request for replayed in client.replay(SPACE, "asked")] == ["asked"]
+
+
+def holds(new, old):
+    """Whether `new` has every value of `old`. It may have more fields."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return new == old

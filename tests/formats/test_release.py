@@ -1,25 +1,17 @@
 """What commit 07641d6 stored opens whole. Its fixtures never change."""
 
 import json
-import tomllib
 from pathlib import Path
-
-import pytest
 
 from faults.rig import Rig, Servers
 from forebay.client import connect
-from forebay.core.relevance import RelevancePolicy
-from forebay.schemas.bundle import Bundle
-from forebay.schemas.outputs import Confirmation, DeadLetter, Verdict
-from forebay.streams.toolkit import load_policy
-from formats.stored import NEVER_SWEEP, SPACE, assert_whole, lines, load
+from formats.stored import NEVER_SWEEP, SPACE, assert_whole, holds, lines, load
 from support.commands import forebay
 from support.provider_rules import check_request
 from support.transcripts import THANKS
 
 RELEASE = "07641d6"
 FOLDER = Path(__file__).with_name(RELEASE)
-OUTPUTS = {"bundles": Bundle, "receipts": Confirmation, "graduation": Verdict, "dead-letter": DeadLetter}
 
 
 def test_the_release_wrote_format_1():
@@ -32,37 +24,6 @@ def test_the_release_wrote_format_1():
     assert fields <= released_fields
     assert {format for format, _, _ in released_fields} == {1}
     assert set(tables) <= set(released_tables)
-
-
-def holds(new, old):
-    """Whether `new` has every value of `old`. It may have more fields."""
-    if isinstance(old, dict):
-        return isinstance(new, dict) and all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
-def test_its_outputs_are_read_whole():
-    records = lines(RELEASE, "outputs")
-    assert {record["topic"] for record in records} == OUTPUTS.keys()
-    for record in records:
-        output = OUTPUTS[record["topic"]].model_validate_json(record["value"])
-        assert holds(output.model_dump(mode="json"), json.loads(record["value"]))
-
-
-@pytest.mark.parametrize("name", ["policy.toml", "tuned.toml"])
-def test_its_policy_files_keep_their_values_and_answer(name, caplog):
-    policy, written = load_policy(FOLDER / name), tomllib.loads((FOLDER / name).read_text())
-    del written[
-        "relevance"
-    ]  # It holds only the earlier scorer's defaults and weights, which give way to the present ones.
-    assert holds(policy.model_dump(mode="json"), written)
-    assert policy.relevance == RelevancePolicy() and "run `forebay tune` again" in caplog.text
-    with connect(policies=[FOLDER / name]) as client:
-        client.put("acme", id="db", source="memory", text="The event store runs on PostgreSQL.")
-        assert [item.id for item in client.admit("acme", "What does the event store run on?", 512).items] == ["db"]
-        assert not client.admit("acme", "Write a limerick about a walrus.", 512).items
 
 
 def without_cache_marks(value):

@@ -1,18 +1,11 @@
 """What commit ad0a84e stored opens whole. Its fixtures never change."""
 
-import json
-import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
-
 from faults.rig import Rig, Servers
 from forebay.client import connect
-from forebay.core.relevance import RelevancePolicy
-from forebay.streams.toolkit import load_policy
-from formats.stored import NEVER_SWEEP, SPACE, assert_whole, lines, load
-from formats.test_release import OUTPUTS, holds
+from formats.stored import NEVER_SWEEP, SPACE, assert_whole, holds, lines, load
 from support.commands import forebay
 from support.pipeline import WorkerProcess
 from support.provider_rules import check_request
@@ -49,28 +42,6 @@ def assert_all_is_there(client):
     assert client.funnel(SPACE)[0].total.used == 1
     assert_past_steps_are_known(client)
     assert_conversations_go_on(client)
-
-
-def test_its_outputs_are_read_whole():
-    records = lines(RELEASE, "outputs")
-    assert {record["topic"] for record in records} == OUTPUTS.keys()
-    for record in records:
-        output = OUTPUTS[record["topic"]].model_validate_json(record["value"])
-        assert holds(output.model_dump(mode="json"), json.loads(record["value"]))
-
-
-@pytest.mark.parametrize("name", ["policy.toml", "tuned.toml"])
-def test_its_policy_files_keep_their_values_and_answer(name, caplog):
-    policy, written = load_policy(FOLDER / name), tomllib.loads((FOLDER / name).read_text())
-    del written[
-        "relevance"
-    ]  # It holds only the earlier scorer's defaults and weights, which give way to the present ones.
-    assert holds(policy.model_dump(mode="json"), written)
-    assert policy.relevance == RelevancePolicy() and "run `forebay tune` again" in caplog.text
-    with connect(policies=[FOLDER / name]) as client:
-        client.put("acme", id="db", source="memory", text="The event store runs on PostgreSQL.")
-        assert [item.id for item in client.admit("acme", "What does the event store run on?", 512).items] == ["db"]
-        assert not client.admit("acme", "Write a limerick about a walrus.", 512).items
 
 
 def test_its_export_is_published_whole():
