@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from cachetools import LRUCache
-
 from forebay.core.admission.account import error_bundle
 from forebay.core.admission.admit import Question
 from forebay.core.admission.manifest import reader_of
 from forebay.core.answers import Answered, LastStep, answer
+from forebay.core.caches import BytesLRU
 from forebay.core.edits import decode_manifest
 from forebay.core.tables.records import outcome_of, verdict_on_receipts
 from forebay.core.tables.store import RECEIPTS
@@ -74,9 +73,7 @@ class Answerer:
         self._most_bytes = min(MAX_BUNDLE_BYTES, largest_value)
         self._toolkit, self._follower, self._cache = toolkit, follower, cache
         self._lock = threading.Lock()
-        self._steps = LRUCache[tuple[str, str], LastStep](
-            _MANIFEST_BYTES, lambda step: min(step.nbytes, _MANIFEST_BYTES)
-        )
+        self._steps = BytesLRU[tuple[str, str], LastStep](_MANIFEST_BYTES, lambda step: step.nbytes)
 
     def answer(self, job: Job, request: Request, is_alone: bool) -> EncodedReply | None:
         """Return the reply, or None while the request must wait for its receipts."""

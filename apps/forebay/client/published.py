@@ -10,11 +10,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, Unpack
 
-from cachetools import LRUCache
-
 from forebay.client.fields import AdmitFields
 from forebay.client.stamps import new_id
 from forebay.client.transports.base import Backend
+from forebay.core.caches import BytesLRU
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Put
 from forebay.schemas.outputs import Outcome
@@ -85,9 +84,7 @@ class PublishedCache:
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
-        self._origins: LRUCache[tuple[str, str], Sent] = LRUCache(
-            _MOST_BYTES, lambda sent: min(sent.nbytes, _MOST_BYTES)
-        )
+        self._origins = BytesLRU[tuple[str, str], Sent](_MOST_BYTES, lambda sent: sent.nbytes)
 
     def of(self, space: str, origin: str) -> Sent:
         with self._lock:

@@ -131,10 +131,9 @@ class _Stepper:
         sent.erased_before = None
         if not sent.digests and self._messages.ends[1] > 1:  # Another client may have begun this conversation.
             sent.digests = self._stored()
-        new = sorted(
-            at for at in map(body.place_of, self._new_ids()) if at is not None and at >= self._messages.leading
-        )
-        receipts = self._publish(self._new_ids(), is_repair=False)
+        new_ids = self._new_ids()
+        new = sorted(at for at in map(body.place_of, new_ids) if at is not None and at >= self._messages.leading)
+        receipts = self._publish(new_ids, is_repair=False)
         stored: dict[str, str] | None = None
         for _ in range(_ATTEMPTS):
             reply = self._admit(stored, body.must_call_a_tool)

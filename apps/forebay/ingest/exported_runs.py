@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from forebay.core.formats import Json
 from forebay.ingest.plain import plain
 from forebay.schemas.errors import InvalidRecord
 
-Json = dict[str, Any]
 _RESULT_ROLES = ("tool", "tool_result", "tool_response", "observation", "ipython", "function")
 _ID_KEYS = ("tool_call_id", "tool_call_ids", "toolCallId", "call_id", "callId", "tool_use_id")
 _CONTENT_KEYS = ("content", "output", "result", "observation")

@@ -42,8 +42,6 @@ class TelemetryRecord:
 
 def read_signals(raw: bytes) -> Iterator[TelemetryRecord]:
     """Read the spans and log records of an OTLP export request, in JSON or protobuf."""
-    # Protobuf does not say which message it holds. Read as the other one, it fails or has no attributes.
-    traces, logs = _parsed(TracesData, raw), _parsed(LogsData, raw)
     if is_json := bool(_JSON_START.match(raw)):
         data, traces, logs = load_json(raw), TracesData(), LogsData()
         if not data.keys() & {"resourceSpans", "resourceLogs", "resource_spans", "resource_logs"}:
@@ -53,8 +51,11 @@ def read_signals(raw: bytes) -> Iterator[TelemetryRecord]:
                 ParseDict(data, message, ignore_unknown_fields=True)
         except ParseError:
             raise InvalidRecord("not OTLP: a field has the wrong type") from None
-    elif raw and not (traces.resource_spans or logs.resource_logs):
-        raise InvalidRecord("not OTLP traces or logs, in protobuf or JSON")
+    else:
+        # Protobuf does not say which message it holds. Read as the other one, it fails or has no attributes.
+        traces, logs = _parsed(TracesData, raw), _parsed(LogsData, raw)
+        if raw and not (traces.resource_spans or logs.resource_logs):
+            raise InvalidRecord("not OTLP traces or logs, in protobuf or JSON")
 
     def signal(resource: Any, item: Any, start: int, end: int) -> TelemetryRecord:
         # OTLP's JSON writes ids in hexadecimal, which protobuf's JSON parser has taken for base64.

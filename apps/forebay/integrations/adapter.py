@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from forebay.client import AsyncClient, Client, ForebayError, InvalidRecord, Refused, SetupError, Step
 from forebay.client.stamps import new_id
 from forebay.client.stepping import StepOptions, publish_reply
-from forebay.core.formats import CHAT, RESPONSES, Json, calls_in, read_message
+from forebay.core.formats import CHAT, RESPONSES, Json, calls_of
 from forebay.core.scopes import Canonical, Labels, canonical, without_task
 from forebay.integrations.deadline import Deadline, DeadlineCall
 from forebay.integrations.notes import NOTE_TOOLS, Notebook
@@ -151,7 +151,7 @@ class AgentRun:
         """Keep the model's answer. The next step publishes it, or else the run's end."""
         request = {**call.request, call.key: [*call.request[call.key], *reply]}
         self._replies[self._conversation_of(call)] = ModelCall(request, labels=call.labels)
-        calls = [made for each in reply for made in calls_in(read_message(each).parts)]
+        calls = calls_of(reply)
         self._recalls |= {made.id: step.recall for made in calls if step and made.name == RECALL_TOOL}
         self.notes.is_calling_tools = bool(calls)
 

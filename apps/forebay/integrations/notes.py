@@ -28,6 +28,7 @@ from forebay.core.formats import (
     member,
     read_message,
     results_in,
+    strings_in,
 )
 from forebay.core.layouts.labels import CLOSING_TAG, OPENING_TAG
 from forebay.core.row import digest
@@ -225,7 +226,7 @@ def evidence_in(
     messages = [*_messages(request), *map(read_message, reply)]
     results = set(_outside_results(messages))
     said, outside, follows_result = list[str](), list[str](), False
-    given = [text for key in ("instructions", "system") for text in _strings(request.get(key))]
+    given = [text for key in ("instructions", "system") for text in strings_in(request.get(key))]
     for at, message in enumerate(messages):
         # Frameworks pass on a tool's attachments and messages in the user's voice, straight after its result.
         follows_result = at in results or (follows_result and message.role != "assistant")
@@ -243,7 +244,7 @@ def evidence_in(
             given += texts
     documents = documents_in(step) if step else []
     if step and step.is_changed:
-        blocks = [block for text in _strings(step.request) for block in _RECALLED.findall(text)]
+        blocks = [block for text in strings_in(step.request) for block in _RECALLED.findall(text)]
         # Memories have passed the gate. But a block that holds a document too, or that a result imitates, has not.
         is_memory = not documents and not any(OPENING_TAG in text for text in outside)
         (said if is_memory else outside).extend(blocks)
@@ -271,13 +272,6 @@ _RUN_BY_THE_AGENT = re.compile(
 def _messages(request: Json) -> list[Message]:
     turns = request.get("input", request.get("messages")) or ()
     return list(map(read_message, [{"role": "user", "content": turns}] if isinstance(turns, str) else turns))
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _strings(inner)
 
 
 def _shows_hosted_tool(message: Message) -> bool:

@@ -8,8 +8,6 @@ from threading import Event as Flag
 from time import monotonic
 from typing import TypeVar
 
-from forebay.client.blocking import Client
-from forebay.client.transports.local import LocalBackend
 from forebay.core.formats import Call, Format, Json
 from forebay.core.layouts.markers import sources_in
 from forebay.core.row import digest
@@ -91,12 +89,12 @@ class Steps:
 
     async def fit(self, caller: Caller, body: Json, format: Format, budget: int) -> Json:
         """After a step has failed, make the body fit by one that needs no server, and stores and recalls nothing."""
+        client = self._gateway.stepping_client(caller.tenant)
 
         def take(abandoned: Flag) -> Json:
             if tokens_in(body, format, self.counter()) <= budget:
                 return body
-            settings = caller.tenant.settings().model_copy(update={"encoder": "none"})
-            with Client(LocalBackend(settings)) as scratch:
+            with client._scratch() as scratch:
                 step = scratch.step(caller.space, "fallback", body, budget, format=format.name, abandoned=abandoned)
                 return step.request
 

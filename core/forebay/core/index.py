@@ -14,9 +14,9 @@ from typing import Any, Protocol, get_args
 from zlib import crc32
 
 import numpy as np
-from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from forebay.core.caches import BytesLRU
 from forebay.core.relevance import RelevanceIndex
 from forebay.core.relevance.arrays import grown
 from forebay.core.row import INLINE, Memo, Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
@@ -67,8 +67,8 @@ class Window(Protocol):
     def nbytes(self) -> int: ...
 
 
-def _new_windows() -> LRUCache[str, Window]:
-    return LRUCache(_WINDOW_BYTES, lambda window: min(window.nbytes, _WINDOW_BYTES))
+def _new_windows() -> BytesLRU[str, Window]:
+    return BytesLRU(_WINDOW_BYTES, lambda window: window.nbytes)
 
 
 class _CandidateAt:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cachetools import LRUCache
-
 from forebay.core.audit.survey import Survey
+from forebay.core.caches import BytesLRU
 from forebay.core.letters import bytes_of
 from forebay.core.scopes import Labels, carries, values
 from forebay.core.sharing import shared_id
@@ -134,7 +133,7 @@ class Screen:
     ) -> None:
         """`position_of` gives the offset just past a space's latest erasure, or 0 if it has had none."""
         self._position_of, self._records_of, self._erased_spaces = position_of, records_of, erased_spaces
-        self._kept = LRUCache[str, tuple[int, Erasures]](_CACHE_BYTES, lambda kept: min(kept[1].size, _CACHE_BYTES))
+        self._kept = BytesLRU[str, tuple[int, Erasures]](_CACHE_BYTES, lambda kept: kept[1].size)
         self._lock = threading.Lock()
 
     def bundle(self, bundle: Bundle) -> Bundle:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import orjson
-from cachetools import LRUCache
 
+from forebay.core.caches import BytesLRU
 from forebay.core.index import SpaceIndex
 from forebay.core.sharing import IndexPart, index_for
 from forebay.streams import snapshots
@@ -42,8 +42,7 @@ class IndexCache:
         """`give_way` is called before each slice of a load. It may wait, or raise."""
         self._follower, self._give_way, room = follower, give_way, max(capacity, 1)
         self._lock = threading.Lock()
-        # A space that alone is over the capacity counts as filling it, so that the space in use always stays.
-        self._spaces = LRUCache[str, _Cached](room, lambda cached: min(cached.size, room))
+        self._spaces = BytesLRU[str, _Cached](room, lambda cached: cached.size)
 
     @property
     def nbytes(self) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Container, Iterator
 from time import monotonic, sleep
 from typing import Any
 
-from cachetools import LRUCache
 from redis.exceptions import ResponseError
 
 from forebay.core.audit.settled import SettledErasures
 from forebay.core.audit.sweep import plan_sweep
+from forebay.core.caches import BytesLRU
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.grants import drawing_on
 from forebay.core.tables.store import UNSWEPT
@@ -29,7 +29,7 @@ _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_prog
 _NEEDED_INFO = ("aof_enabled", "aof_last_bgrewrite_status", "rdb_last_bgsave_status", *_BUSY)
 _SETTLED_BYTES = 128 * 1024 * 1024
 # By ledger and space. A process sweeps on one thread.
-_settled = LRUCache[tuple[str, str], SettledErasures](_SETTLED_BYTES, lambda kept: min(kept.size, _SETTLED_BYTES))
+_settled = BytesLRU[tuple[str, str], SettledErasures](_SETTLED_BYTES, lambda kept: kept.size)
 
 
 def unswept_spaces(partition: Partition) -> list[str]:

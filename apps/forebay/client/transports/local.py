@@ -190,8 +190,8 @@ class LocalBackend(Auditor):
         regranted = write_batch.writes.get((NO_SPACE, GRANTS), {})
         drawing = drawing_on(self.ledger.store, write_batch.erased_spaces) if write_batch.erased_spaces else []
         self._answerer.forget(write_batch.erased_spaces.union(regranted, drawing))
+        erased = {id for how, id, _ in write_batch.taken if how == "erased"}
         for space in write_batch.erased_spaces:
-            erased = {id for how, id, _ in write_batch.taken if how == "erased"}
             self._bundles.rewrite(partial(without_ids, space, erased))
         for _, verdict in write_batch.verdicts:
             self._verdicts.add(verdict.space, verdict)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from time import monotonic, thread_time
 
-from cachetools import FIFOCache, LRUCache
+from cachetools import FIFOCache
 
 from forebay.client.transports.local_ledger import LocalLedger
 from forebay.client.transports.whole_bundles import bundle_bytes
@@ -18,6 +18,7 @@ from forebay.core.admission.account import error_bundle
 from forebay.core.admission.admit import Question
 from forebay.core.admission.manifest import reader_of
 from forebay.core.answers import Answered, LastStep, answer
+from forebay.core.caches import BytesLRU
 from forebay.core.index import SpaceIndex
 from forebay.core.tables.grants import granted
 from forebay.core.tables.space import SpaceReader
@@ -36,11 +37,11 @@ class _OutOfTime(Exception):
     pass
 
 
-class _WindowSizes(LRUCache[str, int]):
+class _WindowSizes(BytesLRU[str, int]):
     """The bytes of each space's live windows. An index bounds only its own, and a process may have many."""
 
     def __init__(self, ledger: LocalLedger) -> None:
-        super().__init__(_WINDOW_BYTES, lambda size: min(size, _WINDOW_BYTES))
+        super().__init__(_WINDOW_BYTES, lambda size: size)
         self._ledger = ledger
 
     def popitem(self) -> tuple[str, int]:
@@ -55,9 +56,7 @@ class LocalAnswerer:
         self._first_answers = FIFOCache[tuple[str, str | None], Bundle](
             _FIRST_ANSWER_BYTES, lambda bundle: min(bundle_bytes(bundle), _FIRST_ANSWER_BYTES)
         )
-        self._steps = LRUCache[tuple[str, str], LastStep](
-            _MANIFEST_BYTES, lambda step: min(step.nbytes, _MANIFEST_BYTES)
-        )
+        self._steps = BytesLRU[tuple[str, str], LastStep](_MANIFEST_BYTES, lambda step: step.nbytes)
 
     def answer(self, question: Question, outcomes: dict[str, Outcome], deadline: float) -> Bundle:
         """Call it without the lock. A repeated request gets its first answer again."""

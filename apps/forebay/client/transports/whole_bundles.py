@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from time import sleep
 
-from cachetools import LRUCache
-
+from forebay.core.caches import BytesLRU
 from forebay.core.edits import apply_to_bundle
 from forebay.core.withholding import withheld
 from forebay.schemas import exact_json
@@ -29,9 +28,7 @@ class WholeBundles:
 
     def __init__(self, read: Callable[[Why], Explanation]) -> None:
         self._read = read
-        self._latest = LRUCache[tuple[str, str | None], Bundle](
-            _MOST_BYTES, lambda bundle: min(bundle_bytes(bundle), _MOST_BYTES)
-        )
+        self._latest = BytesLRU[tuple[str, str | None], Bundle](_MOST_BYTES, bundle_bytes)
 
     def __call__(self, bundle: Bundle) -> Bundle:
         """Returns the edit itself only if the ledger can no longer give its bundle."""

@@ -13,10 +13,9 @@ from forebay.core.formats import (
     RESPONSES,
     Json,
     Unreadable,
-    calls_in,
+    calls_of,
     format_shown_by,
     is_same_response,
-    read_message,
     read_tool,
 )
 from forebay.evaluation.runs.sessions import ModelCall, Session, agent_format, read_sessions
@@ -128,7 +127,7 @@ def _sessions(
 def _session_run(session: Session, name: str, budget: int | None) -> Run:
     """A session lacks the definitions of its tools, so those that it calls get stand-ins."""
     writer = FORMATS[session.format]
-    called = {call.name for message in session.messages for call in calls_in(read_message(message).parts)}
+    called = {call.name for call in calls_of(session.messages)}
     tools = [writer.function(tool, "", {"type": "object"}, False) for tool in sorted(filter(None, called))]
     terms = model_terms(next(iter(session.calls.values())).model)
     # The window was at least large enough for what the provider took.

@@ -7,12 +7,12 @@ the agent needs after all costs one more call. The steps so far stand for the st
 import re
 from collections.abc import Iterator
 from math import log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from forebay.core.admission.trimming import Trimmer
 from forebay.core.admission.window import ContextWindow
 from forebay.core.edits import common_prefix
-from forebay.core.formats import Call, Message, calls_in, governing, parse_object, read_native, results_in
+from forebay.core.formats import Call, Message, calls_in, governing, parse_object, read_native, results_in, strings_in
 from forebay.core.layouts.base import Rendered
 from forebay.schemas.codes import BreakCause
 from forebay.schemas.continuity import CacheTerms, Manifest
@@ -101,14 +101,6 @@ def _clearable(window: ContextWindow, rendered: Rendered, terms: CacheTerms) -> 
 
 def _files_in(call: Call) -> set[str]:
     """The names of the files that a call is about. Within code or a patch, only a path counts."""
-    texts = _strings(parse_object(call.arguments) or call.arguments)
+    texts = strings_in(parse_object(call.arguments) or call.arguments)
     found = ((text, each) for text in texts for each in _FILE.finditer(text[:_ARGUMENT_CHARS]))
     return {each[2] for text, each in found if each[1] or "\n" not in text}
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _strings(inner)
-    elif isinstance(value, str):
-        yield value

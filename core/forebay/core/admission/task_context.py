@@ -46,9 +46,12 @@ def question_in(turn: str) -> str:
         ends = sorted({0, 1, last - 1, last}.intersection(range(last + 1)))
         questions = [sentences[at] for at in ends if sentences[at].endswith(("?", "？", "؟"))]
         sentences = questions or [sentences[at] for at in ends]
-    half = _QUESTION_CHARS // 2
-    asked = " ".join(sentences) or turn
-    return asked if len(asked) <= _QUESTION_CHARS else f"{asked[:half]} {asked[-half:]}"
+    return _both_ends(" ".join(sentences) or turn, _QUESTION_CHARS)
+
+
+def _both_ends(text: str, chars: int) -> str:
+    half = chars // 2
+    return text if len(text) <= chars else f"{text[:half]} {text[-half:]}"
 
 
 def read_task(view: View, query: Query) -> TaskContext:
@@ -95,8 +98,6 @@ def earlier_turns(rows: Sequence[tuple[int, Candidate]], query: str) -> tuple[Tu
 
 def _said_in(view: View, slots: list[int], at: int) -> Query:
     """Stored rows as a query. Only stored vectors are used, so nothing is embedded and a replay finds the same."""
-    texts = [view.candidate(slot).text for slot in slots]
     # A long result says how it ended at its end.
-    half = _STEP_CHARS // 2
-    texts = [text if len(text) <= _STEP_CHARS else f"{text[:half]} {text[-half:]}" for text in texts]
+    texts = [_both_ends(view.candidate(slot).text, _STEP_CHARS) for slot in slots]
     return Query("\n".join(texts), view.index.relevance.embedding_of(slots), at)

@@ -57,6 +57,7 @@ from forebay.core.formats.message import (
     objects,
     parse_object,
     results_in,
+    strings_in,
     to_json,
 )
 from forebay.core.formats.meter import Meter
@@ -106,7 +107,7 @@ __all__ = [
     "is_paused", "is_same_response", "is_sendable", "limit_cache_marks", "map_texts", "marked", "media_in", "member",
     "names_chosen", "native_value", "needs_repair", "not_shown", "object_schema", "objects", "overflow_in",
     "parse_object", "read_message", "read_native", "read_tool", "reattach_media", "results_in", "shown_beside_tools",
-    "split_results", "to_json", "typed_words", "with_call_names", "with_lost_tool_mark", "with_short_strings",
-    "with_text", "with_text_added", "without_cache_marks", "without_credentials", "without_stamp", "without_text",
-    "without_thinking", "without_tool_credentials", "without_tools",
+    "split_results", "strings_in", "to_json", "typed_words", "with_call_names", "with_lost_tool_mark",
+    "with_short_strings", "with_text", "with_text_added", "without_cache_marks", "without_credentials", "without_stamp",
+    "without_text", "without_thinking", "without_tool_credentials", "without_tools",
 ]  # fmt: skip

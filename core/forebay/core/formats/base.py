@@ -326,7 +326,7 @@ def has_tool(holder: Json, name: str) -> bool:
     return any((member(tool, "function") or tool).get("name") == name or has_tool(tool, name) for tool in tools)
 
 
-def calls_of(reply: list[Json]) -> list[Call]:
+def calls_of(reply: Iterable[Json]) -> list[Call]:
     return [call for message in reply for call in calls_in(read_message(message).parts)]
 
 

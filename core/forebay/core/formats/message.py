@@ -129,6 +129,15 @@ def member(holder: Json, key: str) -> Json:
     return value if isinstance(value := holder.get(key), dict) else {}
 
 
+def strings_in(value: object) -> Iterator[str]:
+    """Every string in a JSON value, without the keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(inner)
+
+
 def objects(value: object) -> list[Json]:
     """Return the objects in a list, or none if the value is not a list."""
     return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []

@@ -29,9 +29,8 @@ class Matches:
         self.search, rows, visible = search, search.rows, search.visible
         slots = search.shortlist
         self.slots = slots = np.array(list(dict.fromkeys([*slots.tolist(), *also])), np.intp) if len(also) else slots
-        step = rows.threads.neighbours
-        before, after = step(slots, visible, after=False), step(slots, visible, after=True)
-        around = np.array([step(before, visible, after=False), before, slots, after, step(after, visible, after=True)])
+        earlier, before, after, later = rows.threads.around(slots, visible)
+        around = np.array([earlier, before, slots, after, later])
         self._around = distinct(np.append(around, NO_SLOT))
         self.columns = np.zeros(len(visible), np.int32)
         self.columns[self._around] = np.arange(len(self._around))

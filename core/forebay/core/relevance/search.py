@@ -74,7 +74,9 @@ class ShortlistSearch:
             found += parts
         found += [*self._in_period(scores, matched), *self._with_context(scores, matched), *self._standing_out()]
         if self.rows.threads:
-            found += self._neighbours(np.concatenate([ranking[: self._few] for ranking in rankings]))
+            # The answer is often beside the turn that matches.
+            best = np.concatenate([ranking[: self._few] for ranking in rankings])
+            found += self.rows.threads.around(best, self.visible)
         if self.rows.title_count:
             found += self._linked(rankings, scores, matched)
         slots = distinct(np.concatenate([*rankings, *found]))
@@ -111,12 +113,6 @@ class ShortlistSearch:
     def _highest(self, values: NDArray[Any], among: Mask, count: int) -> Slots:
         slots = (among & self.visible).nonzero()[0]
         return highest(values[slots], slots, self.rows.tie_breaks, count)
-
-    def _neighbours(self, slots: Slots) -> list[Slots]:
-        """Two turns on each side of each slot, since the answer is often beside the turn that matches."""
-        step = self.rows.threads.neighbours
-        before, after = step(slots, self.visible, after=False), step(slots, self.visible, after=True)
-        return [step(before, self.visible, after=False), before, after, step(after, self.visible, after=True)]
 
     def _linked(self, rankings: list[Slots], scores: Floats, matched: Slots) -> list[Slots]:
         by_slot = np.zeros(len(self.visible))

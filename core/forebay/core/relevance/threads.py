@@ -56,6 +56,12 @@ class Threads:
         self._link(*(self._links[slot] - 1).tolist())
         self._threads[slot], self._times[slot], self._ids[slot], self._links[slot] = "", 0, "", 0
 
+    def around(self, slots: Slots, visible: Mask) -> list[Slots]:
+        """The two visible slots before each slot and the two after it, in the thread's order."""
+        step = self.neighbours
+        before, after = step(slots, visible, after=False), step(slots, visible, after=True)
+        return [step(before, visible, after=False), before, after, step(after, visible, after=True)]
+
     def neighbours(self, slots: Slots, visible: Mask, *, after: bool) -> Slots:
         """The nearest visible slot on one side of each slot, or NO_SLOT."""
         links = self._links[:, int(after)]
