@@ -5,18 +5,12 @@ and would also hide a change from A to B and back. So a client remembers what it
 """
 
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, Unpack
+from typing import TYPE_CHECKING
 
-from forebay.client.fields import AdmitFields
 from forebay.client.stamps import new_id
-from forebay.client.transports.base import Backend
 from forebay.core.caches import BytesLRU
-from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Put
-from forebay.schemas.outputs import Outcome
 from forebay.streams.forking import after_fork
 
 if TYPE_CHECKING:
@@ -58,21 +52,6 @@ class Sent:
             self.events[put.id] = put.event_id, used.event_id
             if put.native and put.native.digest:
                 self.digests[put.id] = put.native.digest
-
-
-class Publisher(Protocol):
-    """What publishing a transcript and taking a step need of the client."""
-
-    _backend: Backend
-    _published: "PublishedCache"
-
-    def _publish(self, ready: Sequence[Put]) -> list[str]: ...
-
-    def wait(self, space: str, receipts: Sequence[str] | None = None) -> dict[str, Outcome]: ...
-
-    def admit(self, /, space: str, query: str, budget: int, **fields: Unpack[AdmitFields]) -> Bundle: ...
-
-    def _scratch(self) -> AbstractContextManager["Publisher"]: ...
 
 
 class PublishedCache:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from forebay.client.published import Publisher
+from forebay.client.publisher import Publisher
 from forebay.ingest.convert import convert
 from forebay.ingest.drafts import ContentOwner
 

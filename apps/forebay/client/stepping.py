@@ -8,7 +8,8 @@ from itertools import chain, count, groupby
 from time import monotonic
 from typing import Any
 
-from forebay.client.published import Publisher, Sent
+from forebay.client.published import Sent
+from forebay.client.publisher import Publisher
 from forebay.core.formats import FORMATS, parse_object
 from forebay.core.scopes import TASK, Labels, values, without_task
 from forebay.ingest.bodies import Body
@@ -44,6 +45,7 @@ class StepOptions:
     query: str | None = None
     pin_tools: Collection[str] = ()
     pin_messages: Collection[int] = ()
+    keep_tools: bool = False
     catalogue: bool = False
     fields: Mapping[str, Any] = field(default_factory=dict)
     # Once it is set, nobody waits for the step any more.
@@ -136,7 +138,7 @@ class _Stepper:
         receipts = self._publish(new_ids, is_repair=False)
         stored: dict[str, str] | None = None
         for _ in range(_ATTEMPTS):
-            reply = self._admit(stored, body.must_call_a_tool)
+            reply = self._admit(stored, self._options.keep_tools or body.must_call_a_tool)
             bundle = reply and body.whole(reply)
             if not (reply and bundle and self._is_as_given(bundle, reply)):
                 # Another client published another version, or the space has lost some of the conversation.

@@ -63,6 +63,8 @@ class ModelCall:
     pin_tools: Collection[str] = ()
     pin_messages: Collection[int] = ()
     can_recall: bool = False
+    # The framework cannot take a tool away, so the budget must cover them all.
+    keep_tools: bool = False
     # The places of what the framework wrote in the user's voice: its feedback, and its summaries of earlier turns.
     feedback: Collection[int] = ()
     summaries: Collection[int] = ()
@@ -190,16 +192,14 @@ class AgentRun:
         options, conversation, tools = self.options, self._conversation_of(call), call.request.get("tools", ())
         self._replies.pop(conversation, None)
         self.notes.flush()
-        request = (
-            call.request if len(tools) > options.choose_tools_above else {**call.request, "tool_choice": "required"}
-        )
         return options.client.step(
-            *(options.space, conversation, request, options.budget),
+            *(options.space, conversation, call.request, options.budget),
             format=call.format,
             scope={**options.scope, **call.labels},
             offer_recall=options.recall and call.can_recall,
             pin_tools={*NOTE_TOOLS, *options.pin_tools, *call.pin_tools},
             pin_messages=call.pin_messages,
+            keep_tools=call.keep_tools or len(tools) <= options.choose_tools_above,
             policy=options.policy,
             tokenizer=options.tokenizer,
             deadline_ms=max(int(deadline.left() * 1000), 1),

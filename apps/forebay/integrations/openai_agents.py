@@ -175,12 +175,13 @@ class _InputFilter:
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         own = self._earlier_filter(data) if self._earlier_filter else data.model_data
         own = await own if inspect.isawaitable(own) else own
-        # The hook cannot take a tool away, so all are pinned, and the budget covers them.
-        request = {"instructions": own.instructions, "input": list(own.input), "tool_choice": "required"}
+        request = {"instructions": own.instructions, "input": list(own.input)}
         if (tools := self._tools.get(id(data.agent))) is None:  # A custom handoff has led to an agent not yet met.
             tools = await type(data.agent).get_all_tools(data.agent, RunContextWrapper(data.context))
             self._follow(data.agent)
-        call = ModelCall({**request, **_tools_and_schema(data.agent, tools)}, labels=self._labels_of(data.agent))
+        call = ModelCall(
+            request | _tools_and_schema(data.agent, tools), keep_tools=True, labels=self._labels_of(data.agent)
+        )
         self._last = call, (step := await self._run.step_async(call))
         return ModelInputData(input=step.request["input"], instructions=own.instructions) if step else own
 

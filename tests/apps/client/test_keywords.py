@@ -75,7 +75,7 @@ def test_connect_takes_every_setting(function):
 
 @pytest.mark.parametrize("client", [Client, AsyncClient])
 def test_no_method_takes_untyped_keywords(client):
-    methods = {name: member for name, member in vars(client).items() if name[0] != "_" and callable(member)}
+    methods = {name: member for name, member in inspect.getmembers(client) if name[0] != "_" and callable(member)}
     for name, method in methods.items():
         parameters = inspect.signature(method).parameters.values()
         assert all(get_args(each.annotation) for each in parameters if each.kind is each.VAR_KEYWORD), name
