@@ -77,3 +77,10 @@ def test_ids_timestamps_and_lists_raise_no_alarm():
             "Ports " + " ".join(f"4{digits(3)}" for _ in range(6)),
         ]
         assert [text for text in texts if has_card_number(text)] == []
+
+
+@pytest.mark.parametrize("mark", [",", ", ", "/", " / ", "|", "*", "·"])
+def test_a_card_is_found_whatever_parts_its_groups(mark):
+    for groups in (["4111", "1111", "1111", "1111"], ["3782", "822463", "10005"]):
+        assert has_card_number(f"My card is {mark.join(groups)}.")
+    assert not has_card_number(f"The open ports are {mark.join(['4111', '1111', '1111', '1111'])}.")

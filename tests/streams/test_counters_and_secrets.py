@@ -99,6 +99,8 @@ def test_a_credential_is_found_anywhere_in_a_long_line(text):
         "The password is rotated monthly.",
         "The access token is base64url encoded.",
         "The token is sha256-hashed before storage.",
+        "CI reads token: GITHUB_TOKEN_2",
+        "The api key is S3_ACCESS_KEY, from the vault.",
         "password = os.environ['DB_PASSWORD']",
         "API_KEY=${API_KEY}",
         'Set secret_name = "billing" in the chart.',

@@ -12,8 +12,11 @@ _LEFT_OUT = {"Base64HighEntropyString", "HexHighEntropyString", "IPPublicDetecto
 # What the library lacks: newer model providers' keys, authorization headers, and an assignment without quotes.
 _NAME = r"(?:password|passwd|secret|api[_ -]?key|access[_ -]?key|token)"
 _MIXED = r"(?=\S{0,40}\d)(?=\S{0,40}[A-Za-z])"
-# A setting's or an algorithm's name, such as `4096tokens`, `base64url` or `sha256-hashed`.
-_WORDY = r"(?!(?i:\d+[a-z]+\b|(?:base|sha|md|aes|rsa|utf|oauth|argon|bcrypt|pbkdf|[ehr]s)-?\d))"
+# The name of a setting, an algorithm or a variable, such as `4096tokens`, `sha256-hashed` or `GITHUB_TOKEN_2`.
+_WORDY = (
+    r"(?!(?i:\d+[a-z]+\b|(?:base|sha|md|aes|rsa|utf|oauth|argon|bcrypt|pbkdf|[ehr]s)-?\d)"
+    r"|(?:[A-Z][A-Z\d]{0,15}_){1,6}(?:TOKEN|KEY|SECRET|PASSWORD)(?:_?V?\d\d?)?[`.,;)]{0,2}(?!\S))"
+)
 _MORE = re.compile(
     r"\bsk-(?:ant|proj)-[\w-]{20}|\bsk-[A-Za-z0-9]{32}|\bAIza[\w-]{35}|\bhf_[A-Za-z0-9]{30}|\bgithub_pat_\w{22}"
     rf"|\bBearer {_MIXED}[\w.~+/-]{{24}}|(?i:authorization)\W{{1,4}}Basic (?=[a-z]*[A-Z0-9])[A-Za-z0-9+/]{{12}}"
@@ -27,6 +30,8 @@ _PIECE, _OVERLAP = 1000, 200
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
 _DIGIT_GROUPS = re.compile(r"\d++(?:(?:\s{0,2}[-‐-―−]\s{0,2}|\s{1,3}|[._])\d++)*+")
+# Commas, slashes and the like mostly part one number from the next, unless the groups have a card's sizes.
+_PRINTED_WITH_MARKS = re.compile(r"(?<!\d)\d{4}( ?[,/|;:*·•] ?)(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5})(?!\d)")
 # The prefixes and lengths of Visa, Mastercard, Mir, American Express, Diners, JCB, Discover, UnionPay and RuPay.
 _NETWORK = re.compile(
     r"4\d{15}|5[0-8]\d{14}|2(?:20[0-4]|22[1-9]|2[3-9]\d|[3-6]\d\d|7[01]\d|720)\d{12}|3[47]\d{13}"
@@ -57,6 +62,8 @@ def has_secret(text: str) -> bool:
 def has_card_number(text: str) -> bool:
     """Whether a number passes the Luhn check, and either its shape or the words beside it make it a card's."""
     text = text if text.isascii() else unicodedata.normalize("NFKC", text.translate(_INVISIBLE))
+    if _CARD_WORD.search(text.lower()):
+        text = _PRINTED_WITH_MARKS.sub(lambda found: found[0].replace(found[1], " "), text)
     for found in _DIGIT_GROUPS.finditer(text):
         if len(found[0]) < 13:
             continue
