@@ -89,7 +89,7 @@ class ProxyServer(GatewayServer):
             body_read.set()
             named = ",".join(headers.getlist("content-encoding")).lower().replace(",", " ").split()
             encodings, only_counts = [n for n in named if n != "identity"], _COUNTING.search(request.scope["path"])
-            incoming = Incoming(format, raw, encodings, ",".join(headers.getlist("anthropic-beta")), bool(only_counts))
+            incoming = Incoming(format, raw, encodings, headers.items(), bool(only_counts))
             await Relay(upstream, request, ProxiedCall(service, caller, incoming, answer.notes), answer).run()
         except ForebayError as error:
             status = error.status if isinstance(error, HttpRefusal) else status_of(error.problem)

@@ -7,20 +7,19 @@ from functools import partial
 from time import monotonic
 
 from forebay.core.formats import (
-    RESPONSES,
     Call,
     Format,
+    Headers,
     Json,
     StreamTranslator,
     Text,
     added,
     calls_of,
-    member,
     overflow_in,
     read_message,
 )
 from forebay.gateway.answers import HttpRefusal, failure_of
-from forebay.proxy.budgets import Counting, lower_budget, model_of, reply_limit, room_in_window
+from forebay.proxy.budgets import Counting, lower_budget, model_of, room_in_window
 from forebay.proxy.callers import Caller
 from forebay.proxy.conversations import Conversation
 from forebay.proxy.hidden_recalls import WITHDRAWN, HiddenRecall, Round, Sources
@@ -57,7 +56,7 @@ class Incoming:
     format: Format
     raw: bytes
     encodings: list[str]
-    betas: str
+    headers: Headers
     only_counts: bool
 
 
@@ -116,7 +115,7 @@ class ProxiedCall:
 
     async def shrink(self, error: bytes) -> bool:
         """After a context-length error, admit again with less. Tells whether there is something new to send."""
-        overflow = overflow_in(error, reply_limit(self._body))
+        overflow = overflow_in(error, self.format.reply_limit(self._body))
         if overflow is None or len(self._lowered) >= _MOST_OVERFLOWS or self._shadow or not self._conversation:
             return False
         refused, steps = self.sending, self._service.steps
@@ -175,7 +174,7 @@ class ProxiedCall:
             last = Round(reply if results else shown if self._streamed else [], results)
             recall = HiddenRecall(len(conversation.transcript.turns), mark, (*self._rounds, last), sources)
             conversation.recalls = conversation.recalls.plus(recall)
-        if format.name == RESPONSES and (results or (stream and stream.id != response.get("id"))):
+        if format.stores_responses and (results or (stream and stream.id != response.get("id"))):
             owed = Owed(str(response.get("id")), results, conversation.name, sources)
             self._service.owed[self._caller.key, str(stream.id) if stream else owed.id] = owed
         self._leave(mark)
@@ -187,7 +186,7 @@ class ProxiedCall:
         """Prepare the call that gives the model what it recalled. By now the response has its usage."""
         format, exchange = self.format, self._rounds[-1].messages(self.format)
         self._note_call(response)
-        self.spent = added(self.spent, _without_input(member(response, "usage")))
+        self.spent = added(self.spent, format.output_usage(response))
         self._messages = [*(self._messages or format.messages_in(self._body)), *exchange]
         try:
             await self._admit(self._budget())
@@ -261,20 +260,17 @@ class ProxiedCall:
 
     async def _send_what_is_owed(self) -> None:
         format, body = self.format, self._body
-        if not (owed := self._service.owed.get((self._caller.key, str(body.get("previous_response_id"))))):
+        if not (owed := self._service.owed.get((self._caller.key, format.previous_response(body) or ""))):
             return
-
-        def send(results: dict[str, str]) -> None:
-            items = [*(format.result(id, text) for id, text in results.items()), *(format.messages_in(body) or ())]
-            self._send({**body, "previous_response_id": owed.id, format.key: items})
-
-        send(dict.fromkeys(owed.results, WITHDRAWN))  # The provider needs an answer even if the check fails.
+        # The provider needs an answer even if the check fails.
+        self._send(format.continuing(body, owed.id, dict.fromkeys(owed.results, WITHDRAWN)))
         if not await self._service.steps.changed(self._caller, owed.task, owed.sources):
-            send(owed.results)
+            self._send(format.continuing(body, owed.id, owed.results))
 
     def _budget(self) -> int:
-        limit = self._caller.budget
-        return self._counting.budget(room_in_window(self._body, self._incoming.betas) if limit is None else limit)
+        if (limit := self._caller.budget) is None:
+            limit = room_in_window(self._body, self.format, self._incoming.headers)
+        return self._counting.budget(limit)
 
     def _as_the_model_knows_it(self) -> Json:
         return self._body if self._messages is None else {**self._body, self.format.key: self._messages}
@@ -307,8 +303,7 @@ class ProxiedCall:
         self.hides_recall = self.is_changed and self.format.can_hide_recall(self._body)
 
     def _send(self, body: Json) -> None:
-        must_answer = len(self._rounds) > self._most_rounds and body.get("tools")
-        self._sent = {**body, "tool_choice": self.format.no_tool} if must_answer else body
+        self._sent = self.format.without_calls(body) if len(self._rounds) > self._most_rounds else body
         self.sending = self._incoming.raw if self._sent is self._body else exact_json.dumps(self._sent)
 
     async def _answer_all(self, calls: list[Call], reply: list[Json]) -> dict[str, str]:
@@ -395,10 +390,3 @@ class ProxiedCall:
     def _warn(self, text: str) -> None:
         self._notes["warning"] = text[:500]
         log.warning(text, extra={"task": self._notes.get("task")})
-
-
-def _without_input(usage: Json) -> Json:
-    """The figures that add up over several calls. The input does not: an agent takes it for the size of its context."""
-    kept = {key: value for key, value in usage.items() if key.startswith(("output_", "completion_", "cost"))}
-    output = usage.get("output_tokens") or usage.get("completion_tokens")
-    return {**kept, "total_tokens": output} if "total_tokens" in usage and output else kept

@@ -138,7 +138,7 @@ class Relay:
         stream.begin(call.spent)
         events = events_in(response.content.iter_any())
         async for raw, event in self._without_copied_markers(events) if call.may_copy_marker else events:
-            if event and _is_error(event) and not stream.has_content and await call.shrink(raw):
+            if event and call.format.is_error(event) and not stream.has_content and await call.shrink(raw):
                 return True
             shown = self._take(stream, event)
             self._response = stream.response
@@ -208,10 +208,6 @@ def _object(raw: bytes) -> Json:
         return body if isinstance(body := exact_json.loads(raw), dict) else {}
     except orjson.JSONDecodeError:
         return {}
-
-
-def _is_error(event: Json) -> bool:
-    return event.get("type") in ("error", "response.failed") or bool(event.get("error"))
 
 
 async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[Event]:

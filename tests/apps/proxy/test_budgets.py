@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from forebay.client.connecting import open_backend
+from forebay.core.formats import format_at
 from forebay.proxy.budgets import room_in_window
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
@@ -144,7 +145,10 @@ def test_count_tokens_gives_the_size_of_what_would_be_sent(upstream, provider):
     ],
 )
 def test_with_no_budget_the_limit_is_the_models_window_less_its_reply(body, betas, room):
-    assert room_in_window(body, betas) == room
+    assert (
+        room_in_window(body, format_at("/v1/messages"), [("anthropic-beta", "other"), ("anthropic-beta", betas)])
+        == room
+    )
 
 
 def test_when_forebay_fails_what_goes_through_still_fits(upstream, provider):

@@ -4,7 +4,7 @@ This is the package's public face. Code outside it imports from here only.
 """
 
 from forebay.core.formats.anthropic import Anthropic
-from forebay.core.formats.base import EMPTY, Format, StreamTranslator, UniqueNames, added, calls_of
+from forebay.core.formats.base import EMPTY, Format, Headers, StreamTranslator, UniqueNames, added, calls_of
 from forebay.core.formats.caching import (
     add_breakpoints,
     canonical,
@@ -100,7 +100,8 @@ def format_at(path: str) -> Format | None:
 
 __all__ = [
     "ANTHROPIC", "CHAT", "COMMON", "EMPTY", "FORMATS", "MCP", "RESPONSES", "THINKING_BLOCKS", "TOOL_CHOICE", "Call",
-    "Format", "Json", "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules", "Sealed",
+    "Format", "Headers", "Json", "Media", "Message", "Meter", "Overflow", "Pairing", "Part", "Result", "Role", "Rules",
+    "Sealed",
     "StreamTranslator", "Text", "Tool", "UniqueNames", "Unreadable", "Violation", "add_breakpoints", "added",
     "as_parameter", "as_text", "attachments", "calls_in", "calls_of", "can_add_text", "can_replace_text", "canonical",
     "copy_cache_mark", "detach_media", "forces_a_call", "format_at", "format_shown_by", "governing", "is_item",

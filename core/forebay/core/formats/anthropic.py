@@ -13,6 +13,7 @@ from forebay.core.formats.base import (
     IMAGE_TYPES,
     PDF,
     Format,
+    Headers,
     StreamTranslator,
     added,
     count,
@@ -140,6 +141,9 @@ class Anthropic(Format):
     def is_kept_by_provider(self, body: Json) -> bool:
         """A thread that is only being created counts too: its later requests build on what is sent now."""
         return member(body, "thread").get("type") in ("create", "continue")
+
+    def widened_window(self, headers: Headers) -> int | None:
+        return 1_000_000 if any(name == "anthropic-beta" and "context-1m" in value for name, value in headers) else None
 
     def error(self, code: str, message: str) -> Json:
         return {"type": "error", "error": {"type": code, "message": message}}

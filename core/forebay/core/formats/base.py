@@ -27,13 +27,16 @@ from forebay.core.formats.message import (
 )
 from forebay.core.formats.reading import read_message
 from forebay.core.formats.rules import NEEDS_THINKING, Rules, Violation, binds_thinking, message_violations
+from forebay.core.formats.tools import TOOL_CHOICE
 from forebay.schemas.continuity import RECALL_TOOL
 
+Headers = Sequence[tuple[str, str]]
 # The tools that the proxy answers itself, unless it is told of others.
 HIDDEN = frozenset({RECALL_TOOL})
 EMPTY = "[empty]"
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 PDF = "application/pdf"
+_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -50,6 +53,8 @@ class Format(ABC):
     longest_call_id = 64
     rules: Rules
     key = "messages"
+    # A later request may name a response in place of repeating the conversation.
+    stores_responses = False
     # What the provider adds to a request that has any tool.
     tools_preamble = 16
     text_block = "text"
@@ -183,6 +188,26 @@ class Format(ABC):
         """Whether the provider stores part of the conversation, so that the request does not hold all of it."""
         return False
 
+    def previous_response(self, body: Json) -> str | None:
+        """The id of the stored response that this request continues, if the API has such a thing."""
+        return None
+
+    def continuing(self, body: Json, id: str, results: dict[str, str]) -> Json:
+        """The request as it continues another stored response, with the results that that one still awaits."""
+        return body
+
+    def reply_limit(self, body: Json) -> int:
+        """The most tokens that the request allows its reply, or 0 if it does not say."""
+        return next((tokens for key in _REPLY_LIMITS if isinstance(tokens := body.get(key), int) and tokens > 0), 0)
+
+    def widened_window(self, headers: Headers) -> int | None:
+        """The model's window, if these headers of a request ask for a larger one than its usual."""
+        return None
+
+    def without_calls(self, body: Json) -> Json:
+        """The request with its tools still shown, which keeps it cached, and with no call of them allowed."""
+        return {**body, TOOL_CHOICE: self.no_tool} if body.get("tools") else body
+
     def can_hide_recall(self, body: Json) -> bool:
         """Whether the proxy may answer recall calls itself. An agent that declares the tool answers them instead."""
         return not self.declares(body, RECALL_TOOL)
@@ -194,6 +219,10 @@ class Format(ABC):
     def error(self, code: str, message: str) -> Json:
         """Make an error body in this provider's shape."""
         return {"error": {"message": message, "type": code, "code": code, "param": None}}
+
+    def is_error(self, event: Json) -> bool:
+        """Whether this event of a stream reports a failure."""
+        return event.get("type") == "error" or bool(event.get("error"))
 
     def error_event(self, error: Json) -> Json:
         """Turn an error body into an event, for a stream that has already begun."""
@@ -244,6 +273,17 @@ class Format(ABC):
     def prompt_tokens(self, usage: Json) -> int | None:
         """The provider's count of the request as it was sent, or None if the figures do not show it."""
         return self.tokens(usage)["input_tokens"]
+
+    def hides_extra_input(self, response: Json) -> bool:
+        """Whether its usage counts more than the request as input, with no figure that says so."""
+        return False
+
+    def output_usage(self, response: Json) -> Json:
+        """The figures that add up over several calls. An agent takes the input for the size of its context."""
+        usage = member(response, "usage")
+        kept = {key: value for key, value in usage.items() if key.startswith(("output_", "completion_", "cost"))}
+        output = usage.get("output_tokens") or usage.get("completion_tokens")
+        return {**kept, "total_tokens": output} if "total_tokens" in usage and output else kept
 
     @abstractmethod
     def stream(self, hides_recall: bool) -> "StreamTranslator":

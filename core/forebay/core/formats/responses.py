@@ -35,6 +35,7 @@ from forebay.core.formats.message import (
 from forebay.core.formats.rules import Rules
 
 _CALLS = ("function_call", "custom_tool_call", "apply_patch_call", "shell_call", "local_shell_call")
+_HOSTED_CALLS = ("mcp_", "web_search", "file_search", "code_interpreter")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 
@@ -45,6 +46,7 @@ class Responses(Format):
     instructions_key = "instructions"
     text_block = "input_text"
     key = "input"
+    stores_responses = True
     rules = Rules(most_bytes=512_000_000, results_come_next=False)
 
     def attachment(self, media: Media, role: Role) -> Json | None:
@@ -105,12 +107,22 @@ class Responses(Format):
         has_reference = any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in items)
         return has_reference or any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
 
+    def previous_response(self, body: Json) -> str | None:
+        return string(body, "previous_response_id") or None
+
+    def continuing(self, body: Json, id: str, results: dict[str, str]) -> Json:
+        items = [*(self.result(call, text) for call, text in results.items()), *(self.messages_in(body) or ())]
+        return {**body, "previous_response_id": id, self.key: items}
+
     def declares(self, body: Json, name: str) -> bool:
         return any(has_tool(holder, name) for holder in (body, *objects(body.get("input"))) if "tools" in holder)
 
     def can_hide_recall(self, body: Json) -> bool:
         """The client fetches a background response by another route."""
         return super().can_hide_recall(body) and not body.get("background")
+
+    def is_error(self, event: Json) -> bool:
+        return super().is_error(event) or event.get("type") == "response.failed"
 
     def error_event(self, error: Json) -> Json:
         return {**member(error, "error"), **error, "type": "error"}
@@ -160,6 +172,10 @@ class Responses(Format):
             "cache_write_tokens": count(details, "cache_write_tokens"),
             "output_tokens": count(usage, "output_tokens"),
         }
+
+    def hides_extra_input(self, response: Json) -> bool:
+        """A hosted tool's results, and each further pass over the prompt, are counted as input."""
+        return any(string(item, "type").startswith(_HOSTED_CALLS) for item in objects(response.get("output")))
 
     def stream(self, hides_recall: bool) -> StreamTranslator:
         return _ResponsesStream(self, hides_recall)
