@@ -23,6 +23,7 @@ class StepCall(Model):
     query: Text | None = Field(None, description="By default, the user's latest turn.")
     pin_tools: Names = Field((), description="The names of tools that must be offered.")
     pin_messages: tuple[Count, ...] = Field((), description="The places of messages that must stay, from 0.")
+    keep_tools: bool = Field(False, description="Offer all of the request's tools, provided that they fit.")
     catalogue: bool = Field(False, description="Whether the space's other tools may be offered too.")
     restart: bool = Field(False, description="Start afresh, without extending the last bundle.")
     policy: Name | None = None

@@ -132,3 +132,12 @@ def test_the_recall_tool_does_not_take_a_request_past_openais_128_tools(local):
     loop = Loop(local, budget=12_000).say("Go.").call(log(1, 1000))
     loop.tools = [tool("openai-chat", f"t{n}", "Act.") for n in range(128)]
     assert loop.step(offer_recall=True).request["tools"] == loop.tools
+
+
+def test_keep_tools_sends_all_that_fit_and_leaves_the_choice_to_the_model(local, chat):
+    chat.say("Go.").tools += [tool("openai-chat", f"t{n}", f"Does thing number {n} well. " * 5) for n in range(60)]
+    chosen = local.step("s", "chosen", chat.body, 7000).request
+    kept = local.step("s", "kept", chat.body, 7000, keep_tools=True).request
+
+    assert len(chosen["tools"]) < len(kept["tools"]) == 61
+    assert "tool_choice" not in kept
