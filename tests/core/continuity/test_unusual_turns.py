@@ -136,6 +136,8 @@ def test_the_recall_tool_does_not_take_a_request_past_openais_128_tools(local):
 
 def test_keep_tools_sends_all_that_fit_and_leaves_the_choice_to_the_model(local, chat):
     chat.say("Go.").tools += [tool("openai-chat", f"t{n}", f"Does thing number {n} well. " * 5) for n in range(60)]
+    for number in range(20):
+        chat.call(log(number))
     chosen = local.step("s", "chosen", chat.body, 7000).request
     kept = local.step("s", "kept", chat.body, 7000, keep_tools=True).request
 
