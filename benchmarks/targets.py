@@ -32,4 +32,5 @@ TARGETS = {
     "why_vs_round_trip": Target(5, 2),
     "listing_growth": Target(1.5, 1.1),
     "cold_vs_read": Target(4, 1.5),
+    "unindexed_vs_cold": Target(10, 5),
 }

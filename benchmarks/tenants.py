@@ -144,7 +144,7 @@ def cold(bench: Bench) -> Figures:
             while cursor != 0:
                 cursor, _ = redis.hscan(key, cursor or 0, count=2000)
 
-        # A space that no worker has ever indexed has no snapshot, and must be indexed row by row.
+        # A space that no worker has ever indexed has no snapshot, and all its rows must be indexed.
         never_indexed = timed(partial(ask_large, _ROUNDS + 1))
         ours.await_snapshot("large")
         reads, answers, idle = [], [], []
@@ -162,6 +162,7 @@ def cold(bench: Bench) -> Figures:
     return {
         "cold": found | {"neighbour_idle": summary(idle), "neighbour_during_load": summary(busy)},
         "cold_vs_read": median(answers) / median(reads),
+        "unindexed_vs_cold": never_indexed / median(answers),
     }
 
 

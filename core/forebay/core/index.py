@@ -9,7 +9,6 @@ may depend on their values or their order.
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Protocol, get_args
 from zlib import crc32
 
@@ -19,7 +18,18 @@ from numpy.typing import NDArray
 from forebay.core.caches import BytesLRU
 from forebay.core.relevance import RelevanceIndex
 from forebay.core.relevance.arrays import grown
-from forebay.core.row import INLINE, Memo, Row, authority_of, decode_row, encode_row, is_tool, time_of, without_vectors
+from forebay.core.row import (
+    INLINE,
+    Memo,
+    Row,
+    authority_of,
+    decode_row,
+    encode_row,
+    is_tool,
+    skim_row,
+    time_of,
+    without_vectors,
+)
 from forebay.core.scope_index import FREE, ScopeIndex
 from forebay.core.scopes import TASK, values
 from forebay.schemas.candidate import Candidate
@@ -53,6 +63,8 @@ _COLUMNS = {
 }
 _SOURCES: tuple[ExactSource, ...] = get_args(ExactSource)
 _STANDING_KINDS = ("instruction", "constraint", "goal", "plan")
+# Rows are added in batches of about this size.
+_BATCH_BYTES = 256 << 10
 _DECODED_BYTES, _WINDOW_BYTES = 12 << 20, 256 << 20
 _BYTES_PER = {"space": 6000, "row": 260, "link": 250, "scope": 700, "decoded": 2400, "memo": 1000}
 
@@ -154,16 +166,20 @@ class SpaceIndex:
 
     def update(self, changes: Iterable[tuple[str, bytes | None]]) -> None:
         """Set each id to the row's bytes, or remove it. A row that is held already costs next to nothing."""
-        removed = set[int]()
+        removed, waiting, size = set[int](), dict[str, bytes](), 0
         for id, raw in changes:
-            if raw is not None and self._holds(id, raw):
-                continue
-            if (slot := self.slots.pop(id, None)) is not None:
-                self._remove(slot)
+            waiting.pop(id, None)
+            if (slot := self.slots.get(id)) is not None:
+                if raw is not None and self._holds(slot, raw):
+                    continue
+                self._remove(self.slots.pop(id))
                 removed.add(slot)
             if raw is not None:
-                slot = self._add(decode_row(raw), raw)
-                self.slots[self.ids[slot]] = slot  # The row's own copy of the id, so that only one is kept.
+                waiting[id] = raw
+                if (size := size + len(raw)) > _BATCH_BYTES:
+                    self._add(list(map(skim_row, waiting.values())), list(waiting.values()))
+                    waiting, size = {}, 0
+        self._add(list(map(skim_row, waiting.values())), list(waiting.values()))
         for reader, window in list(self.windows.items()) if removed else ():
             if not window.items.keys().isdisjoint(removed):
                 del self.windows[reader]
@@ -179,11 +195,8 @@ class SpaceIndex:
     def with_inline_rows(self, rows: Sequence[Row]) -> Iterator[list[int]]:
         """Add a request's inline candidates until the block ends. Yields the slots of stored rows with the same ids."""
         displaced = {row.candidate.id: self.slots.get(row.candidate.id) for row in rows}
-        added = []
+        added = self._add(rows, list(map(encode_row, rows)))
         try:
-            for row in rows:
-                added.append(self._add(row, encode_row(row)))
-                self.slots[row.candidate.id] = added[-1]
             yield [slot for slot in displaced.values() if slot is not None]
         finally:
             for slot in added:
@@ -202,43 +215,53 @@ class SpaceIndex:
         if self._decoded.pop(slot, None) is not None:
             self._decoded_bytes -= _BYTES_PER["decoded"] + len(self._raw[slot])
 
-    def _holds(self, id: str, raw: bytes) -> bool:
-        slot = self.slots.get(id)
-        return slot is not None and raw.startswith(self._raw[slot]) and self._columns["fingerprint"][slot] == crc32(raw)
+    def _holds(self, slot: int, raw: bytes) -> bool:
+        return raw.startswith(self._raw[slot]) and self._columns["fingerprint"][slot] == crc32(raw)
 
-    def _add(self, row: Row, raw: bytes) -> int:
-        candidate, slot = row.candidate, self._free_slot()
-        flags = _flags(row)
+    def _add(self, rows: Sequence[Row], raws: Sequence[bytes]) -> list[int]:
+        if not rows:
+            return []
+        slots = self._take_slots(len(rows))
+        table = np.array(list(map(self._place_row, slots, rows, raws)), np.int64)
+        at = np.array(slots)
+        for column, numbers in zip(self._columns.values(), table.T, strict=True):
+            column[at] = numbers
+        self.relevance.add_many(slots, [row.candidate for row in rows], [row.embedding for row in rows])
+        return slots
+
+    def _place_row(self, slot: int, row: Row, raw: bytes) -> tuple[int, ...]:
+        """Note all but the row's columns, and give its values for them, in the order of `_COLUMNS`."""
+        candidate, flags = row.candidate, _flags(row)
+        id, native = candidate.id, candidate.native
         # Goals, user messages and leading instructions are used as queries, so they keep their vectors.
-        self.ids[slot], self._raw[slot] = candidate.id, raw if flags & (STATES_NEED | LEADING) else without_vectors(raw)
-        self._row_bytes += len(self._raw[slot])
+        kept = self._raw[slot] = raw if flags & (STATES_NEED | LEADING) else without_vectors(raw)
+        self.ids[slot], self.slots[id] = id, slot
+        self._row_bytes += len(kept)
         if flags & TURN and row.offset != INLINE:  # Its task's next step will read it.
-            self._keep_decoded(
-                slot, row if self._raw[slot] is raw or not row.embedding else replace(row, embedding=None)
-            )
-        columns = self._columns
-        columns["scope"][slot] = self.scopes.acquire(candidate.scope)
-        columns["flags"][slot] = flags
-        columns["source"][slot] = _SOURCES.index(candidate.source)
-        columns["fingerprint"][slot] = crc32(raw)
-        columns["time"][slot] = time_of(candidate)
-        columns["valid_from"][slot] = micros(candidate.valid_from) if candidate.valid_from else ALWAYS
-        columns["valid_until"][slot] = micros(candidate.valid_until) if candidate.valid_until else NEVER
-        columns["expires"][slot] = micros(candidate.expires_at) if candidate.expires_at else NEVER
-        native = candidate.native
-        is_placed = native is not None and native.position is not None and candidate.thread is not None
-        columns["offset"][slot] = row.offset
-        self.clock = columns["added"][slot] = self.clock + 1
-        columns["thread"][slot] = hash(candidate.thread) if is_placed else 0
-        columns["place"][slot] = _place(native) if native else 0
-        columns["ends"][slot] = native is not None and native.ends is not None
+            is_whole = type(candidate) is Candidate and (kept is raw or not row.embedding)
+            self._keep_decoded(slot, row if is_whole else decode_row(kept))
         for link in _links(candidate):
             self._links.setdefault(link, set()).add(slot)
-        for id in candidate.supersedes:
-            self.superseding[id] += 1
-        self.claiming += bool(candidate.claim)
-        self.relevance.add(slot, candidate, row.embedding)
-        return slot
+        for older in candidate.supersedes:
+            self.superseding[older] += 1
+        self.claiming += candidate.claim is not None
+        self.clock += 1
+        is_placed = native is not None and native.position is not None and candidate.thread is not None
+        return (
+            self.scopes.acquire(candidate.scope),
+            flags,
+            _SOURCES.index(candidate.source),
+            time_of(candidate),
+            micros(candidate.valid_from) if candidate.valid_from else ALWAYS,
+            micros(candidate.valid_until) if candidate.valid_until else NEVER,
+            micros(candidate.expires_at) if candidate.expires_at else NEVER,
+            row.offset,
+            hash(candidate.thread) if is_placed else 0,
+            _place(native) if native else 0,
+            native is not None and native.ends is not None,
+            crc32(raw),
+            self.clock,
+        )
 
     def _remove(self, slot: int) -> None:
         candidate = self.row(slot).candidate
@@ -259,14 +282,14 @@ class SpaceIndex:
         self.ids[slot], self._raw[slot] = "", b""
         self._spare.append(slot)
 
-    def _free_slot(self) -> int:
-        if self._spare:
-            return self._spare.pop()
-        if (size := len(self.ids)) == len(self._columns["scope"]):
-            self._columns = {name: grown(column, size) for name, column in self._columns.items()}
-        self.ids.append("")
-        self._raw.append(b"")
-        return size
+    def _take_slots(self, count: int) -> list[int]:
+        reused = [self._spare.pop() for _ in range(min(count, len(self._spare)))]
+        start, more = len(self.ids), count - len(reused)
+        if start + more > len(self._columns["scope"]):
+            self._columns = {name: grown(column, start + more) for name, column in self._columns.items()}
+        self.ids += [""] * more
+        self._raw += [b""] * more
+        return [*reused, *range(start, start + more)]
 
 
 def is_working_state(candidate: Candidate) -> bool:

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from hashlib import blake2b
+from types import SimpleNamespace
 from typing import Any
+
+import orjson
 
 from forebay.schemas import exact_json
 from forebay.schemas.candidate import Candidate
@@ -121,16 +124,38 @@ def decode_row(raw: bytes) -> Row:
     return Row(_stored_candidate(candidate), offset, counts, embedding, standing is True, standing == "disputed")
 
 
-def _stored_candidate(data: dict[str, Any]) -> Candidate:
-    """A stored candidate was validated when it came in, so only one with nested fields goes through pydantic again."""
-    if not _SIMPLE_FIELDS.issuperset(data):
-        return Candidate.model_validate(data)
+def skim_row(raw: bytes) -> Row:
+    """Like `decode_row` in half the time, for a caller that only reads the row's attributes and keeps none of it."""
+    line, _, data = raw.partition(b"\n")
+    fields, offset, counts, standing, *encoder = orjson.loads(line)
+    if not _SIMPLE_FIELDS.issuperset(fields):
+        return decode_row(raw)
+    candidate = _skimmed()()
+    candidate.__dict__ = _converted(fields)
+    embedding: Any = SimpleNamespace(encoder=encoder[0], size=encoder[1], data=data) if data else None
+    return Row(candidate, offset, counts, embedding, standing is True, standing == "disputed")
+
+
+def _converted(data: dict[str, Any]) -> dict[str, Any]:
     if "time" in data:
         data["time"] = datetime.fromisoformat(data["time"])
     if "scope" in data:
         data["scope"] = {label: tuple(v) if isinstance(v, list) else v for label, v in data["scope"].items()}
+    return data
+
+
+@cache
+def _skimmed() -> type[Any]:
+    """A plain class, whose own attributes are a candidate's defaults."""
+    return type("Skimmed", (), dict(_blank_candidate()))
+
+
+def _stored_candidate(data: dict[str, Any]) -> Candidate:
+    """A stored candidate was validated when it came in, so only one with nested fields goes through pydantic again."""
+    if not _SIMPLE_FIELDS.issuperset(data):
+        return Candidate.model_validate(data)
     # A copy would share the blank's dicts, so that a caller who changed one would change every row.
-    return _blank_candidate().model_copy(update={"forms": {}, "scope": {}, "meta": {}, **data})
+    return _blank_candidate().model_copy(update={"forms": {}, "scope": {}, "meta": {}, **_converted(data)})
 
 
 @cache

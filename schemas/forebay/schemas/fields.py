@@ -89,7 +89,7 @@ def zone_minutes(value: object) -> int:
 
 def micros(time: datetime) -> int:
     """Whole microseconds since 1970, so that times compare exactly."""
-    return (time - EPOCH) // timedelta(microseconds=1)
+    return (time - EPOCH) // timedelta.resolution
 
 
 def from_micros(time: int) -> datetime:

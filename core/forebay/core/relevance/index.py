@@ -41,7 +41,10 @@ class RelevanceIndex:
         return slots[among[slots]]
 
     def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
-        self._rows.add(slot, candidate, embedding)
+        self._rows.add([slot], [candidate], [embedding])
+
+    def add_many(self, slots: list[int], candidates: list[Candidate], embeddings: list[Embedding | None]) -> None:
+        self._rows.add(slots, candidates, embeddings)
 
     def remove(self, slot: int, candidate: Candidate) -> None:
         """`candidate` must be the one that was added."""

@@ -1,8 +1,8 @@
 """What the index keeps of each candidate, whatever the request."""
 
 import re
-from collections import Counter
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import Literal, get_args
 
@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from forebay.core.relevance.arrays import grown
 from forebay.core.relevance.outline import Outline, outline
 from forebay.core.relevance.passages import MAX_PASSAGES, few_paragraphs
-from forebay.core.relevance.postings import Postings
-from forebay.core.relevance.terms import STOP_WORDS, count_terms, split_words, terms_of_each
+from forebay.core.relevance.postings import Draft, Postings
+from forebay.core.relevance.terms import STOP_WORDS, split_words, terms_of_each
 from forebay.core.relevance.threads import Threads
-from forebay.core.relevance.vectors import VectorBank, unpack
-from forebay.core.row import searched_text
+from forebay.core.relevance.vectors import VectorBank
+from forebay.core.row import searched_text, time_of
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Embedding
 
 Kind = Literal["tool", "turn", "passage", "note"]
@@ -68,40 +67,40 @@ class Rows:
         parts = self.postings.nbytes + self.threads.nbytes + sum(bank.nbytes for bank in self.banks.values())
         return 2000 + parts + (_ROW.itemsize + 52) * len(self.details)
 
-    def add(self, slot: int, candidate: Candidate, embedding: Embedding | None) -> None:
-        if slot + 1 >= len(self.details):
-            self._grow(slot)
-        parts = outline(searched_text(candidate))
-        terms, length = _indexed_terms(parts)
-        self.postings.add(slot, terms)
-        self.title_count += _is_titled(parts)
-        time = micros(candidate.time) if candidate.time else 0
-        if candidate.thread is not None:
-            self.threads.add(slot, candidate.thread, time, candidate.id)
-        places = [0] * MAX_PASSAGES
-        if embedding is not None and len(vectors := unpack(embedding)):
-            key = embedding.encoder, embedding.size
+    def add(self, slots: Sequence[int], candidates: Sequence[Candidate], vectors: Sequence[Embedding | None]) -> None:
+        """A row costs far less as one of many, because each column and each term is written once for all."""
+        if (last := max(slots)) + 1 >= len(self.details):
+            self._grow(last)
+        at, outlines = np.array(slots), [outline(searched_text(candidate)) for candidate in candidates]
+        self.lengths[at] = list(map(partial(_add_terms, self.postings.draft()), slots, outlines))
+        self.title_count += sum(map(_is_titled, outlines))
+        self.details[at] = np.array(list(map(_details, candidates, outlines)), _ROW)
+        self.tie_breaks[at] = [_stable_hash(candidate.id) for candidate in candidates]
+        self.times[at] = times = list(map(time_of, candidates))
+        for slot, candidate, time in zip(slots, candidates, times, strict=True):
+            if candidate.thread is not None:
+                self.threads.add(slot, candidate.thread, time, candidate.id)
+            if (candidate.importance or 0) > NEUTRAL_IMPORTANCE:
+                self.importance[slot] = candidate.importance
+                self.important_count += 1
+            if candidate.score:
+                self.given_scores[slot] = candidate.score
+                self.given_count += 1
+        by_bank: dict[tuple[str, int], dict[int, Embedding]] = {}
+        for slot, embedding in zip(slots, vectors, strict=True):
+            if embedding is not None and len(embedding.data) >= embedding.size > 0:
+                by_bank.setdefault((embedding.encoder, embedding.size), {})[slot] = embedding
+        for key, embeddings in by_bank.items():
             if key not in self.banks:
-                self.banks[key] = VectorBank(embedding.size)
-            places[: min(len(vectors), MAX_PASSAGES)] = self.banks[key].add(slot, vectors)
-            self.bank_of[slot] = bank_number(key)
-        thread = name_number(candidate.thread) if candidate.thread else 0
-        self.times[slot] = time
-        self.details[slot] = thread, _producer(candidate), _shape(candidate, parts)
-        self.places[slot] = places
-        if (candidate.importance or 0) > NEUTRAL_IMPORTANCE:
-            self.importance[slot] = candidate.importance
-            self.important_count += 1
-        self.tie_breaks[slot] = _stable_hash(candidate.id)
-        # One paragraph may answer, so a text that is matched paragraph by paragraph is as long as one of them.
-        self.lengths[slot] = length // (len(few_paragraphs(parts.body)) or 1)
-        if candidate.score:
-            self.given_scores[slot] = candidate.score
-            self.given_count += 1
+                self.banks[key] = VectorBank(key[1])
+            owners = np.array(list(embeddings))
+            self.places[owners] = self.banks[key].add(owners, list(embeddings.values()))
+            self.bank_of[owners] = bank_number(key)
 
     def remove(self, slot: int, candidate: Candidate) -> None:
         parts = outline(searched_text(candidate))
-        self.postings.remove(slot, _indexed_terms(parts)[0])
+        _add_terms(draft := Draft(), slot, parts)
+        self.postings.remove(draft)
         self.title_count -= _is_titled(parts)
         if candidate.thread is not None:
             self.threads.remove(slot)
@@ -145,18 +144,21 @@ def _stable_hash(name: str) -> int:
     return int.from_bytes(blake2b(name.encode(errors="replace"), digest_size=8).digest(), signed=True) | 1
 
 
-def _indexed_terms(parts: Outline) -> tuple[Counter[str], int]:
-    terms = count_terms(parts.body)
-    if not parts.title and not parts.purpose:
-        return terms, terms.total()
-    heading = count_terms(f"{parts.title} {parts.title} {parts.purpose[:_PURPOSE_CHARS]}")
-    terms.update(count_terms(f"{parts.title} {parts.purpose}"))
-    length = terms.total()
-    terms.update({HEADING + term: count for term, count in heading.items()})
+def _add_terms(draft: Draft, slot: int, parts: Outline) -> int:
+    """Gives the row's length in terms."""
+    length = draft.add_text(slot, parts.body)
+    if parts.title or parts.purpose:
+        length += draft.add_text(slot, f"{parts.title} {parts.purpose}")
+        draft.add_text(slot, f"{parts.title} {parts.title} {parts.purpose[:_PURPOSE_CHARS]}", HEADING)
     # What a title adds in brackets tells it from its namesakes, and other text leaves that out.
     if _is_titled(parts) and (title := title_terms(split_words(parts.title.partition(" (")[0]))[:MAX_TITLE_TERMS]):
-        terms[TITLE + " ".join(title)] = 1
-    return terms, length
+        draft.add_term(slot, TITLE + " ".join(title))
+    # One paragraph may answer, so a text that is matched paragraph by paragraph is as long as one of them.
+    return length // (len(few_paragraphs(parts.body)) or 1)
+
+
+def _details(candidate: Candidate, parts: Outline) -> tuple[int, int, int]:
+    return name_number(candidate.thread) if candidate.thread else 0, _producer(candidate), _shape(candidate, parts)
 
 
 def _is_titled(parts: Outline) -> bool:

@@ -3,7 +3,7 @@
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
@@ -60,11 +60,12 @@ _IRREGULAR = dict(
 _IDEOGRAPHS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー"
 _UNSPACED = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(rf"(?V1)[{_IDEOGRAPHS}]+|[{_UNSPACED}]+|[\p{{L}}\p{{M}}\p{{N}}--[{_IDEOGRAPHS}{_UNSPACED}]]+")
-_ASCII_SEPARATORS = bytes(code if chr(code).isalnum() else 32 for code in range(256))
+_ASCII_SEPARATORS = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
 _CAMEL_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})")
 _OPTIONAL_MARK = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u0610-\u061a\u0640\u064b-\u065f]")
 # Normalising takes quadratic time in a run of combining marks.
-_PILE_OF_MARKS = regex.compile(r"[\p{M}\uff9e\uff9f]{16,}")
+_PILE_SIZE = 16
+_PILE_OF_MARKS = regex.compile(rf"[\p{{M}}\uff9e\uff9f]{{{_PILE_SIZE},}}")
 _SCRIPT = regex.compile(
     rf"(?P<ideographs>[{_IDEOGRAPHS}])|(?P<unspaced>[{_UNSPACED}])|(?P<prefixing>[\p{{Arabic}}\p{{Hebrew}}])"
 )
@@ -76,7 +77,25 @@ def split_words(text: str) -> list[str]:
     """The words as written. In a script without spaces, a word is a whole run."""
     if text.isascii():
         return text.encode().translate(_ASCII_SEPARATORS).decode().split()
-    return _WORD.findall(unicodedata.normalize("NFKC", _PILE_OF_MARKS.sub("", text)))
+    return _WORD.findall(_normalised(text))
+
+
+def split_stretches(text: str) -> list[bytes] | None:
+    """Split at ASCII's separators only, which is quick. None for a text so long that it needs `count_terms`."""
+    # A character gives at most two terms.
+    if len(text) > MAX_TERMS // 2 or not (text.isascii() or len(text := _normalised(text)) <= MAX_TERMS // 2):
+        return None
+    return text.encode(errors="replace").translate(_ASCII_SEPARATORS).split()
+
+
+def terms_in(stretch: bytes) -> Iterable[str]:
+    text = stretch.decode()
+    return terms_of(text) if text.isascii() else chain.from_iterable(map(terms_of, _WORD.findall(text)))
+
+
+def _normalised(text: str) -> str:
+    may_hold_pile = len(text) - len(text.encode("ascii", "ignore")) >= _PILE_SIZE
+    return unicodedata.normalize("NFKC", _PILE_OF_MARKS.sub("", text) if may_hold_pile else text)
 
 
 def split_identifier(name: str) -> str:

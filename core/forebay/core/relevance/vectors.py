@@ -1,5 +1,6 @@
 """The candidates' vectors, kept apart by encoder, with exact cosines and a quick search by sign bits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from forebay.schemas.ledger import Embedding
 # Sums of int8 products stay whole in float32 up to this size, so no order of summing can change them.
 _MAX_SIZE_FOR_FLOAT32 = 1024
 _SAMPLE_STEP = 32
-_MEASURED_AT_ONCE = 1024
 
 
 def unpack(embedding: Embedding) -> NDArray[np.int8]:
@@ -36,7 +36,6 @@ class VectorBank:
         self._signs: NDArray[np.uint64] = np.zeros((-(-size // 64), 1), np.uint64)
         self._end = 1
         self._free: list[int] = []
-        self._unmeasured: list[int] = []
 
     def __len__(self) -> int:
         return self._end - 1 - len(self._free)
@@ -45,14 +44,20 @@ class VectorBank:
     def nbytes(self) -> int:
         return 1000 + self._vectors.nbytes + self._signs.nbytes + 2 * self._owners.nbytes
 
-    def add(self, slot: int, vectors: NDArray[np.int8]) -> list[int]:
-        places = [self._free.pop() if self._free else self._new_place() for _ in vectors[:MAX_PASSAGES]]
-        for place, vector in zip(places, vectors, strict=False):
-            self._vectors[place], self._owners[place] = vector, slot
-        self._unmeasured += places
-        if len(self._unmeasured) >= _MEASURED_AT_ONCE:
-            self._measure()
-        return places
+    def add(self, slots: Slots, embeddings: Sequence[Embedding]) -> NDArray[np.int32]:
+        """Gives the places of each slot's vectors, in a row that is filled up with zeros."""
+        size = self._vectors.shape[1]
+        counts = np.array([min(len(each.data) // size, MAX_PASSAGES) for each in embeddings])
+        data = b"".join([each.data[:end] for each, end in zip(embeddings, (counts * size).tolist(), strict=True)])
+        vectors = np.frombuffer(data, np.int8).reshape(-1, size)
+        places = self._take_places(len(vectors))
+        self._vectors[places], self._owners[places] = vectors, slots.repeat(counts)
+        exact = vectors.astype(self._exact_type)
+        self._inverse_norms[places] = 1 / np.sqrt(np.maximum(np.einsum("ij,ij->i", exact, exact), 1, dtype=float))
+        self._signs[:, places] = self._packed(vectors).T
+        by_slot = np.zeros((len(slots), MAX_PASSAGES), np.int32)
+        by_slot[np.arange(MAX_PASSAGES) < counts[:, None]] = places
+        return by_slot
 
     def remove(self, places: list[int]) -> None:
         self._owners[places] = NO_SLOT
@@ -67,7 +72,6 @@ class VectorBank:
 
     def cosines(self, wanted: NDArray[np.int8], places: NDArray[np.int32]) -> Floats:
         """A row for each wanted vector, and a column for each place."""
-        self._measure()
         exact = wanted.astype(self._exact_type)
         lengths = np.sqrt((exact * exact).sum(axis=1, dtype=np.float64, keepdims=True))
         dots = exact @ self._vectors.take(places, axis=0).astype(self._exact_type).T
@@ -75,12 +79,10 @@ class VectorBank:
 
     def directions(self, places: NDArray[np.int32]) -> Floats:
         """The vectors at these places, each of unit length."""
-        self._measure()
         return self._vectors.take(places, axis=0) * self._inverse_norms[places, None]
 
     def blend(self, places: NDArray[np.int32], weights: Floats | float) -> NDArray[np.int8]:
         """The direction of the weighted mean. It is rounded like any stored vector, so that its cosines are exact."""
-        self._measure()
         return quantised(np.einsum("i,ij->j", weights * self._inverse_norms[places], self._vectors.take(places, 0)))
 
     def near(self, wanted: NDArray[np.int8], visible: Mask, tie_breaks: NDArray[np.int64], count: int) -> Slots:
@@ -105,7 +107,6 @@ class VectorBank:
         return highest(agreement[places], owners[places], tie_breaks, count)
 
     def _agreement(self, wanted: NDArray[np.int8]) -> NDArray[np.int16]:
-        self._measure()
         agreement, same = np.zeros(self._end, np.int16), np.empty(self._end, np.uint64)
         opposites = ~self._packed(wanted[None])[0]
         # The counts of three words fit in a byte, and adding bytes is several times quicker than widening them.
@@ -116,23 +117,15 @@ class VectorBank:
             agreement += counts
         return agreement
 
-    def _new_place(self) -> int:
-        if self._end == len(self._owners):
-            self._vectors = grown(self._vectors, self._end + 1)
-            self._owners = grown(self._owners, self._end + 1)
-            self._inverse_norms = grown(self._inverse_norms, self._end + 1)
-            self._signs = np.ascontiguousarray(grown(self._signs.T, self._end + 1).T)
-        self._end += 1
-        return self._end - 1
-
-    def _measure(self) -> None:
-        """Compute the norms and signs of new vectors. It is cheaper in bulk, so it waits for many or for a search."""
-        if places := self._unmeasured:
-            vectors = self._vectors[places]
-            exact = vectors.astype(self._exact_type)
-            self._inverse_norms[places] = 1 / np.sqrt(np.maximum(np.einsum("ij,ij->i", exact, exact), 1, dtype=float))
-            self._signs[:, places] = self._packed(vectors).T
-            self._unmeasured = []
+    def _take_places(self, count: int) -> Slots:
+        reused = [self._free.pop() for _ in range(min(count, len(self._free)))]
+        start, self._end = self._end, self._end + count - len(reused)
+        if self._end > len(self._owners):
+            self._vectors = grown(self._vectors, self._end)
+            self._owners = grown(self._owners, self._end)
+            self._inverse_norms = grown(self._inverse_norms, self._end)
+            self._signs = np.ascontiguousarray(grown(self._signs.T, self._end).T)
+        return np.array([*reused, *range(start, self._end)])
 
     def _packed(self, vectors: NDArray[np.int8]) -> NDArray[np.uint64]:
         bits = np.zeros((len(vectors), 64 * len(self._signs)), np.bool_)
