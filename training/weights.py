@@ -18,11 +18,12 @@ from forebay.core.policy import Policy
 from forebay.core.relevance.arrays import Floats
 from forebay.core.relevance.meaning import DIRECTION_FILE
 from forebay.core.relevance.vectors import unpack
+from forebay.core.tuning.fitting import policy_values
 from forebay.streams.counters import Counters
 from forebay.streams.encoder import Encoder, load_encoder
+from forebay.streams.policy_file import save_policy
 from forebay.streams.settings import Settings
 from forebay.terminal.output import progress
-from forebay.tuning.policy_file import tuned_toml
 from forebay.tuning.suite import EVERYDAY, Suite, read_suite
 from forebay.tuning.tune import Course, tune
 
@@ -73,7 +74,7 @@ def main(folder: Path) -> None:
     assert encoder
     np.save(PACKAGE / DIRECTION_FILE, self_contained_direction(suites, encoder).astype(np.float16))
     tuned = tune(measured(suites), Policy().relevance, progress, fresh=True)
-    (PACKAGE / "weights.toml").write_text(tuned_toml(Policy(), tuned.policy), encoding="utf-8")
+    save_policy(PACKAGE / "weights.toml", policy_values(Policy(), tuned.policy))
     sys.stdout.buffer.writelines(orjson.dumps(figures) + b"\n" for figures in tuned.after)
 
 

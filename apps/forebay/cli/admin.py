@@ -54,8 +54,8 @@ def policy(
 ) -> None:
     """Check a policy file; with none, print the default as TOML. --json prints every value that would apply."""
     from forebay.core.policy import Policy
+    from forebay.streams.policy_file import default_toml
     from forebay.streams.toolkit import load_policy
-    from forebay.tuning.policy_file import default_toml
 
     policy = Policy() if file is None else load_policy(file)
     if as_json:

@@ -35,7 +35,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "funnel": "Count what was remembered, shortlisted, admitted, used and helpful.",
         "replay": "Verify past bundles, or try another policy on them.",
         "eval": "Measure admission and its effect on a model.",
-        "tune": "Fit the scorer to labelled requests.",
+        "tune": "Fit the scorer to feedback, or to labelled requests.",
         "policy": "Check a policy file, or print the default.",
     },
     "Operate": {

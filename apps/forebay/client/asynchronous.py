@@ -77,6 +77,7 @@ class AsyncClient:
     history = _awaitable(Client.history)
     funnel = _awaitable(Client.funnel)
     replay = _awaitable(_listed(Client.replay))
+    tune = _awaitable(Client.tune)
     export = _awaitable(_listed(Client.export))
     status = _awaitable(Client.status)
 

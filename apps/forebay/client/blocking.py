@@ -44,9 +44,10 @@ from forebay.schemas.queries import (
     Reviews,
     SpaceQuery,
     SpaceSearch,
+    TuneOrder,
     Why,
 )
-from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed
+from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed, Tuning
 from forebay.schemas.request import Confirm, Request
 from forebay.schemas.step import Step
 
@@ -286,6 +287,20 @@ class Client(Publisher):
 
         values = load_policy(Path(policy)).model_dump(mode="json") if policy else None
         return self._read(ReplayOrder.of(space=space, request=request, since=since, until=until, policy=values))
+
+    def tune(self, space: str, output: Path | str | None = None, policy: Path | str | None = None) -> Tuning:
+        """Fit a policy to the space's feedback and recalls. Write it to `output` if it is better on later requests.
+
+        It starts from the file `policy`, or else from the policy that answered the latest request.
+        """
+        from forebay.streams.policy_file import save_policy
+        from forebay.streams.toolkit import load_policy
+
+        values = load_policy(Path(policy)).model_dump(mode="json", exclude_unset=True) if policy else None
+        tuning = self._read(TuneOrder.of(space=space, policy=values))
+        if output and tuning.policy:
+            save_policy(Path(output), tuning.policy)
+        return tuning
 
     def export(self, space: str, with_erasures: bool = False) -> Iterator[dict[str, Any]]:
         """Yield the space as events, from which `publish_many` can recreate it."""

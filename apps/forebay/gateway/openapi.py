@@ -17,18 +17,27 @@ from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage
 from forebay.schemas.outputs import Confirmation, DeadLetter, MemoryChange, Verdict
-from forebay.schemas.queries import ReplayOrder
-from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed, SharedSpaces
+from forebay.schemas.queries import ReplayOrder, TuneOrder
+from forebay.schemas.reports import (
+    Explanation,
+    Funnel,
+    History,
+    PipelineStatus,
+    Remembered,
+    Replayed,
+    SharedSpaces,
+    Tuning,
+)
 from forebay.schemas.request import Confirm, Request
 from forebay.schemas.step import Step
 
 Schema = dict[str, Any]
 _REF = "#/components/schemas/{model}"
-_INPUTS: list[type[BaseModel]] = [*get_args(Event), Request, Confirm, ReplayOrder, StepCall, RecallCall]
+_INPUTS: list[type[BaseModel]] = [*get_args(Event), Request, Confirm, ReplayOrder, TuneOrder, StepCall, RecallCall]
 _MODELS: list[type[BaseModel]] = [
     *_INPUTS, SpacePage, CandidatePage, RequestPage, Step, Recalled,
     Published, Confirmation, Bundle, Verdict, Remembered, DeadLetter, Explanation, History, Funnel, Replayed,
-    MemoryChange, SharedSpaces, PipelineStatus, Access, Health, Heartbeat, Failure,
+    MemoryChange, SharedSpaces, Tuning, PipelineStatus, Access, Health, Heartbeat, Failure,
 ]  # fmt: skip
 _FAILURES = {
     "400": "The body or a parameter is malformed; the message names the field.",

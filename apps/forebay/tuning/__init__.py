@@ -1,1 +1,1 @@
-"""Fits the relevance model to labelled requests."""
+"""Measures labelled suites for the fit, and cross-validates it."""

@@ -1,14 +1,17 @@
-"""Turns suites into tasks, each in a fold for cross-validation."""
+"""Turns suites into tasks, each in a fold for cross-validation, and measures them."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from zlib import crc32
 
 import numpy as np
 
 from forebay.core.admission.task_context import earlier_turns
-from forebay.core.relevance import RelevanceIndex, Turn
+from forebay.core.relevance import Query, RelevanceIndex, RelevancePolicy, Turn
 from forebay.core.relevance.arrays import Mask, Slots
+from forebay.core.tuning.fitting import Lesson, lessons_in
 from forebay.schemas.candidate import Candidate, Vectored
 from forebay.schemas.fields import micros
 from forebay.schemas.ledger import Embedding
@@ -16,6 +19,8 @@ from forebay.streams.encoder import Encoder, supplied_embedding
 from forebay.tuning.suite import Suite
 
 Report = Callable[[int, int | None], None]
+# A restated task counts for less than a given one, and one whose vectors were only left out for less again.
+_RESTATED, _WITHOUT_ITS_VECTORS = 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,14 @@ class TuningTask:
     embedding: Embedding | None = None
     by_words_only: bool = False
     context: tuple[Turn, ...] = ()
+
+
+@dataclass(frozen=True)
+class TaskLesson(Lesson):
+    """`is_main` is false if the task was measured without its vectors."""
+
+    task: TuningTask
+    is_main: bool
 
 
 class Pool:
@@ -99,3 +112,27 @@ def given_tasks(suites: Sequence[Suite], pool: Pool, folds: int, report: Report)
                 )
             )
     return tasks
+
+
+def measure_lessons(
+    tasks: Sequence[TuningTask], pool: Pool, policy: RelevancePolicy, report: Report
+) -> Iterator[TaskLesson]:
+    embed = cache(pool.encoder.embed_query) if pool.encoder else None
+    sizes = Counter(task.suite for task in tasks if not task.variant)
+
+    def measured(task: TuningTask, embedding: Embedding | None, is_main: bool) -> list[TaskLesson]:
+        # A suite counts as the square root of its size, so that a small one still matters.
+        weight = _RESTATED if task.variant else (300 / max(sizes[task.suite], 100)) ** 0.5
+        weight *= 1 if is_main and not task.by_words_only else _WITHOUT_ITS_VECTORS
+        query = Query(task.query, embedding, task.at, task.context)
+        matches = pool.index.matches(query, pool.mask(task.visible), policy)
+        needed = np.isin(matches.slots, list(task.needed)).astype(np.float64)
+        lessons = lessons_in(matches, needed, bool(task.needed), weight)
+        return [TaskLesson(**vars(lesson), task=task, is_main=is_main) for lesson in lessons]
+
+    for done, task in enumerate(tasks, 1):
+        embedding = task.embedding or (embed(task.query) if embed and not task.by_words_only else None)
+        yield from (lessons := measured(task, embedding, True))
+        if any(lesson.model == "with_vectors" for lesson in lessons):
+            yield from measured(task, None, False)
+        report(done, len(tasks))

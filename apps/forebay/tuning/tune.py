@@ -10,11 +10,11 @@ import numpy as np
 
 from forebay.core.relevance import RelevancePolicy
 from forebay.core.relevance.model import judge, with_given_scores
+from forebay.core.tuning.fitting import fit_policy
 from forebay.schemas.errors import SetupError
 from forebay.streams.encoder import Encoder
-from forebay.tuning.fitting import Lesson, fit_policy, measure_lessons
 from forebay.tuning.suite import Suite
-from forebay.tuning.tasks import Pool, Report, TuningTask, given_tasks
+from forebay.tuning.tasks import Pool, Report, TaskLesson, TuningTask, given_tasks, measure_lessons
 from forebay.tuning.variants import Variants
 
 FOLDS = 3
@@ -72,7 +72,7 @@ class Course:
         self._tokens = cache(lambda slot: count_tokens(pool.candidates[slot].text))
 
     def figures(self, policy_of_fold: Sequence[RelevancePolicy]) -> list[Figures]:
-        of_task: dict[int, list[Lesson]] = {id(task): [] for task in self.tasks}
+        of_task: dict[int, list[TaskLesson]] = {id(task): [] for task in self.tasks}
         for lesson in self.lessons:
             of_task[id(lesson.task)] += [lesson] if lesson.is_main else []
         groups: dict[tuple[str, str], list[tuple[float | None, ...]]] = {}
@@ -81,7 +81,7 @@ class Course:
             groups.setdefault((task.suite, task.variant), []).append(marks)
         return [Figures(*name, len(rows), *map(_mean, zip(*rows, strict=True))) for name, rows in groups.items()]
 
-    def _marks(self, task: TuningTask, lessons: list[Lesson], policy: RelevancePolicy) -> tuple[float | None, ...]:
+    def _marks(self, task: TuningTask, lessons: list[TaskLesson], policy: RelevancePolicy) -> tuple[float | None, ...]:
         """Pack greedily, as admission does with candidates that have one form and no links."""
         chances = {slot: chance for lesson in lessons for slot, chance in self._likely(lesson, policy).items()}
         order = sorted(chances, key=lambda slot: -chances[slot] / (self._tokens(slot) + 6) ** policy.cost_exponent)
@@ -101,7 +101,7 @@ class Course:
         shortlisted = sum(int(lesson.needed.sum()) for lesson in lessons)
         return shortlisted / len(task.needed), len(task.needed & admitted) / len(task.needed), None, *sizes
 
-    def _likely(self, lesson: Lesson, policy: RelevancePolicy) -> dict[int, float]:
+    def _likely(self, lesson: TaskLesson, policy: RelevancePolicy) -> dict[int, float]:
         slots, weights = lesson.slots.tolist(), getattr(policy, lesson.model)[lesson.kind]
         measured = lesson.request, lesson.candidates, np.ones(len(slots), np.bool_), lesson.kind, lesson.visible_count
         judged = judge(*measured, weights, policy).probabilities

@@ -1,6 +1,7 @@
 """A policy: every number and rule that decides admission and graduation."""
 
 import tomllib
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ import orjson
 from pydantic import Field, ValidationError
 
 from forebay.core.relevance import RelevancePolicy
+from forebay.core.relevance.policy import MODELS, ignored_weights
 from forebay.core.row import digest
 from forebay.schemas.bundle import PolicyStamp
 from forebay.schemas.codec import describe
@@ -119,13 +121,19 @@ class Policy(Model):
         return PolicyStamp(name=self.name, version=self.version, hash=digest(content))
 
 
-def parse_policy(text: str) -> Policy:
-    """Check a policy file's TOML. What it leaves out keeps its default."""
+def parse_policy(text: str, on_ignored: Callable[[str], None] = lambda _: None) -> Policy:
+    """Check a policy file's TOML. What it leaves out keeps its default.
+
+    If it has weights of an earlier scorer, `on_ignored` is called with the name of one.
+    """
     try:
-        return Policy.model_validate(tomllib.loads(text))
+        policy = Policy.model_validate(values := tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"not TOML: {error}") from None
     except RecursionError:
         raise SetupError("not a policy: nested too deeply") from None
     except ValidationError as error:
         raise SetupError(describe(error, Policy)) from None
+    if ignored := set().union(*(ignored_weights(values.get("relevance", {}).get(model, {})) for model in MODELS)):
+        on_ignored(min(ignored))
+    return policy

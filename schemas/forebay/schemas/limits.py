@@ -18,3 +18,5 @@ MAX_BUNDLE_BYTES = 24 * MIB
 DEFAULT_DEADLINE_MS = 30_000
 MAX_DEADLINE_MS = 600_000
 MAX_LEASE_SECONDS = 86_400
+# Tuning needs this many requests whose evidence names a needed item, with this many among those that it tests on.
+LEAST_NAMED_REQUESTS, LEAST_NAMED_TESTS = 20, 5

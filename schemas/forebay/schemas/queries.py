@@ -16,7 +16,7 @@ from forebay.schemas.events import Event
 from forebay.schemas.fields import AnyCase, Model, Name, NotBool, Scope, Source, Time, parse_time
 from forebay.schemas.listings import MAX_PAGE_SIZE, PAGE_SIZE, CandidatePage, CandidateState, RequestPage, SpacePage
 from forebay.schemas.outputs import DeadLetter
-from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed, SharedSpaces
+from forebay.schemas.reports import Explanation, Funnel, History, Remembered, Replayed, SharedSpaces, Tuning
 
 Result = TypeVar("Result")
 _PERIOD = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?( UTC)?")
@@ -153,6 +153,16 @@ class ReplayOrder(SpaceQuery[Iterator[Replayed]]):
     )
 
 
+class TuneOrder(SpaceQuery[Tuning]):
+    """Fit a policy to the space's feedback and recalls, and test it on later requests. Nothing is stored."""
+
+    path, method, needs_operator, covers_whole_spaces = "tune", "POST", True, True
+    space: Name = Field(description="The space.")
+    policy: dict[str, Any] | None = Field(
+        None, description="The values of the policy to start from. By default, that of the latest request."
+    )
+
+
 class Export(SpaceQuery[Iterator[Event]]):
     """The space as events, from which publishing recreates it."""
 
@@ -169,5 +179,5 @@ class DeadLetters(SpaceQuery[Iterator[DeadLetter]]):
 
 QUERIES: tuple[type[Query[Any]], ...] = (
     *(SpaceSearch, CandidateSearch, RequestSearch),
-    *(Why, HistoryOf, Funnels, Grants, Reviews, ReplayOrder, Export, DeadLetters),
+    *(Why, HistoryOf, Funnels, Grants, Reviews, ReplayOrder, TuneOrder, Export, DeadLetters),
 )

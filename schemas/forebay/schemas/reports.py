@@ -1,6 +1,6 @@
 """What the operator's tools return."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -138,6 +138,29 @@ class Replayed(Model):
     note: str | None = None
     change: Change | None = None
     warning: str | None = Field(None, description="What `change` cannot show of the other policy.")
+
+
+class Selected(Model):
+    """How one policy's bundles met the evidence. Pins, a task's turns and its tools are not counted."""
+
+    recall: float = Field(description="The mean share of a request's named items that entered.")
+    waste: float = Field(description="The mean tokens of the items that entered and were not named.")
+
+
+class Tuning(Model):
+    """A fit to the earlier of a space's requests, and how it did on the later ones."""
+
+    space: str
+    result: Literal["better", "no_better", "too_little_evidence"]
+    fitted: int = Field(description="The earlier requests, to which the weights were fitted.")
+    tested: int = Field(description="The later requests, which the fit did not see.")
+    named: int = Field(description="The requests for which feedback or a recall named a needed item.")
+    named_unshown: int = Field(description="Those of them that named an item which their bundle lacked.")
+    before: Selected | None = Field(None, description="The starting policy, on the later requests.")
+    after: Selected | None = Field(None, description="The fitted policy, on the same.")
+    gain: float | None = Field(None, description="In needed items a request, less the price of all that entered.")
+    margin: float | None = Field(None, description="How much of a gain chance could explain.")
+    policy: dict[str, Any] | None = Field(None, description="The values of the new policy's file, if it is better.")
 
 
 class SharedSpaces(Model):

@@ -1,7 +1,6 @@
 """The tokenizers, encoder and policies that the settings name, and the two steps that use them on a record."""
 
 import logging
-import tomllib
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.metadata import entry_points
@@ -11,7 +10,6 @@ from forebay.core.admission.admit import Question
 from forebay.core.formats import without_tool_credentials
 from forebay.core.graduation import Judge
 from forebay.core.policy import Policy, parse_policy
-from forebay.core.relevance.policy import MODELS, ignored_weights
 from forebay.core.row import searched_text
 from forebay.core.tables.vectors import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
@@ -32,20 +30,19 @@ log = logging.getLogger(__name__)
 
 
 def load_policy(path: Path) -> Policy:
+    def warn(signal: str) -> None:
+        advice = "delete them, or run `forebay tune` again"
+        log.warning("policy %s: weights of an earlier scorer, such as %r, are ignored; %s", path, signal, advice)
+
     try:
         raw = path.read_bytes()
-        policy = parse_policy(text := raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return parse_policy(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"), warn)
     except OSError as error:
         raise SetupError(f"policy {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SetupError(f"policy {path}: not UTF-8 or UTF-16 text") from None
     except SetupError as error:
         raise SetupError(f"policy {path}: {error}") from None
-    written = tomllib.loads(text).get("relevance", {})
-    if ignored := set().union(*(ignored_weights(written.get(model, {})) for model in MODELS)):
-        advice = "delete them, or run `forebay tune` again"
-        log.warning("policy %s: weights of an earlier scorer, such as %r, are ignored; %s", path, min(ignored), advice)
-    return policy
 
 
 class Toolkit:

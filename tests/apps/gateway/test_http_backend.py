@@ -40,6 +40,7 @@ def test_every_call_with_names_of_any_characters(front, space, tmp_path):
         assert client.funnel(space)[0].total.admitted == 1
         (replayed,) = client.replay(space, ODD, since="2020-01-01", policy=policy)
         assert replayed.result == "identical" and not replayed.change.is_any
+        assert client.tune(space, policy=policy).result == "too_little_evidence"
         assert [event["type"] for event in client.export(space)] == ["put", "end_task"]
         client.put(space, id=ODD, source="memory", text="Moved.", scope={"user": "other"})
         with pytest.raises(Refused) as refused:

@@ -94,6 +94,7 @@ def test_real_calls_fit_the_openapi_document(served, space):
         ("/v1/admit", {"space": space, "query": "What does it run on?", "budget": 99, "pin": ["db"]}, {}),
         ("/v1/admit", {"space": space, "id": "r", "query": "?", "budget": 1, "pin": ["db"]}, {}),
         ("/v1/replay", {"space": space}, {}),
+        ("/v1/tune", {"space": space}, {}),
         ("/v1/explain", None, {"request": "r"}),
         ("/v1/explain", None, {"request": "none"}),
         ("/v1/history", None, {"candidate": "db"}),

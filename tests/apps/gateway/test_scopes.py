@@ -138,7 +138,7 @@ def test_history_leaves_out_other_peoples_part_in_it(root, ana, bo, space):
 
 def test_whole_space_reports_need_a_token_without_a_scope(clients, space):
     scoped = clients("ana-operator")
-    for report in (scoped.funnel, scoped.replay, scoped.export, scoped.dead_letters):
+    for report in (scoped.funnel, scoped.replay, scoped.tune, scoped.export, scoped.dead_letters):
         assert refusal(report, space)[0] == "forbidden"
     assert refusal(scoped.status)[0] == "forbidden"
 
@@ -148,7 +148,7 @@ def test_a_token_keeps_to_its_spaces(clients, root, space):
     for call, *rest in [
         (north.admit, QUERY, 100), (north.watch, QUERY, 100), (north.revoke, "public"), (north.wait, ["e"]),
         (north.why, "r"), (north.history, "public"), (north.funnel,), (north.reviews,), (north.replay,),
-        (north.export,), (north.dead_letters,), (north.bundles,), (north.verdicts,), (north.graduates,),
+        (north.tune,), (north.export,), (north.dead_letters,), (north.bundles,), (north.verdicts,), (north.graduates,),
     ]:  # fmt: skip
         assert refusal(call, space, *rest)[0] == "forbidden"
     with north.bundles() as bundles:

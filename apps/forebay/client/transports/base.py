@@ -14,7 +14,7 @@ from forebay.schemas.errors import ForebayError, error_for
 from forebay.schemas.events import Event, Unwatch, Watch
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS
 from forebay.schemas.outputs import DeadLetter, MemoryChange, Outcome, Verdict
-from forebay.schemas.queries import DeadLetters, Export, Query, ReplayOrder, Reviews, SpaceQuery, SpaceSearch
+from forebay.schemas.queries import DeadLetters, Export, Query, ReplayOrder, Reviews, SpaceQuery, SpaceSearch, TuneOrder
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
 from forebay.streams import clock
@@ -141,7 +141,7 @@ class Auditor(ABC):
                 found = self._source.reviews(query.space)
             case DeadLetters():
                 found = self.dead_letters(query.space)
-            case Export() | ReplayOrder():  # Their results are read bit by bit, for as long as the caller likes.
+            case Export() | ReplayOrder() | TuneOrder():  # These take long, so they must not hold the cached audits.
                 found = answer_query(
                     query, map(SpaceAudit, self._source.archives(query.space)), self._source.counter, clock.now()
                 )

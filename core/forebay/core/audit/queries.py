@@ -29,6 +29,7 @@ from forebay.schemas.queries import (
     ReplayOrder,
     RequestSearch,
     SpaceQuery,
+    TuneOrder,
     Why,
 )
 from forebay.schemas.reports import SharedSpaces
@@ -70,6 +71,11 @@ def answer_query(
         case ReplayOrder():
             policy, wanted = None if query.policy is None else _policy(query.policy), partial(is_wanted, query)
             return (replayed for audit in audits for replayed in replay(audit.archive, counter_for, wanted, policy))
+        case TuneOrder():
+            from forebay.core.tuning.from_use import tune_space  # It loads SciPy.
+
+            archive = _only(audits, lambda _: True, f"space {query.space!r}")[0].archive
+            return tune_space(archive, counter_for, None if query.policy is None else _policy(query.policy))
     raise TypeError(f"the ledger cannot answer {type(query).__name__}")
 
 

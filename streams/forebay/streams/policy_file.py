@@ -1,6 +1,7 @@
 """Writes a policy as TOML."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -8,29 +9,22 @@ from pydantic import BaseModel
 from tomlkit.items import Table
 
 from forebay.core.policy import Policy
-from forebay.core.relevance import RelevancePolicy
+from forebay.schemas.errors import SetupError
+
+
+def save_policy(path: Path, values: Mapping[str, Any]) -> None:
+    try:
+        path.write_text(f"# Written by `forebay tune`.\n\n{tomlkit.dumps(values)}", encoding="utf-8")
+    except OSError as error:
+        raise SetupError(f"policy {path}: {error.strerror}") from None
 
 
 def default_toml() -> str:
     """Every default value, with its description as a comment."""
-    policy = Policy()
+    policy, document = Policy(), tomlkit.document()
     heading = "Forebay's default policy. Keep only what you change: the rest keeps its default."
-    return _document(heading, policy.model_dump(mode="json"), policy)
-
-
-def tuned_toml(start: Policy, fitted: RelevancePolicy) -> str:
-    """What the starting policy's file said, with the fitted weights."""
-    values = start.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    values["relevance"] = values.get("relevance", {}) | fitted.model_dump(
-        mode="json", include={"with_vectors", "words_only"}
-    )
-    return _document("Written by `forebay tune`.", values, None)
-
-
-def _document(heading: str, values: Mapping[str, Any], model: BaseModel | None) -> str:
-    document = tomlkit.document()
     document.add(tomlkit.comment(heading)).add(tomlkit.nl())
-    _fill(document, values, model)
+    _fill(document, policy.model_dump(mode="json"), policy)
     return tomlkit.dumps(document)
 
 
