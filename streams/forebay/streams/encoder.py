@@ -12,10 +12,9 @@ import orjson
 from numpy.typing import NDArray
 
 from forebay.core.relevance.parts import clipped, split_parts
-from forebay.core.relevance.passages import split_passages
+from forebay.core.relevance.passages import passages_of
 from forebay.core.relevance.readability import Readability
 from forebay.core.relevance.vectors import quantised
-from forebay.core.row import searched_text
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import SetupError
 from forebay.schemas.ledger import Embedding
@@ -69,7 +68,7 @@ class Encoder:
 
     def embed_candidate(self, candidate: Candidate, threads: int = 1) -> Embedding:
         """A vector for each passage of the text."""
-        passages = split_passages(searched_text(candidate))
+        passages = passages_of(candidate)
         if self._readability:
             passages = [passage for passage in passages if self._readability.knows_script(passage)]
         return self._embedding([self._vector(passage, _MAX_TOKENS, threads) for passage in passages])

@@ -10,6 +10,7 @@ from forebay.core.admission.admit import Question
 from forebay.core.formats import without_tool_credentials
 from forebay.core.graduation import Judge
 from forebay.core.policy import Policy, parse_policy
+from forebay.core.relevance.passages import is_brought_tool
 from forebay.core.row import searched_text
 from forebay.core.tables.vectors import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
@@ -140,7 +141,7 @@ class Toolkit:
         if self.encoder is None:
             return None
         embed = partial(self.encoder.embed_candidate, candidate, threads)
-        return self.embedding_cache.get("candidate", searched_text(candidate), embed)
+        return self.embedding_cache.get("tool" if is_brought_tool(candidate) else "candidate", searched_text(candidate), embed)
 
     def _embed_ask(self, ask: Ask, threads: int = 1) -> dict[str, Embedding]:
         found = {candidate.id: embedding for candidate in ask.candidates if (embedding := self._embed(candidate))}

@@ -1,5 +1,6 @@
 """A step that appends tool calls and results does not wait for the encoder, and a graduate still gets vectors."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -113,3 +114,20 @@ def test_a_result_that_a_gate_keeps_gets_vectors_and_loses_them_when_erased(monk
     client.erase("s", id="kept")
     ledger.carry_out("s", ledger.plan_sweep("s", None))
     assert [entry for _, entry in ledger.records("s") if entry.embeddings] == []
+
+
+def test_a_first_step_embeds_one_short_passage_of_each_tool_and_still_chooses_by_meaning(embedded):
+    def tool(name, purpose):
+        schema = {"type": "object", "properties": {"id": {"type": "string", "description": "Which one. " * 30}}}
+        return {"type": "function", "function": {"name": name, "description": purpose, "parameters": schema}}
+
+    tools = [tool(f"invoice_{n}", f"Pay an invoice of branch {n} by wire transfer. " * 9) for n in range(20)]
+    tools.append(tool("forecast", "Tell the weather in a city."))
+    question = {"role": "user", "content": "Will it rain in Oslo tomorrow?"}
+    with connect() as client:
+        client.put("other", id="same", source="tool", text=json.dumps(tools[0]))  # The encoder is now loaded.
+        embedded.clear()
+        step = client.step("s", "t", {"messages": [question], "tools": tools}, 1500)
+    assert len([text for text in embedded if text != question["content"]]) == len(tools)
+    assert max(map(len, embedded)) <= 200
+    assert tools[-1] in step.request["tools"] and len(step.request["tools"]) < len(tools)

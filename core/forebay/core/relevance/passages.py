@@ -3,10 +3,24 @@
 from itertools import pairwise
 
 from forebay.core.relevance.outline import outline
+from forebay.core.row import is_tool, searched_text
+from forebay.core.scopes import TASK
+from forebay.schemas.candidate import Candidate
 
 MAX_PASSAGES = 4
 _PASSAGE_CHARS = 700
 _HEADING_CHARS = 30
+_BROUGHT_TOOL_CHARS = 200
+
+
+def passages_of(candidate: Candidate) -> list[str]:
+    """A task's first step waits for the vectors of all the tools that it brings, so each gets one short passage."""
+    passages = split_passages(searched_text(candidate))
+    return [passage[:_BROUGHT_TOOL_CHARS] for passage in passages[:1]] if is_brought_tool(candidate) else passages
+
+
+def is_brought_tool(candidate: Candidate) -> bool:
+    return is_tool(candidate) and TASK in candidate.scope
 
 
 def split_passages(text: str) -> list[str]:
