@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from math import inf
+from typing import Any
 
 from forebay.core.admission.account import error_bundle
 from forebay.core.admission.admit import Admission, Question, admit
@@ -16,7 +17,7 @@ from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
 from forebay.core.tables.records import with_write_warnings
 from forebay.core.tokens import Counter
-from forebay.schemas.bundle import Bundle, Problem
+from forebay.schemas.bundle import Bundle, Item, Problem
 from forebay.schemas.codec import encode_output
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import Manifest
@@ -197,7 +198,7 @@ def record_answer(question: Question, admission: Admission, now: int, is_checkpo
 
 
 def question_of(entry: Entry, answer: Answer, policy: Policy, counter_for: Callable[[str | None], Counter]) -> Question:
-    """The answer must come from `whole_answers`."""
+    """The answer must be whole."""
     return Question(answer.request, entry.embeddings, policy, counter_for(answer.request.tokenizer), answer.previous)
 
 
@@ -213,13 +214,50 @@ def whole_answers(answers: Iterable[Answer]) -> Iterator[Answer]:
     """
     made: dict[str, Answer] = {}
     for answer in answers:
-        if answer.extends and (base := made.get(answer.extends)) and base.manifest:
-            whole: dict[str, object] = {"previous": base.manifest, "extends": ""}
-            if answer.manifest and answer.manifest.base:
-                whole["manifest"] = apply_to_manifest(base.manifest, answer.manifest)
-                whole["items"], whole["kept"] = base.items[: answer.kept] + answer.items, 0
-                whole["offsets"] = by_item(base.offsets, base.items[answer.kept :], answer.offsets)
-            answer = answer.model_copy(update=whole)
+        answer = _extended(made[answer.extends], answer) if answer.extends in made else answer
         if answer.manifest and not answer.manifest.base:
             made[answer.manifest.id] = answer
         yield answer
+
+
+class StoredSteps:
+    """Answers as they are stored. One of them is made whole without making those before it whole too."""
+
+    def __init__(self, answers: Iterable[Answer] = ()) -> None:
+        self._by_manifest: dict[str, tuple[Answer, Manifest]] = {}
+        for answer in answers:
+            self.add(answer)
+
+    def add(self, answer: Answer) -> None:
+        # Of a step that was delivered twice, a checkpoint is the better copy, as it needs no earlier step.
+        if (manifest := answer.manifest) and not (manifest.base and manifest.id in self._by_manifest):
+            self._by_manifest[manifest.id] = answer, manifest
+
+    def whole(self, answer: Answer) -> Answer:
+        """The same as `whole_answers` gives for it."""
+        chain, wanted = list[tuple[Answer, Manifest]](), answer.extends
+        while not chain or chain[-1][1].base:
+            if wanted not in self._by_manifest:
+                return answer
+            chain.append(self._by_manifest[wanted])
+            wanted = chain[-1][0].extends
+        items, offsets, shown, segments = list[Item](), dict[str, int](), list[Any](), list[Any]()
+        for step, manifest in reversed(chain):
+            for gone in items[step.kept :]:
+                offsets.pop(gone.id, None)
+            offsets |= step.offsets
+            items[step.kept :] = step.items
+            shown[manifest.kept[0] :], segments[manifest.kept[1] :] = manifest.items, manifest.segments
+        whole = {"base": "", "kept": (0, 0), "items": tuple(shown), "segments": tuple(segments)}
+        base = {"items": tuple(items), "offsets": offsets, "manifest": manifest.model_copy(update=whole)}
+        return _extended(step.model_copy(update=base), answer)
+
+
+def _extended(base: Answer, answer: Answer) -> Answer:
+    assert base.manifest
+    whole: dict[str, object] = {"previous": base.manifest, "extends": ""}
+    if answer.manifest and answer.manifest.base:
+        whole["manifest"] = apply_to_manifest(base.manifest, answer.manifest)
+        whole["items"], whole["kept"] = base.items[: answer.kept] + answer.items, 0
+        whole["offsets"] = by_item(base.offsets, base.items[answer.kept :], answer.offsets)
+    return answer.model_copy(update=whole)

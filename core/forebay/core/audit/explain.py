@@ -32,7 +32,7 @@ def explain(
     """Explain one candidate, or all that the bundle lists. Only for one does it search for the budget needed."""
     if answer.erased:
         raise Refused(ErrorCode.NOT_FOUND, "this request was erased")
-    archive, answer, replayer = audit.archive, audit.whole(entry, answer), audit.replayer(answer, counter_for)
+    archive, answer, replayer = audit.archive, audit.requests.steps.whole(answer), audit.replayer(answer, counter_for)
     question, request = replayer.reach(entry, answer), answer.request
     with replayer.index.with_inline_rows(inline_rows(question)) as displaced:
         view = gate(replayer.index, request, displaced)
@@ -45,11 +45,8 @@ def explain(
         continuity = answer.continuity or bundle.continuity
         cleared = [each for each in continuity.cleared if view.find(each) is not None] if continuity else []
         listed = [*(item.id for item in bundle.items), *cleared, *(drop.id for drop in bundle.dropped)]
-        markers = _markers(admission)
-        stories = [
-            _story(view, question, admission, replayer.index.slots[each], each in markers, id is not None)
-            for each in ([id] if id is not None else dict.fromkeys(listed))
-        ]
+        teller = _Teller(view, question, admission)
+        stories = [teller.story(each, id is not None) for each in ([id] if id is not None else dict.fromkeys(listed))]
     return Explanation(
         space=archive.space,
         request=request.id,
@@ -94,47 +91,53 @@ def _broken_by(answer: Answer, manifest: Manifest | None) -> str | None:
     return next(iter(suspects), None)
 
 
-def _story(view: View, question: Question, admission: Admission, slot: int, is_marker: bool, in_full: bool) -> Story:
-    id, need, bundle = view.ids[slot], admission.need, admission.bundle
-    item = next((item for item in bundle.items if item.id == id), None)
-    reason = None if item or bundle.error else reason_for(view, admission.misses, slot)
-    lacks_room = is_marker or reason in _ROOM_REASONS or bundle.error is not None
-    budget_needed = _budget_needed(view, question, id) if in_full and lacks_room else None
-    if is_marker:
-        summary = "Cleared to make room: the model sees only a marker, by which it can recall the text."
-    elif item:
-        summary = f"Admitted in the {item.form} form: {grounds(view, question, slot, item)}."
-    elif reason is None:
-        summary = f"Nothing was admitted: {bundle.error.message if bundle.error else ''}."
-    else:
-        summary = f"Left out as {reason}. {particulars(Miss(view, question, admission, slot), reason)}"
-    signals = need.relevance.signals(slot) if slot in need.relevance.slots else {}
-    return Story(
-        id=id,
-        source=view.candidate(slot).source,
-        summary=summary + (f" It enters at a budget of {budget_needed:,}." if budget_needed else ""),
-        text=preview(view.candidate(slot).text),
-        scope=view.candidate(slot).scope,
-        admitted=item is not None,
-        form=item.form if item else None,
-        reason=reason,
-        score=need.of.get(slot, item.score if item else 0.0),
-        signals={name: Signal(value=value, contribution=part) for name, (value, part) in signals.items()},
-        adjustments=tuple(need.steps.get(slot, ())),
-        outbid_by=_outbid_by(view, admission, slot) if reason in (*_ROOM_REASONS, Reason.REDUNDANT) else (),
-        budget_needed=budget_needed,
-        is_marker=is_marker,
-    )
+class _Teller:
+    """Tells what became of each candidate in one admission."""
 
+    def __init__(self, view: View, question: Question, admission: Admission) -> None:
+        self._view, self._question, self._admission = view, question, admission
+        self._items, self._markers = {item.id: item for item in admission.bundle.items}, _markers(admission)
 
-def _outbid_by(view: View, admission: Admission, slot: int) -> tuple[str, ...]:
-    ahead = {item.id: None for item in admission.bundle.items if item.pinned}
-    admitted = {item.id for item in admission.bundle.items}
-    for offer in admission.offers:
-        if slot in offer.members:
-            break
-        ahead.update((view.ids[member], None) for member in offer.members if view.ids[member] in admitted)
-    return tuple(ahead)
+    def story(self, id: str, in_full: bool) -> Story:
+        view, question, admission = self._view, self._question, self._admission
+        slot, need, error = view.index.slots[id], admission.need, admission.bundle.error
+        item, is_marker = self._items.get(id), id in self._markers
+        reason = None if item or error else reason_for(view, admission.misses, slot)
+        lacks_room = is_marker or reason in _ROOM_REASONS or error is not None
+        budget_needed = _budget_needed(view, question, id) if in_full and lacks_room else None
+        if is_marker:
+            summary = "Cleared to make room: the model sees only a marker, by which it can recall the text."
+        elif item:
+            summary = f"Admitted in the {item.form} form: {grounds(view, question, slot, item)}."
+        elif reason is None:
+            summary = f"Nothing was admitted: {error.message if error else ''}."
+        else:
+            summary = f"Left out as {reason}. {particulars(Miss(view, question, admission, slot), reason)}"
+        signals = need.relevance.signals(slot) if slot in need.relevance.slots else {}
+        return Story(
+            id=id,
+            source=view.candidate(slot).source,
+            summary=summary + (f" It enters at a budget of {budget_needed:,}." if budget_needed else ""),
+            text=preview(view.candidate(slot).text),
+            scope=view.candidate(slot).scope,
+            admitted=item is not None,
+            form=item.form if item else None,
+            reason=reason,
+            score=need.of.get(slot, item.score if item else 0.0),
+            signals={name: Signal(value=value, contribution=part) for name, (value, part) in signals.items()},
+            adjustments=tuple(need.steps.get(slot, ())),
+            outbid_by=self._outbid_by(slot) if reason in (*_ROOM_REASONS, Reason.REDUNDANT) else (),
+            budget_needed=budget_needed,
+            is_marker=is_marker,
+        )
+
+    def _outbid_by(self, slot: int) -> tuple[str, ...]:
+        ids, ahead = self._view.ids, {item.id: None for item in self._items.values() if item.pinned}
+        for offer in self._admission.offers:
+            if slot in offer.members:
+                break
+            ahead.update((ids[member], None) for member in offer.members if ids[member] in self._items)
+        return tuple(ahead)
 
 
 def _budget_needed(view: View, question: Question, id: str) -> int | None:

@@ -1,6 +1,7 @@
 """From remembered to helpful: how many candidates reach each stage, within the replay window."""
 
 from collections import Counter, defaultdict
+from operator import attrgetter
 from typing import NamedTuple
 
 from forebay.core.audit.replay import Archive
@@ -29,25 +30,27 @@ def funnel(archive: Archive, now: int) -> Funnel:
         stock.add(Survey(space, archive.shared_records(space)), is_shared=True, is_in_reach=space in grant)
     used, helpful = _feedback(survey)
     last_of_its_id = {answer.request.id: answer for _, answer in answers}
+    # A long task's bundles repeat their items many times over, so those are counted with no Python step for each.
+    reached: dict[str, Counter[tuple[str, str | None]]] = defaultdict(Counter)
+    for _, answer in answers:
+        request, sources = answer.request.id, dict(map(attrgetter("id", "source"), answer.items))
+        inline = {candidate.id: candidate.source for candidate in answer.request.candidates}
+        reached["shortlisted"].update((id, inline.get(id) or stock.sources.get(id)) for id in answer.shortlisted)
+        reached["admitted"].update(sources.items())
+        if changed := (sources.keys() & stock.changes.keys()) - inline.keys():
+            items = (item for item in answer.items if item.id in changed and item.status == "current")
+            reached["stale"].update((item.id, item.source) for item in items if stock.has_gone_stale(item.id, answer))
+        # Feedback names a request by id, so where an id repeats it counts once, for the last bundle.
+        for stage, ids in (("used", used), ("helpful", helpful)) if last_of_its_id[request] is answer else ():
+            reached[stage].update((id, sources[id]) for id in ids[request] if id in sources)
+    reached["shortlisted"] += reached["admitted"]
     by_source: dict[str, Counter[str]] = defaultdict(Counter)
     by_id: dict[str, Counter[str]] = defaultdict(Counter)
-
-    for _, answer in answers:
-        request = answer.request.id
-        inline = {candidate.id: candidate.source for candidate in answer.request.candidates}
-        reached = [(id, inline.get(id) or stock.sources.get(id), ["shortlisted"]) for id in answer.shortlisted]
-        for item in answer.items:
-            # Feedback names a request by id, so where an id repeats it counts once, for the last bundle.
-            has_feedback = last_of_its_id[request] is answer
-            is_stale = item.status == "current" and item.id not in inline and stock.has_gone_stale(item.id, answer)
-            stages = ["shortlisted", "admitted", *(["stale"] if is_stale else [])]
-            stages += ["used"] if has_feedback and item.id in used[request] else []
-            stages += ["helpful"] if has_feedback and item.id in helpful[request] else []
-            reached.append((item.id, item.source, stages))
-        for id, source, stages in reached:
+    for stage, counts in reached.items():
+        for (id, source), count in counts.items():
             if source is not None:  # Otherwise it was erased, or has aged out.
-                by_source[source].update(stages)
-                by_id[id].update(stages)
+                by_source[source][stage] += count
+                by_id[id][stage] += count
     for id, is_remembered in stock.remembered.items():
         by_source[stock.sources[id]]["remembered"] += is_remembered
         if id in by_id:
@@ -76,7 +79,7 @@ class _Stock:
         self._now = now
         self.sources: dict[str, str] = {}
         self.remembered: dict[str, bool] = {}
-        self._changes: dict[str, list[_Change]] = defaultdict(list)
+        self.changes: dict[str, list[_Change]] = defaultdict(list)
 
     def add(self, survey: Survey, is_shared: bool, is_in_reach: bool) -> None:
         def name(id: str) -> str:
@@ -85,7 +88,7 @@ class _Stock:
         space = survey.space if is_shared else None
         self.sources |= {name(id): puts[-1][1].source for id, puts in survey.puts.items()}
         for id, taken in survey.taken["revoked"].items():
-            self._changes[name(id)].append(_Change(space, taken.offset))
+            self.changes[name(id)].append(_Change(space, taken.offset))
         # A task's state was in force for that task's readers, whatever the write gate made of it afterwards.
         puts = (pair for puts in survey.puts.values() for pair in puts if pair[0] in survey.won and not is_shared)
         in_force: list[tuple[int, Candidate]] = [
@@ -104,7 +107,7 @@ class _Stock:
         for offset, new in in_force:
             if new.kind != "audit" and (not new.valid_from or micros(new.valid_from) <= self._now):
                 for id in set(new.supersedes) - {new.id}:
-                    self._changes[name(id)].append(_Change(space, offset, new))
+                    self.changes[name(id)].append(_Change(space, offset, new))
 
     def has_gone_stale(self, id: str, answer: Answer) -> bool:
         """Whether the item was revoked after this answer, or has got a successor that the same reader sees."""
@@ -116,7 +119,7 @@ class _Stock:
             began_later = bool(new.valid_from and answer.request.at and new.valid_from > answer.request.at)
             return carries(answer.request.scope, new.scope) and (change.offset >= position or began_later)
 
-        return any(map(outdates, self._changes.get(id, ())))
+        return any(map(outdates, self.changes.get(id, ())))
 
 
 def _feedback(survey: Survey) -> tuple[dict[str, set[str]], dict[str, set[str]]]:

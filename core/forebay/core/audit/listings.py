@@ -6,11 +6,12 @@ A cursor holds the last row's sort key, so new rows never shift or repeat a late
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import orjson
 
+from forebay.core.answers import StoredSteps
 from forebay.core.row import squashed, time_of
 from forebay.core.scopes import TASK, carries, values
 from forebay.core.tables.fold import Logged
@@ -117,28 +118,25 @@ class PastRequests:
     def __init__(self, records: Sequence[Logged]) -> None:
         self._answers: dict[str, Answered] = {}
         self._by_id: dict[str, list[Answered]] = {}
-        self._by_task: dict[str, list[Logged]] = {}
+        self.steps = StoredSteps()
         self._usages: dict[str, Usage] = {}
         self._listed = SortedRows[Answered]()
         self.extend(records)
 
     def extend(self, records: Sequence[Logged]) -> None:
-        for offset, entry in records:
+        for _, entry in records:
             if isinstance(body := entry.body, Feedback) and body.usage:
                 self._usages[body.request] = body.usage
             elif isinstance(body, Answer):
-                # A later step may extend any delivery's answer.
-                for task in values(body.request.scope, TASK):
-                    self._by_task.setdefault(task, []).append((offset, entry))
+                self.steps.add(body)  # A later step may extend any delivery's answer.
                 if entry.event_id not in self._answers:
                     self._answers[entry.event_id] = entry, body
                     self._by_id.setdefault(body.request.id, []).append((entry, body))
                     if _is_listed(body):
                         self._listed.add(_answer_key(entry), (entry, body))
 
-    def of_task(self, answer: Answer) -> list[Logged]:
-        """Every stored answer of this one's task, or none if it names no task."""
-        return next((self._by_task[task] for task in values(answer.request.scope, TASK)), [])
+    def __iter__(self) -> Iterator[Answered]:
+        return iter(self._answers.values())
 
     def latest(self, request: str, answer: str | None) -> Answered | None:
         """The request's latest answer, or the one that has `answer` as its id or as its bundle's hash."""

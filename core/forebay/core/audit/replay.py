@@ -7,6 +7,7 @@ from typing import Any
 
 from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import code_version, question_of, step_of, whole_answers
+from forebay.core.audit.listings import PastRequests
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
 from forebay.core.sharing import Changes, IndexPart, index_for
@@ -121,8 +122,9 @@ def replay(
     wanted: Callable[[Entry, Answer], bool],
     other: Policy | None = None,
 ) -> Iterator[Replayed]:
-    replayer = Replayer(archive, counter_for)
-    for entry, answer in sorted((pair for pair in archive.answers() if wanted(*pair)), key=_positions):
+    replayer, requests = Replayer(archive, counter_for), PastRequests(archive.records)
+    for entry, stored in sorted((pair for pair in requests if wanted(*pair)), key=_positions):
+        answer = requests.steps.whole(stored)
         known = Replayed(
             space=archive.space, request=answer.request.id, time=from_micros(entry.appended), result="failed"
         )
@@ -141,8 +143,8 @@ def replay(
         yield known.model_copy(update={"result": result, "note": note, "change": change, "warning": warning})
 
 
-def _positions(answered: tuple[Entry, Answer]) -> tuple[int, int]:
-    return answered[1].position, sum(answered[1].shared_positions.values())
+def _positions(answered: tuple[Entry, Answer]) -> tuple[int, int, int]:
+    return answered[1].position, sum(answered[1].shared_positions.values()), answered[0].appended
 
 
 def _change(before: Bundle, after: Bundle) -> Change:

@@ -14,7 +14,7 @@ from forebay.core.tables.fold import Logged
 from forebay.core.tables.store import UNSWEPT
 from forebay.core.tokens import Counter
 from forebay.schemas.events import Erase
-from forebay.schemas.ledger import NO_SPACE, Answer, Entry, Markers, Scrubbed, Swept
+from forebay.schemas.ledger import NO_SPACE, Answer, Markers, Scrubbed, Swept
 
 
 class SpaceAudit:
@@ -62,11 +62,6 @@ class SpaceAudit:
         self._records += new
         self._last = new[-1][0]
         return True
-
-    def whole(self, entry: Entry, answer: Answer) -> Answer:
-        """The answer with its edits applied. Only the earlier answers of its own task can be their base."""
-        task = replace(self.archive, records=self.requests.of_task(answer) or [(0, entry)])
-        return next(whole for each, whole in task.answers() if each.event_id == entry.event_id)
 
     def replayer(self, answer: Answer, counter_for: Callable[[str | None], Counter]) -> Replayer:
         """One that has not passed the answer. A shared space is read anew each time, since nothing here follows it."""
