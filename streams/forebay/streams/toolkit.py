@@ -141,7 +141,9 @@ class Toolkit:
         if self.encoder is None:
             return None
         embed = partial(self.encoder.embed_candidate, candidate, threads)
-        return self.embedding_cache.get("tool" if is_brought_tool(candidate) else "candidate", searched_text(candidate), embed)
+        return self.embedding_cache.get(
+            "tool" if is_brought_tool(candidate) else "candidate", searched_text(candidate), embed
+        )
 
     def _embed_ask(self, ask: Ask, threads: int = 1) -> dict[str, Embedding]:
         found = {candidate.id: embedding for candidate in ask.candidates if (embedding := self._embed(candidate))}
