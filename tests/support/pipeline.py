@@ -96,12 +96,12 @@ def live_client(live_address):
         yield client
 
 
-@pytest.fixture(params=["in-process", "live"])
-def client(request):
+@pytest.fixture(params=["in-process", "file", "live"])
+def client(request, tmp_path):
     if request.param == "live":
         yield request.getfixturevalue("live_client")
     else:
-        with connect() as local:
+        with connect(f"sqlite:///{tmp_path}/forebay.db" if request.param == "file" else None) as local:
             yield local
 
 

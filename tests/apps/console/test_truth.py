@@ -88,7 +88,7 @@ def test_dead_letters_follow_their_tile_and_a_filter_keeps_those_without_a_space
     expect(page.get_by_role("group", name="Dead letters")).to_be_visible()
     for of in (None, "elsewhere"):
         problem = Problem(code=ErrorCode.INVALID_RECORD, message=f"not JSON, in {of}")
-        served.backend._letters.add(of, dead_letter(b"{", None, of, "e", problem, 0))
+        served.backend.ledger.add_letter(dead_letter(b"{", None, of, "e", problem, 0))
     expect(page.locator("summary", has_text="not JSON")).to_contain_text(["no readable space"])
     expect(page.get_by_text("The filter hides")).to_be_visible()
 

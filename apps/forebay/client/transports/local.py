@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from time import monotonic
 from typing import Any
 
@@ -28,8 +28,8 @@ from forebay.core.watching import Watcher
 from forebay.core.withholding import without_ids
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.errors import Refused
-from forebay.schemas.events import Event, Watch
-from forebay.schemas.ledger import NO_SPACE, Entry, Rejected, decode_entry
+from forebay.schemas.events import Event, GrantAccess, Watch
+from forebay.schemas.ledger import NO_SPACE, Entry, Rejected, StoredPolicy
 from forebay.schemas.outputs import DeadLetter, MemoryChange, Outcome, Verdict
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Request
@@ -37,20 +37,18 @@ from forebay.streams import clock
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
 
+_EVENTS_A_TURN = 200
+
 
 class LocalBackend(Auditor):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ledger: LocalLedger | None = None) -> None:
         self._settings = settings
         self.toolkit = Toolkit(settings)
-        self.ledger = LocalLedger(settings, clock.now)
-        self.toolkit.is_empty_space = lambda space: not self.ledger.store.scan(space, ROWS)
+        self.ledger = ledger or LocalLedger(settings, clock.now)
+        self.ledger.on_news, self.toolkit.is_empty_space = self._announce, self._is_empty_space
         self._judge = self.toolkit.judge
-        self._bundles, self._verdicts, self._letters = (
-            Outputs[Bundle](bundle_bytes),
-            Outputs[Verdict](),
-            Outputs[DeadLetter](_letter_bytes),
-        )
-        self._turn, self._answerer = self.ledger.lock, LocalAnswerer(self.ledger)
+        self._bundles, self._verdicts = Outputs[Bundle](bundle_bytes), Outputs[Verdict]()
+        self._turn, self._answerer = self.ledger.turn, LocalAnswerer(self.ledger)
         self._watchers: dict[str, Watcher] = {}
 
     def settings(self) -> Settings:
@@ -58,22 +56,33 @@ class LocalBackend(Auditor):
 
     def send(self, events: Sequence[Event]) -> None:
         self.toolkit.counters.check()
-        for entry in map(self._prepare, events):
-            with self._turn:
-                self._announce(self.ledger.append([entry]))
-                self._settle()
-        self._sweep()
+        # A grant notes which spaces are empty, so the events before it must have been applied.
+        for _, run in groupby(events, lambda event: isinstance(event, GrantAccess)):
+            while entries := list(map(self._prepare, islice(run, _EVENTS_A_TURN))):
+                with self._turn():
+                    self.apply(entries)
+        self.sweep()
+
+    def apply(self, entries: Sequence[Entry]) -> None:
+        """Append each, with the verdicts that follow from it. Hold a turn."""
+        for entry in entries:
+            write_batch = self.ledger.append([entry])
+            for refusal in write_batch.refusals:
+                self.ledger.add_letter(letter_for(refusal.entry, refusal.problem))
+            self._announce(write_batch, is_own=True)
+            self._settle()
 
     def confirm(self, space: str, receipts: Sequence[str], timeout: float) -> dict[str, Outcome]:
         end = monotonic() + timeout
-        self._sweep()
-        with self._turn:
+        self.sweep()
+        with self.ledger.lock:
             while True:
-                self._settle()
-                outcomes = {id: outcome_of(self.ledger.store.get(space, RECEIPTS, id)) for id in receipts}
+                with self._turn():
+                    self._settle()
+                    outcomes = {id: outcome_of(self.ledger.store.get(space, RECEIPTS, id)) for id in receipts}
                 if all(outcome.status != "pending" for outcome in outcomes.values()) or monotonic() >= end:
                     return outcomes
-                self._turn.wait(min(end - monotonic(), 0.05))
+                self.ledger.lock.wait(min(end - monotonic(), 0.05))
 
     def ask(self, request: Request) -> Bundle:
         deadline = monotonic() + request.deadline_ms / 1000
@@ -84,7 +93,9 @@ class LocalBackend(Auditor):
         outcomes = self.confirm(request.space, request.after, request.deadline_ms / 1000)
         if problem := verdict_on_receipts(outcomes, is_overdue=True)[1]:
             return self._deliver(error_bundle(request.space, request.id, problem))
-        return self._deliver(self._answerer.answer(question, outcomes, deadline))
+        bundle = self._deliver(self._answerer.answer(question, outcomes, deadline))
+        self.sweep()  # Its query may quote what was erased.
+        return bundle
 
     def watch(self, watch: Watch) -> Subscription[Bundle]:
         subscription = keep_watch(self, watch, self.bundles(watch.space, from_start=False))
@@ -101,76 +112,71 @@ class LocalBackend(Auditor):
 
     def memory_changes(self, space: str | None, from_start: bool) -> Subscription[MemoryChange]:
         def with_memory(change: MemoryChange) -> MemoryChange:
-            with self._turn:
+            with self._turn():
                 return SpaceReader(self.ledger.store, change.space).with_memory(change)
 
         return self.ledger.memory_changes.subscribe(space, from_start, self._tick).select(with_memory)
 
     def dead_letters(self, space: str | None) -> Iterator[DeadLetter]:
-        return map(self._screen.letter, self._letters.kept(space))
+        return map(self._screen.letter, self.ledger.letters(space))
 
     def reviews(self, space: str | None) -> list[Remembered]:
-        with self._turn:
+        with self._turn():
             return held_items(self.ledger.store, self.ledger.spaces if space is None else [space])
 
     def status(self) -> PipelineStatus:
-        return PipelineStatus(dead_letters=len(self._letters.kept(None)))
+        return PipelineStatus(dead_letters=len(self.ledger.letters(None)))
 
     def close(self) -> None:
         """There is nothing to release but memory."""
 
     def archives(self, space: str | None) -> Iterator[Archive]:
-        policies: dict[str, dict[str, Any]] = {p.stamp.hash: p.model_dump() for p in self.toolkit.policies.values()}
+        policies = self._stored_policies() | {p.stamp.hash: p.model_dump() for p in self.toolkit.policies.values()}
         for name in [name for name in self.ledger.spaces if space in (None, name)]:
             yield Archive(name, self.ledger.records(name), policies, self.ledger.records)
 
-    def mark(self, space: str | None) -> dict[str, tuple[int, int]]:
-        """For each space, how many records it has, and the offset of the last."""
-        with self._turn:
-            names = self.ledger.log if space is None else self.ledger.log.keys() & [space]
-            return {name: (len(log := self.ledger.log[name]), next(reversed(log), -1)) for name in names}
+    def mark(self, space: str | None) -> Any:
+        return self.ledger.mark(space)
 
-    def since(self, space: str | None, mark: dict[str, tuple[int, int]]) -> tuple[list[Logged], Any] | None:
-        with self._turn:
-            if (new := self.mark(space)).keys() != mark.keys():
-                return None
-            found: list[tuple[int, bytes]] = []
-            for name, (count, last) in mark.items():
-                # The last record that was seen is this far from the end, unless a sweep has removed some since.
-                tail = list(islice(reversed(self.ledger.log[name].items()), max(new[name][0] - count, 0) + 1))
-                if new[name][0] < count or [offset for offset, _ in tail[-1:]] != [last]:
-                    return None
-                found += reversed(tail[:-1])
-        return [(offset, decode_entry(raw)) for offset, raw in found], new
+    def since(self, space: str | None, mark: Any) -> tuple[list[Logged], Any] | None:
+        return self.ledger.since(space, mark)
 
     @property
     def _source(self) -> "LocalBackend":
         return self
 
     def space_names(self) -> list[str]:
-        with self._turn:
+        with self._turn():
             return [name for name in self.ledger.store.positions if name != NO_SPACE]
 
     def counter(self, name: str | None) -> Counter:
         return self.toolkit.counters.get(name)
 
     def graduate(self, verdict: Verdict) -> Remembered | None:
-        with self._turn:
+        with self._turn():
             return graduate_of(self.ledger.store, verdict)
 
     def erased_spaces(self) -> list[str]:
         return self.space_names()
 
     def _erasure_position(self, space: str) -> int:
-        with self._turn:
+        with self._turn():
             return SpaceReader(self.ledger.store, space).latest_erasure().position
+
+    def _stored_policies(self) -> dict[str, dict[str, Any]]:
+        bodies = (entry.body for _, entry in self.ledger.records(NO_SPACE))
+        return {body.hash: body.policy for body in bodies if isinstance(body, StoredPolicy)}
+
+    def _is_empty_space(self, space: str) -> bool:
+        with self._turn():
+            return not self.ledger.store.scan(space, ROWS)
 
     def _prepare(self, event: Event) -> Entry:
         now, event_id = clock.now(), event.event_id or ""
         try:
             return self.toolkit.prepare(event, event_id, now, now)
         except Refused as refusal:
-            self._letters.add(event.space, letter_for(entry_of(event.space, event_id, now, event), refusal.problem))
+            self.ledger.add_letter(letter_for(entry_of(event.space, event_id, now, event), refusal.problem))
             return entry_of(event.space, event_id, now, Rejected(error=refusal.problem))
 
     def _settle(self) -> None:
@@ -178,14 +184,14 @@ class LocalBackend(Auditor):
             for write_batch in write_batches:
                 self._announce(write_batch)
 
-    def _sweep(self) -> None:
-        """Call it without the lock, which a sweep takes only for its writes."""
-        if self.ledger.sweep_if_due():
+    def sweep(self) -> None:
+        """Call it without a turn, which a sweep takes only for its writes."""
+        if self.ledger.sweep_if_due(lambda letter: self._screen.letter(letter)):
             # Readers never see erased content. This frees what little of it `_announce` could not tell by its id.
             self._bundles.rewrite(self._screen.bundle)
-            self._letters.rewrite(self._screen.letter)
 
-    def _announce(self, write_batch: WriteBatch) -> None:
+    def _announce(self, write_batch: WriteBatch, is_own: bool = False) -> None:
+        """A watch is served by the process that has published it."""
         # A withdrawn grant counts too: no later erasure would find the answers that it allowed.
         regranted = write_batch.writes.get((NO_SPACE, GRANTS), {})
         drawing = drawing_on(self.ledger.store, write_batch.erased_spaces) if write_batch.erased_spaces else []
@@ -195,17 +201,15 @@ class LocalBackend(Auditor):
             self._bundles.rewrite(partial(without_ids, space, erased))
         for _, verdict in write_batch.verdicts:
             self._verdicts.add(verdict.space, verdict)
-        for refusal in write_batch.refusals:
-            self._letters.add(refusal.entry.space, letter_for(refusal.entry, refusal.problem))
         for key, raw in write_batch.writes.get((NO_SPACE, ROWS), {}).items():
             old = self._watchers.pop(key, None)
-            if raw:
+            if raw and is_own:
                 self._watchers[key] = old.renewed(read_watch(raw)) if old else Watcher(read_watch(raw))
-        self._turn.notify_all()
+        self.ledger.lock.notify_all()
 
     def _tick(self) -> None:
-        self._sweep()
-        with self._turn:
+        self.sweep()
+        with self._turn():
             self._settle()
             positions = self.ledger.store.positions
             for watcher in list(self._watchers.values()):
@@ -220,7 +224,3 @@ class LocalBackend(Auditor):
     def _deliver(self, bundle: Bundle) -> Bundle:
         self._bundles.add(bundle.space, bundle)
         return bundle
-
-
-def _letter_bytes(letter: DeadLetter) -> int:
-    return len(letter.text or letter.base64 or "")

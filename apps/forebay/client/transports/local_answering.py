@@ -68,7 +68,7 @@ class LocalAnswerer:
 
         while True:
             ledger.load_index(space)
-            with ledger.lock:
+            with ledger.turn():
                 if first := self._first_answers.get((space, request.event_id)):
                     return first
                 index, last = ledger.index(space), self._steps.get((space, reader))
@@ -80,7 +80,7 @@ class LocalAnswerer:
                 answered = decide(copy := pickle.loads(pickled), last, monotonic, deadline)
             except _OutOfTime:
                 return error_bundle(space, request.id, _LATE)
-            with ledger.lock:
+            with ledger.turn():
                 if not self._holds_withdrawn(space, copy):
                     if not request.candidates:
                         index.adopt_window(reader, copy)

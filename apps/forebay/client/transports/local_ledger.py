@@ -2,10 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 from forebay.client.transports.local_outputs import Outputs
 from forebay.core.answers import entry_of
@@ -15,7 +17,7 @@ from forebay.core.graduation import Judge, Settler
 from forebay.core.index import SpaceIndex
 from forebay.core.scopes import TASK, values
 from forebay.core.sharing import IndexPart, index_for
-from forebay.core.tables.fold import Logged, fold, memory_changes
+from forebay.core.tables.fold import Logged, fold, memory_changes, spared_in, stand_ins_in, with_stand_ins
 from forebay.core.tables.grants import granted
 from forebay.core.tables.records import FOREVER, read_receipt
 from forebay.core.tables.store import (
@@ -32,7 +34,7 @@ from forebay.core.tables.store import (
 )
 from forebay.schemas.events import EndTask, Put
 from forebay.schemas.ledger import NO_SPACE, Ended, Entry, Swept, decode_entry, encode_entry
-from forebay.schemas.outputs import MemoryChange
+from forebay.schemas.outputs import DeadLetter, MemoryChange
 from forebay.streams import clock
 from forebay.streams.forking import held_during_fork
 from forebay.streams.settings import Settings
@@ -42,6 +44,7 @@ RECEIPT_MICROSECONDS = 3600 * 1_000_000
 # A put into a task that ended before the latest this many is treated as a put into a new task.
 ENDED_TASKS_KEPT = 10_000
 _CHECKPOINTS_A_LIMIT = 16
+_RECORDS_A_FOLD = 200
 
 
 class Checkpoint(NamedTuple):
@@ -123,44 +126,86 @@ def bare_ended_tasks(records: Iterable[Logged]) -> list[EndedTask]:
 class LocalLedger:
     """Stands in for the ledger topic and Redis. Tests pass `now` to move time by hand.
 
-    Hold `lock` to use it, except for `records`, `load_index` and `sweep_if_due`, which take it only for moments.
+    Hold a `turn` to use it, except for `records`, `load_index` and `sweep_if_due`, which take one only for moments.
     """
 
-    def __init__(self, settings: Settings, now: Callable[[], int] = clock.now) -> None:
-        self.store = MemoryStore()
+    def __init__(
+        self, settings: Settings, now: Callable[[], int] = clock.now, lock: threading.Condition | None = None
+    ) -> None:
+        self.clear_tables()
         self.memory_changes = Outputs[MemoryChange]()
-        self.lock = held_during_fork(threading.Condition())
+        self._letters = Outputs[DeadLetter](lambda letter: len(letter.text or letter.base64 or ""))
+        # Is told what the records of other processes have done.
+        self.on_news: Callable[[WriteBatch], None] = lambda _: None
+        self.lock = lock or held_during_fork(threading.Condition())
         self._sweeping = held_during_fork(threading.RLock())
         # The encoded records of each space, by offset.
         self.log: dict[str, dict[int, bytes]] = {}
         self._settings, self._now = settings, now
-        self._indexes: dict[str, SpaceIndex] = {}
-        # For each shared space, the spaces whose indexes hold its rows.
-        self._drawing: dict[str, set[str]] = {}
         self._settled: dict[str, SettledErasures] = {}
         self._next = 0
-        self._settler = Settler()
         self._history = HistoryMeter(settings.local_history_bytes)
         self._aged = self._scrubbed = now()
 
+    def clear_tables(self) -> None:
+        self.store, self._settler = MemoryStore(), Settler()
+        self._indexes: dict[str, SpaceIndex] = {}
+        # For each shared space, the spaces whose indexes hold its rows.
+        self._drawing: dict[str, set[str]] = {}
+
+    def turn(self) -> AbstractContextManager[object]:
+        """While it is held, the tables are up to date and nobody else changes them."""
+        return self.lock
+
     @property
     def spaces(self) -> list[str]:
-        return list(self.log)
+        with self.turn():
+            return [space for space in self.log if space != NO_SPACE]
+
+    def encoded(self, space: str) -> dict[int, bytes]:
+        with self.turn():
+            return self.log.get(space, {}).copy()
+
+    def decode(self, raw: bytes) -> Entry:
+        return decode_entry(raw)
 
     def records(self, space: str, skipped: Container[int] = ()) -> list[Logged]:
-        with self.lock:
-            log = self.log.get(space, {}).copy()
-        return [(at, decode_entry(raw)) for at, raw in log.items() if at not in skipped]
+        return [(at, self.decode(raw)) for at, raw in self.encoded(space).items() if at not in skipped]
+
+    def mark(self, space: str | None) -> Any:
+        """For each space, how many records it has, and the offset of the last."""
+        with self.turn():
+            names = self.log if space is None else self.log.keys() & [space]
+            return {name: (len(log := self.log[name]), next(reversed(log), -1)) for name in names}
+
+    def since(self, space: str | None, mark: Any) -> tuple[list[Logged], Any] | None:
+        with self.turn():
+            if (new := self.mark(space)).keys() != mark.keys():
+                return None
+            found: list[tuple[int, bytes]] = []
+            for name, (count, last) in mark.items():
+                # The last record that was seen is this far from the end, unless a sweep has removed some since.
+                tail = list(islice(reversed(self.log[name].items()), max(new[name][0] - count, 0) + 1))
+                if new[name][0] < count or [offset for offset, _ in tail[-1:]] != [last]:
+                    return None
+                found += reversed(tail[:-1])
+        return [(offset, decode_entry(raw)) for offset, raw in found], new
+
+    def add_letter(self, letter: DeadLetter) -> None:
+        self._letters.add(letter.space, letter)
+
+    def letters(self, space: str | None) -> list[DeadLetter]:
+        return self._letters.kept(space)
 
     def load_index(self, space: str) -> None:
-        with self.lock:
+        with self.turn():
             if space in self._indexes:
                 return
             index = index_for(shared := granted(self.store, space))
             rows = {name: dict(self.store.scan(name, ROWS)) for name in (space, *shared)}
         for name, own in rows.items():
             IndexPart(index, name).update(own.items())
-        with self.lock:
+        with self.turn():
             if space not in self._indexes and granted(self.store, space) == shared:
                 self._catch_up(space, index, rows)
 
@@ -186,12 +231,36 @@ class LocalLedger:
         """`encoded` saves encoding a lone entry again."""
         records = list(enumerate(entries, self._next))
         write_batch = fold(self.store, records)
-        for offset, entry in records:
-            raw = self.log.setdefault(entry.space, {})[offset] = trimmed(encoded or encode_entry(entry))
-            self._history.count(self.store, offset, entry, len(raw))
+        self._store(records, [encoded or encode_entry(entry) for _, entry in records])
         self._next += len(records)
+        self._save(write_batch)
+        return write_batch
+
+    def fold_encoded(self, stored: Sequence[tuple[int, bytes]], is_news: bool) -> Iterator[Sequence[Logged]]:
+        """Fold records that were appended elsewhere, and yield them, a few at a time so that few are ever decoded."""
+        # What a sweep has recorded about a record must be known before that record is folded.
+        ahead = [self.decode(raw) for _, raw in stored if b'"type":"markers"' in raw]
+        spared, stand_ins = spared_in(ahead), stand_ins_in(ahead)
+        for start in range(0, len(stored), _RECORDS_A_FOLD):
+            records = [(offset, self.decode(raw)) for offset, raw in stored[start : start + _RECORDS_A_FOLD]]
+            due = {offset: stand_ins.pop(offset) for offset in list(stand_ins) if offset <= records[-1][0]}
+            self._save(write_batch := fold(self.store, with_stand_ins(records, due), spared), is_news)
+            if is_news:
+                self.on_news(write_batch)
+            yield records
+
+    def _store(self, records: Sequence[Logged], encoded: Sequence[bytes]) -> None:
+        for (offset, entry), raw in zip(records, encoded, strict=True):
+            self.log.setdefault(entry.space, {})[offset] = trimmed(raw)
+            self._history.count(self.store, offset, entry, len(raw))
+
+    def _remove(self, space: str, offsets: Sequence[int]) -> None:
+        for offset in offsets:
+            del self.log[space][offset]
+
+    def _save(self, write_batch: WriteBatch, is_news: bool = True) -> None:
         self.store.save(write_batch)
-        for change in memory_changes(write_batch):
+        for change in memory_changes(write_batch) if is_news else ():
             self.memory_changes.add(change.space, change)
         for space in write_batch.writes.get((NO_SPACE, GRANTS), ()):
             self._drop_index(space)
@@ -200,19 +269,20 @@ class LocalLedger:
                 self._update(self._indexes[space], name, write_batch.writes.get((name, ROWS), ()))
                 if not self._indexes[space].slots:
                     self._drop_index(space)
-        return write_batch
 
     def graduate(self, judge: Judge) -> list[WriteBatch]:
         """Append the verdicts and task ends that are ready. Call it until it returns an empty list."""
         entries = self._settler.settle(judge, self.store, self._now())
         return [self.append(entries)] if entries else []
 
-    def sweep_if_due(self) -> bool:
+    def sweep_if_due(self, screen: Callable[[DeadLetter], DeadLetter] = lambda letter: letter) -> bool:
         """Returns whether it swept every space for old records. It does nothing while another thread sweeps."""
         if not self._sweeping.acquire(blocking=False):
             return False
         try:
-            return self._sweep_if_due()
+            if has_swept := self._sweep_if_due():
+                self._letters.rewrite(screen)
+            return has_swept
         finally:
             self._sweeping.release()
 
@@ -240,10 +310,9 @@ class LocalLedger:
         return plan_sweep(space, records, self._now(), cutoff)
 
     def carry_out(self, space: str, sweep: Sweep) -> None:
-        with self.lock:
+        with self.turn():
             self.append([*sweep.before, *sweep.after])
-            for offset in sweep.tombstones:
-                del self.log[space][offset]
+            self._remove(space, sweep.tombstones)
 
     def _age(self, cutoff: int, keeps_receipts: bool) -> None:
         """Remove what was over before the cutoff. Receipts that a client may still wait for can be kept longer."""
