@@ -41,7 +41,10 @@ def status(url: Url = None, as_json: Json = False) -> None:
 
 
 def _show_status(status: PipelineStatus) -> None:
-    show_table(["ROLE", "WORKERS", "LAG"], [(name, r.workers, f"{r.lag:,}") for name, r in status.roles.items()])
+    if status.roles:
+        show_table(["ROLE", "WORKERS", "LAG"], [(name, r.workers, f"{r.lag:,}") for name, r in status.roles.items()])
+    else:
+        show("Ready. This store runs in process, so it has no workers and no lag.")
     if status.partitions:
         show()
         rows = [(p.partition, "ready" if p.ready else "not ready", f"{p.behind:,}") for p in status.partitions]

@@ -20,10 +20,12 @@ from forebay.cli.options import (
     parse_scope,
 )
 from forebay.client import Client
+from forebay.client.connecting import file_at, is_gateway
 from forebay.client.stamps import stamped
 from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode
-from forebay.schemas.errors import Refused, Unavailable
+from forebay.schemas.errors import Refused, SetupError, Unavailable
+from forebay.schemas.ledger import NO_SPACE
 from forebay.terminal.output import counted, emit, moment, one_line, say, show
 
 if TYPE_CHECKING:
@@ -72,7 +74,7 @@ def erase(
             targets = [{"id": id} for id in _ids_of_document(client, space, document)]
         events = [stamped(check({"type": "erase", "space": space, **target})) for target in targets]
         receipts = client.publish_many(map(to_data, events))
-        remains = None if purge else _remains(address)
+        remains = None if purge or file_at(address) else _remains(address)
         for event, receipt in zip(events, receipts, strict=True):
             outcome = applied(client, space, receipt)
             if as_json:
@@ -86,7 +88,7 @@ def erase(
                 say("No candidate matched. If you expected one, check the space and the spelling.")
     if remains:
         say(_what_remains(remains))
-    else:
+    elif purge:
         purge_now(address, yes, as_json)
 
 
@@ -107,7 +109,7 @@ def _remains(address: str) -> "Remains":
     from forebay.operator.remains import expected_remains, remains_on_broker
     from forebay.streams.settings import load_settings
 
-    if not address.lower().startswith(("http://", "https://")):
+    if not is_gateway(address):
         with suppress(Unavailable):
             return remains_on_broker(load_settings(address))
     return expected_remains(load_settings())
@@ -127,10 +129,21 @@ def purge(yes: Yes = False, url: Url = None, as_json: Json = False) -> None:
 
 
 def purge_now(address: str, yes: bool, as_json: bool) -> None:
-    from forebay.operator.purge import held_records, purge
-    from forebay.operator.servers import reach
+    from forebay.core.tables.store import UNSWEPT
+    from forebay.operator.purge import Purged, held_records, purge
+    from forebay.operator.servers import existing_file, reach
     from forebay.streams.topics import SOURCES
 
+    if path := file_at(address):
+        with existing_file(path) as store:
+            store.sweep()
+            purged = Purged({}, 0, 0, len(store.ledger.store.scan(NO_SPACE, UNSWEPT)))
+        if as_json:
+            emit(purged)
+        if purged.unswept:
+            raise SetupError("a watch that still stands holds an erased query; end it, and purge again")
+        say("The file holds no erased content.")
+        return
     with reach(address) as servers:
         held = held_records(servers.admin)
         events = sum(held[topic] for topic in SOURCES)

@@ -11,6 +11,7 @@ from typer import Argument, BadParameter, Exit, Option
 from forebay.cli.feeding import Feeder
 from forebay.cli.options import AnySpace, Json, Space, Url, given_address, live_client, parse_scope
 from forebay.client import Bundle, Client, InvalidRecord, connect
+from forebay.client.connecting import file_at
 from forebay.ingest.json_values import NO_VALUE
 from forebay.schemas.codec import WireRecord, decode, to_data
 from forebay.schemas.codes import ErrorCode
@@ -25,7 +26,8 @@ _WITHHELD = "its record is withheld, since it holds something that has been eras
 def run(
     file: Annotated[str, Argument(metavar="FILE", help="Wire-format records; - is standard input.")],
     url: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A live pipeline or gateway. Without it, all runs in process.")
+        str | None,
+        Option(metavar="ADDRESS", help="sqlite:///FILE, a pipeline or a gateway. Without it, nothing is kept."),
     ] = None,
     policy: Annotated[
         list[Path] | None, Option(metavar="FILE", help="In process: a policy. The first is the default.")
@@ -37,7 +39,7 @@ def run(
     """Read events and requests, and print one bundle a line. Each request sees exactly the lines above it."""
     from forebay.ingest.files import read_records
 
-    if given_address(url) and (policy or encoder):
+    if given_address(url) and not file_at(url) and (policy or encoder):
         raise BadParameter("--policy and --encoder are a worker's settings; give them to `forebay worker`")
     client = connect(url, policies=policy or None, encoder=encoder)
     with client, progress("lines") as report, Feeder(client) as feeder:

@@ -1,11 +1,13 @@
-"""The commands that back up and repair Kafka and Redis, and so need a kafka:// address."""
+"""The commands that back up and repair Kafka and Redis, or a sqlite: file. A gateway's address will not do."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
 from forebay.cli.options import Json, Url, Yes, ask_first, live_address
+from forebay.client.connecting import file_at
 from forebay.schemas.codec import encode
 from forebay.schemas.fields import micros, parse_time
 from forebay.terminal.output import counted, emit, moment, one_line, progress, say, show, working
@@ -22,14 +24,18 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Copy every space, with its history and erasure markers, to one file. The workers can keep running."""
-    from forebay.operator.backup import back_up
-    from forebay.operator.servers import kafka_settings
+    from forebay.operator.backup import back_up, back_up_file
+    from forebay.operator.servers import existing_file, kafka_settings
     from forebay.streams.broker import Admin
 
     if (file.exists() and not file.is_file()) or not file.parent.is_dir() or str(file) == "-":
         raise BadParameter("name a file in a folder that exists", param_hint="FILE")
-    with Admin(kafka_settings(live_address(url))) as admin, progress("ledger records") as report:
-        contents = back_up(admin, file, report)
+    if path := file_at(address := live_address(url)):
+        with existing_file(path) as store, progress("ledger records") as report:
+            contents = back_up_file(store, file, report)
+    else:
+        with Admin(kafka_settings(address)) as admin, progress("ledger records") as report:
+            contents = back_up(admin, file, report)
     emit(contents) if as_json else show(f"Wrote {described(contents)} to {file}.")
     say("The file is not encrypted. Whatever is erased from now on stays in it, so delete it in time.")
 
@@ -57,22 +63,25 @@ def restore(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Restore a backup into Kafka and Redis, while no worker runs, and repeat the erasures that came after it."""
-    from forebay.operator.restore import check_backup, restore
+    """Restore a backup into a file, or into Kafka and Redis while no worker runs, and repeat all later erasures."""
+    from forebay.operator.restore import Scan, restore, restore_to_file
     from forebay.operator.servers import kafka_settings
 
     if check:
-        contents = check_backup(file)
+        contents = Scan(file).run()
         emit(contents) if as_json else show(f"It is whole, from {moment(contents.time)}: {described(contents)}.")
         return
-    settings = kafka_settings(live_address(url))
+    if path := file_at(address := live_address(url)):
+        run, target, advice = partial(restore_to_file, path), str(path), ""
+    else:
+        settings = kafka_settings(address)
+        run, target = partial(restore, settings), f"{settings.prefix!r} at {settings.kafka_servers}"
+        advice = " Start the workers."
     if force:
-        ask_first(
-            f"Replace all that {settings.prefix!r} at {settings.kafka_servers} holds? This cannot be undone.", yes
-        )
+        ask_first(f"Replace all that {target} holds? This cannot be undone.", yes)
     with progress("records") as report:
-        restored = restore(settings, file, force, report, erasures or [], undo or [])
-    emit(restored) if as_json else show(f"Restored {described(restored)}. Start the workers.")
+        restored = run(file, force, report, erasures or [], undo or [])
+    emit(restored) if as_json else show(f"Restored {described(restored)}.{advice}")
     say(f"Repeated {counted(len(restored.erasures), 'erasure')} that the backup lacked.")
     for event in restored.erasures[:_LISTED]:
         say(one_line(f"  {event['event_id']}  {event['time']}  space {event['space']}"))
@@ -85,14 +94,19 @@ def restore(
 def erasures(url: Url = None) -> None:
     """Print every space's erasures, which hold no content. Keep the output, and a restore will repeat them."""
     from forebay.core.audit.journal import in_order
-    from forebay.operator.journal import in_ledger
-    from forebay.operator.servers import kafka_settings
+    from forebay.operator.journal import in_ledger, in_store
+    from forebay.operator.servers import existing_file, kafka_settings
     from forebay.streams.broker import Admin
     from forebay.streams.ledger import Ledger
 
-    with Admin(kafka_settings(live_address(url))) as admin:
-        for event in in_order(in_ledger(Ledger(admin))):
-            show(encode(event).decode())
+    if path := file_at(address := live_address(url)):
+        with existing_file(path) as store:
+            events = in_order(in_store(store.ledger))
+    else:
+        with Admin(kafka_settings(address)) as admin:
+            events = in_order(in_ledger(Ledger(admin)))
+    for event in events:
+        show(encode(event).decode())
 
 
 def rebuild(
@@ -148,18 +162,22 @@ def reembed(
     as_json: Json = False,
 ) -> None:
     """Embed stored candidates with the workers' new encoder. Requests go on meanwhile, and a second run resumes."""
-    from forebay.operator.repairs import reembed
-    from forebay.operator.servers import reach
+    from forebay.operator.repairs import reembed, reembed_file
+    from forebay.operator.servers import Servers, existing_file, reach
     from forebay.streams.encoder import load_encoder
     from forebay.streams.settings import load_settings
 
-    with reach(live_address(url)) as servers:
+    path = file_at(address := live_address(url))
+    with existing_file(path) if path else reach(address) as target:
         with working("loading the encoder"):
             loaded = load_encoder(load_settings(encoder=encoder).encoder)
         if loaded is None:
             raise BadParameter("`none` makes no vectors; name a model", param_hint="--encoder")
         with progress("candidates") as report:
-            spaces = list(reembed(servers, space, loaded, report))
+            if isinstance(target, Servers):
+                spaces = list(reembed(target, space, loaded, report))
+            else:
+                spaces = list(reembed_file(target, space, loaded, report))
     for done in spaces:
         if as_json:
             emit(done)

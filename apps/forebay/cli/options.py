@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forebay.terminal.output import one_line, printable, working
+from forebay.terminal.output import one_line, printable, say, working
 
 if TYPE_CHECKING:
     from forebay.client import Client
@@ -21,7 +21,7 @@ Url = Annotated[
     typer.Option(
         envvar="FOREBAY_URL",
         metavar="ADDRESS",
-        help="What `forebay up` printed, or a gateway's URL. By default: the settings, or the stack in ./.forebay.",
+        help="sqlite:///FILE, a pipeline or a gateway. By default: the settings, or the stack in ./.forebay.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
@@ -53,24 +53,38 @@ def live_address(url: str | None) -> str:
     """The address of the pipeline that a command means."""
     from forebay.schemas.errors import SetupError
 
-    address = (
-        given_address(url)
-        or os.environ.get("FOREBAY_URL")
-        or os.environ.get("FOREBAY_KAFKA_SERVERS")
-        or _stack_address()
-    )
-    if not address:
+    if not (address := _found_address(url)):
         raise SetupError(
             "no pipeline is running in ./.forebay. Start one with `forebay up --detach`, "
-            "or name one with --url or FOREBAY_URL"
+            "or name one, or a file such as sqlite:///forebay.db, with --url or FOREBAY_URL"
         )
     return address
 
 
-def live_client(url: str | None) -> "Client":
-    from forebay.client import connect
+def notes_address(url: str | None) -> str:
+    """The pipeline that a command means, or else the file in the user's data folder."""
+    from platformdirs import user_data_path
 
-    return connect(live_address(url))
+    if not (address := _found_address(url)):
+        (folder := user_data_path("forebay")).mkdir(0o700, parents=True, exist_ok=True)
+        address = f"sqlite:///{folder / 'notes.db'}"
+        say(f"Notes are kept in {address}")
+    return address
+
+
+def _found_address(url: str | None) -> str | None:
+    named = given_address(url) or os.environ.get("FOREBAY_URL") or os.environ.get("FOREBAY_KAFKA_SERVERS")
+    return named or _stack_address()
+
+
+def live_client(url: str | None) -> "Client":
+    from forebay.client.connecting import connect, file_at
+
+    path = file_at(address := live_address(url))
+    is_new, client = path and not path.exists(), connect(address)
+    if is_new:  # A misspelt path must not pass for a store that knows nothing.
+        say(f"Created an empty store in {path}.")
+    return client
 
 
 def parse_scope(labels: list[str] | None) -> dict[str, str | list[str]]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forebay.cli.options import given_address
+from forebay.cli.options import given_address, notes_address
 from forebay.terminal.output import say
 
 Budget = Annotated[
@@ -13,9 +13,11 @@ Budget = Annotated[
 ]
 Pipeline = Annotated[
     str | None,
-    typer.Option(envvar="FOREBAY_URL", metavar="ADDRESS", help="The pipeline. Without one, all runs in process."),
+    typer.Option(
+        envvar="FOREBAY_URL", metavar="ADDRESS", help="A pipeline, or sqlite:///FILE. By default, all runs in process."
+    ),
 ]
-Memory = Annotated[bool, typer.Option("--memory", help="Give the model `remember` and `forget`.")]
+Memory = Annotated[bool, typer.Option("--memory", help="Give the model `remember` and `forget`, and keep its notes.")]
 Space = Annotated[str, typer.Option(help="For a request that names none.")]
 PolicyName = Annotated[str | None, typer.Option(metavar="NAME", help="One of the configured policies.")]
 
@@ -54,15 +56,14 @@ def command(
         raise typer.BadParameter("--shadow changes no request, so it does not go with --memory")
     options = Options(budget, space, policy, timeout, strict, shadow, recalls, conversations, share_context, memory)
     upstreams, keyring = [Upstream(upstream)], TokenFile(tokens) if tokens else None
+    address = notes_address(url) if memory else given_address(url)
     configure_logging()
     with (
         listen(host, port, keyring is not None) as listener,
-        open_proxy(upstreams, options, given_address(url), listener, keyring, rate) as server,
+        open_proxy(upstreams, options, address, listener, keyring, rate) as server,
     ):
         for name in server.weak_tokens:
             say(f"Warning: the token of {name!r} is short enough to guess; use 16 random characters or more.")
-        if memory and not url:
-            say("Warning: without a pipeline's --url, notes last only until the proxy stops.")
         say(f"OPENAI_BASE_URL={server.url}/v1")
         say(f"ANTHROPIC_BASE_URL={server.url}")
         say(f"Console: {server.console_link}")

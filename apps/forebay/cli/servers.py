@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from forebay.cli.options import Labels, Url, given_address, live_address, parse_scope
+from forebay.cli.options import Labels, Url, given_address, live_address, notes_address, parse_scope
 from forebay.schemas.errors import SetupError
 from forebay.schemas.limits import MAX_BUDGET
 from forebay.terminal.output import say, show
@@ -88,10 +88,13 @@ def worker(
 
     from forebay.agents.health import WorkerHealth, serve_health
     from forebay.agents.worker import Worker
+    from forebay.client.connecting import file_at
     from forebay.streams.logs import configure_logging
     from forebay.streams.settings import load_settings
     from forebay.streams.topics import ROLES
 
+    if file_at(url):
+        raise BadParameter("a sqlite: file needs no worker, since each process does its own work", param_hint="--url")
     roles = [name.strip().lower() for given in role or ROLES for name in given.split(",")]
     if unknown := [name for name in roles if name not in ROLES]:
         raise BadParameter(f"no role {unknown[0]!r}; there are {', '.join(ROLES)}", param_hint="--role")
@@ -120,24 +123,25 @@ def gateway(
         Option(
             envvar="FOREBAY_URL",
             metavar="ADDRESS",
-            help="The pipeline. With neither this nor FOREBAY_KAFKA_SERVERS, all runs in this process.",
+            help="The pipeline, or sqlite:///FILE. With neither this nor FOREBAY_KAFKA_SERVERS, nothing is kept.",
         ),
     ] = None,
     host: Annotated[str, Option(help="Any but a loopback address needs --tokens.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 is a free one.")] = 8080,
     tokens: Annotated[Path | None, Option(metavar="FILE", help="Who may call, as TOML.")] = None,
     rate: Annotated[int, Option(min=1, help="Calls a second, for a token that sets no `rate`.")] = 200,
+    memory: Annotated[bool, Option("--memory", help="Serve the notes that `wrap --memory` keeps.")] = False,
 ) -> None:
     """Serve the HTTP API and the console."""
-    from forebay.client.connecting import open_backend
+    from forebay.client.connecting import is_gateway, open_backend
     from forebay.gateway.limits import Limits
     from forebay.gateway.server import GatewayServer, listen, url_of
     from forebay.gateway.state import Gateway
     from forebay.gateway.token_file import TokenFile
     from forebay.streams.logs import configure_logging
 
-    address = url or os.environ.get("FOREBAY_KAFKA_SERVERS") or None
-    if address and address.lower().startswith(("http://", "https://")):
+    address = notes_address(url) if memory else url or os.environ.get("FOREBAY_KAFKA_SERVERS") or None
+    if is_gateway(address):
         raise BadParameter("--url or FOREBAY_URL is a gateway's; give the pipeline's kafka:// address")
     keyring = TokenFile(tokens) if tokens else None
     configure_logging()

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from forebay.cli.options import given_address, live_address
+from forebay.cli.options import given_address, notes_address
 from forebay.cli.proxy import Budget, Memory, Pipeline, PolicyName, Space
 from forebay.schemas.errors import SetupError
 from forebay.terminal.output import say
@@ -44,8 +44,7 @@ def wrap(
 
     if not shutil.which(agent[0]):
         raise SetupError(f"{agent[0]!r} is not a program on the PATH")
-    # Notes in this process would be gone before the next session.
-    address = live_address(url) if memory else given_address(url)
+    address = notes_address(url) if memory else given_address(url)
     options = Options(budget, space, policy, memory=memory, labels=_person_and_project() if memory else {})
     report: list[str] = []
     with (

@@ -78,6 +78,29 @@ class Note:
     event_id: str = field(default_factory=new_id)
 
 
+@dataclass(frozen=True)
+class Withdrawal:
+    """What came of a `forget`: whether each note that it named is gone, or else the notes that come close."""
+
+    gone: tuple[bool, ...] = ()
+    near: tuple[str, ...] = ()
+    has_subject: bool = True
+
+    def __add__(self, other: "Withdrawal") -> "Withdrawal":
+        return Withdrawal(self.gone + other.gone, self.near + other.near, self.has_subject)
+
+    @property
+    def answer(self) -> str:
+        if not self.has_subject:
+            return "Nothing was forgotten: give a note's subject, or its whole text."
+        if not all(self.gone):
+            return "Not forgotten: it has just been changed."
+        if self.gone:
+            return "Forgotten. It will not be recalled again."
+        hint = "".join(f"\n- {text}" for text in self.near[:_MOST_SUGGESTIONS])
+        return "Nothing was forgotten: no note has this subject or text." + (hint and f" These come close:{hint}")
+
+
 class Notebook:
     """The notes of one set of labels. Its methods block, and return the answer for the agent.
 
@@ -118,9 +141,12 @@ class Notebook:
         return (_HELD if outcome.decision == "held" else _DISCARDED) + (_HINT if is_outside else "")
 
     def forget(self, subject: str, time: datetime | None = None) -> str:
+        return self.withdraw(subject, time).answer
+
+    def withdraw(self, subject: str, time: datetime | None = None) -> Withdrawal:
         """Revoke the note with this subject or this whole text, also one that is held."""
         if not (key := _key(subject)):
-            return "Nothing was forgotten: give a note's subject, or its whole text."
+            return Withdrawal(has_subject=False)
         notes = self._notes()
         named = {*self._ids(subject).values()}
         for note, _ in notes:
@@ -130,15 +156,9 @@ class Notebook:
         revoke = {"type": "revoke", "space": self._space, "time": time}
         ids = sorted(named & {note.id for note, _ in notes})
         receipts = self._client.publish_many({**revoke, "id": id} for id in ids)
-        if outcomes := list(map(self._outcome, receipts)):
-            is_gone = all(outcome.status == "applied" for outcome in outcomes)
-            return (
-                "Forgotten. It will not be recalled again." if is_gone else "Not forgotten: it has just been changed."
-            )
         words = set(key.split())
-        near = [note.text for note, is_memory in notes if is_memory and words & set(_key(note.text).split())]
-        hint = "".join(f"\n- {text}" for text in near[:_MOST_SUGGESTIONS])
-        return "Nothing was forgotten: no note has this subject or text." + (hint and f" These come close:{hint}")
+        near = (note.text for note, is_memory in notes if is_memory and words & set(_key(note.text).split()))
+        return Withdrawal(tuple(self._outcome(receipt).status == "applied" for receipt in receipts), tuple(near))
 
     @cached_property
     def _labels(self) -> Labels:

@@ -1,26 +1,28 @@
-"""Copies a whole pipeline to a file. It only reads Kafka, so it needs neither Redis nor workers."""
+"""Copies a whole pipeline or store to a backup. Of a pipeline it reads only Kafka, so it needs no Redis or worker."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from time import monotonic, sleep
 
-from forebay.core.audit.sweep import has_erasure, plan_sweep
-from forebay.operator.backup_file import Header, LedgerRecord, WaitingRecord, writing_backup
+from forebay.client.transports.sqlite import FileBackend
+from forebay.core.audit.sweep import Sweep, has_erasure, plan_sweep
+from forebay.core.tables.fold import Logged
+from forebay.operator.backup_file import Header, LedgerRecord, Saved, WaitingRecord, writing_backup
 from forebay.operator.journal import erased_letters
 from forebay.operator.servers import Progress
 from forebay.schemas.codec import encode
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.fields import from_micros
-from forebay.schemas.ledger import Entry
+from forebay.schemas.ledger import NO_SPACE, Entry
 from forebay.streams import clock
 from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, Record, is_being_restored, read_range, read_topic
-from forebay.streams.ledger import Ledger
-from forebay.streams.outputs import default_event_id, timestamp_of
-from forebay.streams.topics import SOURCES
+from forebay.streams.ledger import Ledger, LedgerKeys
+from forebay.streams.outputs import default_event_id, letter_record, timestamp_of
+from forebay.streams.topics import SOURCES, Outgoing
 from forebay.streams.unpacking import unpack
 
 _WORKER_SECONDS = 10
@@ -50,17 +52,54 @@ def back_up(admin: Admin, path: Path, report: Progress) -> Contents:
     if any(start for start, _ in spans):
         raise SetupError("records were deleted from the ledger, so a copy of it could not be restored whole")
     header = Header(time=time, announced=tuple(announced.get(("ledger", n), 0) for n in range(ledger.partitions)))
+    records = (record for number, (_, end) in enumerate(spans) for record in _ledger_records(ledger, number, end))
+    return _write(path, header, chain(records, _waiting_events(admin, inboxes), _dead_letters(ledger)), report)
+
+
+def back_up_file(store: FileBackend, path: Path, report: Progress) -> Contents:
+    """Its spaces are shared out among partitions, so that the backup suits a pipeline too. They keep their offsets."""
+    file, time = store.ledger.file, from_micros(clock.now())
+    if path.resolve() == file.path:
+        raise SetupError("the backup would replace the store itself; name another file")
+    with file.transaction("DEFERRED"):
+        state, stored = file.state(), file.since(0)
+        sweeps = {space: _next_sweep(space, store.ledger.records(space)) for space in store.ledger.spaces}
+        letters = store.ledger.letters(None)
+    keys = LedgerKeys(state.partitions or store.settings().partitions)
+    omitted = {(space, offset) for space, sweep in sweeps.items() for offset in sweep.tombstones}
+    markers = [entry for sweep in sweeps.values() for entry in (*sweep.before, *sweep.after)]
+
+    def saved() -> Iterator[Saved]:
+        for space, offset, raw in stored:
+            # Each partition has every policy.
+            for number in range(keys.partitions) if space == NO_SPACE else [keys.partition_of(space)]:
+                if (space, offset) not in omitted:
+                    yield _saved(number, offset, keys.append_bytes(space, raw, space == NO_SPACE, None))
+        for offset, entry in enumerate(markers, state.next):
+            yield _saved(keys.partition_of(entry.space), offset, keys.append(entry))
+        for record in (letter_record(letter) for letter in map(store._screen.letter, letters) if not letter.withheld):
+            yield WaitingRecord(topic="dead-letter", key=record.key, value=record.value or b"")
+
+    return _write(path, Header(time=time, announced=(state.next,) * keys.partitions), saved(), report)
+
+
+def _write(path: Path, header: Header, records: Iterable[Saved], report: Progress) -> Contents:
     topics: Counter[str] = Counter()
     with writing_backup(path, header) as write:
-        for number, (_, end) in enumerate(spans):
-            for record in _ledger_records(ledger, number, end):
-                write(record)
-                topics["ledger"] += 1
-                report(topics["ledger"], None)
-        for waiting in chain(_waiting_events(admin, inboxes), _dead_letters(ledger)):
-            write(waiting)
-            topics[waiting.topic] += 1
+        for record in records:
+            write(record)
+            topics[record.topic] += 1
+            report(topics["ledger"], None)
     return Contents.of(header, topics)
+
+
+def _next_sweep(space: str, records: Sequence[Logged]) -> Sweep:
+    return plan_sweep(space, records if has_erasure(records) else [], clock.now(), None)
+
+
+def _saved(partition: int, offset: int, record: Record | Outgoing) -> LedgerRecord:
+    key, value = (record.key or b"").decode(), (record.value or b"").decode()
+    return LedgerRecord(partition=partition, offset=offset, key=key, value=value)
 
 
 def _unprocessed(admin: Admin) -> dict[Place, tuple[int, int]]:
@@ -81,19 +120,14 @@ def _ledger_records(ledger: Ledger, number: int, end: int) -> Iterator[LedgerRec
     omitted: set[int] = set()
     markers: list[Entry] = []
     for log in ledger.spaces(number, end, lambda: None):
-        if has_erasure(log.records):
-            sweep = plan_sweep(log.space, log.records, clock.now(), None)
-            omitted.update(sweep.tombstones)
-            markers += [*sweep.before, *sweep.after]
-
-    def saved(offset: int, record: Record) -> LedgerRecord:
-        return LedgerRecord(partition=number, offset=offset, key=record.key.decode(), value=record.value.decode())
-
+        sweep = _next_sweep(log.space, log.records)
+        omitted.update(sweep.tombstones)
+        markers += [*sweep.before, *sweep.after]
     for record in ledger.surviving(number, end, lambda: None):
         if record.offset not in omitted:
-            yield saved(record.offset, record)
+            yield _saved(number, record.offset, record)
     for offset, entry in enumerate(markers, end):
-        yield saved(offset, ledger.append(entry))
+        yield _saved(number, offset, ledger.append(entry))
 
 
 def _waiting_events(admin: Admin, spans: dict[Place, tuple[int, int]]) -> Iterator[WaitingRecord]:

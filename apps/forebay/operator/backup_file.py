@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -32,6 +32,7 @@ class Header(Model):
 
 
 class LedgerRecord(Model):
+    topic: ClassVar[str] = "ledger"
     type: Literal["ledger"] = "ledger"
     partition: Count
     offset: Count

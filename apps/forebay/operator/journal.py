@@ -1,26 +1,28 @@
 """Finds erasures wherever they outlast a loss, and repeats those that a restored or rebuilt ledger lacks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from forebay.client.transports.local_ledger import LocalLedger
 from forebay.core.answers import entry_of
 from forebay.core.audit.journal import erasures_in_ledger, erasures_in_tables, is_effect, missing_from, time_of
 from forebay.core.audit.sweep import has_erasure, without_erased
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import FENCES, MARKS, RECEIPTS, MemoryStore
+from forebay.core.tables.store import FENCES, MARKS, RECEIPTS, MemoryStore, Store
 from forebay.core.withholding import Erasures
 from forebay.ingest.files import read_values
-from forebay.operator.backup_file import LedgerRecord, read_saved
+from forebay.operator.backup_file import LedgerRecord, Saved
 from forebay.operator.servers import Servers
 from forebay.schemas.codec import check, decode
 from forebay.schemas.errors import InvalidRecord, SetupError
 from forebay.schemas.events import Erase
-from forebay.schemas.ledger import Entry, Markers, UnreadableEntry, decode_entry
+from forebay.schemas.ledger import Entry, Markers, decode_entry
 from forebay.schemas.outputs import DeadLetter
 from forebay.streams.ledger import Ledger
 from forebay.streams.redis_stores import RedisStore
@@ -45,20 +47,19 @@ def in_tables(partition: Partition) -> Iterator[Erase]:
             yield from erasures_in_tables(SpaceReader(store, space))
 
 
-def in_backup(path: Path) -> Iterator[Erase]:
-    for saved in read_saved(path):
-        if isinstance(saved, LedgerRecord):
-            if '"type":"erase"' in saved.value or '"type":"markers"' in saved.value:
-                try:
-                    yield from erasures_in_ledger([decode_entry(saved.value.encode())])
-                except UnreadableEntry as error:
-                    raise SetupError(f"{path} is damaged: {error}") from None
-        elif saved.topic != "dead-letter" and b'"type":"erase"' in saved.value:
-            try:
-                event = decode(saved.value)
-            except InvalidRecord:  # It will get its dead letter from a worker.
-                continue
-            yield from [event] if isinstance(event, Erase) else []
+def in_store(ledger: LocalLedger) -> Iterator[Erase]:
+    for space in ledger.spaces:
+        yield from erasures_in_ledger(entry for _, entry in without_erased(space, ledger.records(space)))
+
+
+def in_saved(saved: Saved) -> Iterator[Erase]:
+    """From one record of a backup."""
+    if isinstance(saved, LedgerRecord):
+        if '"type":"erase"' in saved.value or '"type":"markers"' in saved.value:
+            yield from erasures_in_ledger([decode_entry(saved.value.encode())])
+    elif saved.topic != "dead-letter" and b'"type":"erase"' in saved.value:
+        with suppress(InvalidRecord):  # It will get its dead letter from a worker.
+            yield from [event] if isinstance(event := decode(saved.value), Erase) else []
 
 
 def in_file(path: Path) -> Iterator[Erase]:
@@ -80,14 +81,26 @@ def in_file(path: Path) -> Iterator[Erase]:
 
 
 def repeat(servers: Servers, journal: Sequence[Erase], undone: Sequence[Erase] = ()) -> list[Erase]:
+    return repeat_with(partial(_apply, servers), partial(_tables, servers), journal, undone)
+
+
+def repeat_with(
+    apply: Callable[[Sequence[Entry]], None],
+    tables: Callable[[str, list[Erase]], Store],
+    journal: Sequence[Erase],
+    undone: Sequence[Erase],
+) -> list[Erase]:
     """Apply the erasures that the tables lack, except the `undone`. Returns one event for each that it repeated."""
     # With their receipts known, neither this restore, a later one nor `reconsume` applies the undone ones.
-    _apply(servers, [entry_of(e.space, "undone", time_of(e), Markers(events=(e.event_id or "",))) for e in undone])
+    apply([entry_of(e.space, "undone", time_of(e), Markers(events=(e.event_id or "",))) for e in undone])
     repeated, times = list[Erase](), set[object]()
     # The events go first, since they bring about most of the effects again.
     for events in ([each for each in journal if not is_effect(each)], list(filter(is_effect, journal))):
-        missing = list(_missing(servers, events))
-        _apply(servers, [entry_of(event.space, event.event_id or "", time_of(event), event) for event in missing])
+        by_space: dict[str, list[Erase]] = {}
+        for event in events:
+            by_space.setdefault(event.space, []).append(event)
+        missing = [e for name, own in by_space.items() for e in missing_from(SpaceReader(tables(name, own), name), own)]
+        apply([entry_of(event.space, event.event_id or "", time_of(event), event) for event in missing])
         # An effect has the time of the erasure that caused it.
         for event in missing:
             if not is_effect(event) or (event.space, event.time) not in times:
@@ -130,13 +143,8 @@ def _erased_spaces(ledger: Ledger) -> Iterator[tuple[str, Sequence[Logged]]]:
                 yield log.space, without_erased(log.space, log.records)
 
 
-def _missing(servers: Servers, events: Iterable[Erase]) -> Iterator[Erase]:
-    by_space: dict[str, list[Erase]] = {}
-    for event in events:
-        by_space.setdefault(event.space, []).append(event)
-    for space, own in by_space.items():
-        store = RedisStore(servers.tables.partition(servers.ledger.partition_of(space)))
-        store.prefetch(
-            {(space, MARKS): [e.id for e in own if e.id], (space, RECEIPTS): [e.event_id or "" for e in own]}
-        )
-        yield from missing_from(SpaceReader(store, space), own)
+def _tables(servers: Servers, space: str, events: list[Erase]) -> Store:
+    store = RedisStore(servers.tables.partition(servers.ledger.partition_of(space)))
+    ids, receipts = [event.id for event in events if event.id], [event.event_id or "" for event in events]
+    store.prefetch({(space, MARKS): ids, (space, RECEIPTS): receipts})
+    return store

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from time import monotonic
 
+from forebay.client.transports.sqlite import FileBackend
 from forebay.core.audit.journal import in_order
 from forebay.core.audit.reembedding import rows_to_embed
 from forebay.core.audit.survey import Survey
@@ -121,6 +122,20 @@ def reembed(servers: Servers, space: str | None, encoder: Encoder, report: Progr
             yield ReembedResult(log.space, encoder.name, len(rows))
     if space is not None and not found:
         raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no space {space!r}")
+
+
+def reembed_file(store: FileBackend, space: str | None, encoder: Encoder, report: Progress) -> Iterator[ReembedResult]:
+    if space not in (None, *store.ledger.spaces):
+        raise Refused(ErrorCode.NOT_FOUND, f"the ledger has no space {space!r}")
+    for name in store.ledger.spaces if space is None else [space]:
+        rows = list(rows_to_embed(Survey(name, store.ledger.records(name)), encoder.name))
+        for start in range(0, len(rows), _ROWS_A_SEND):
+            entries = {row.offset: new_vectors(name, row, encoder) for row in rows[start : start + _ROWS_A_SEND]}
+            with store.ledger.turn():
+                # Another process may have erased some of them meanwhile.
+                store.apply([entry for offset, entry in entries.items() if store.ledger.file.has(name, offset)])
+            report(start + len(entries), len(rows))
+        yield ReembedResult(name, encoder.name, len(rows))
 
 
 def new_vectors(space: str, row: Row, encoder: Encoder) -> Entry:

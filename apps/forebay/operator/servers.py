@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
+from forebay.client.connecting import file_at, is_gateway
+from forebay.client.transports.sqlite import FileBackend
 from forebay.schemas.errors import SetupError
 from forebay.streams.broker import Admin, KafkaSender
 from forebay.streams.ledger import Ledger
@@ -27,9 +30,17 @@ class Servers:
 
 
 def kafka_settings(address: str) -> Settings:
-    if address.lower().startswith(("http://", "https://")):
+    if file_at(address):
+        raise SetupError("a sqlite: file has no topics or workers, and its tables are rebuilt whenever it is opened")
+    if is_gateway(address):
         raise SetupError("this works on Kafka and Redis themselves; give their kafka:// address, not a gateway's")
     return load_settings(address)
+
+
+def existing_file(path: Path) -> closing[FileBackend]:
+    if not path.exists():
+        raise SetupError(f"there is no store at {path}")
+    return closing(FileBackend(load_settings(), path))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from forebay.agents.runtime import tune_interpreter
-from forebay.client.connecting import open_backend
+from forebay.client.connecting import file_at, is_gateway, open_backend
 from forebay.core.formats import Format, format_at
 from forebay.gateway.answers import HttpRefusal, status_of
 from forebay.gateway.bodies import read_within_limits
@@ -27,6 +27,7 @@ from forebay.gateway.token_file import TokenFile
 from forebay.gateway.tokens import ANYBODY, Keyring
 from forebay.proxy.callers import caller_of
 from forebay.proxy.model_call import Incoming, ProxiedCall
+from forebay.proxy.notes_store import NotesBackend
 from forebay.proxy.options import Options, check_before_serving
 from forebay.proxy.relay import ProxyAnswer, Relay
 from forebay.proxy.service import ProxyService
@@ -126,15 +127,16 @@ def open_proxy(
     rate: float = Limits.rate,
 ) -> Iterator[ProxyServer]:
     """Without `tokens`, its own routes take the token in `FOREBAY_TOKEN`, or else one that it makes up."""
-    if address and address.lower().startswith(("http://", "https://")):
+    if is_gateway(address):
         raise SetupError("--url or FOREBAY_URL is a gateway's; give the pipeline's kafka:// address")
     given = os.environ.get("FOREBAY_TOKEN", "").strip()
     made_up = None if tokens or given else token_urlsafe(24)
-    keyring, settings = tokens or Keyring([(made_up or given, ANYBODY)]), load_settings(address)
-    with closing(open_backend(address)) as backend:
+    keyring, path = tokens or Keyring([(made_up or given, ANYBODY)]), file_at(address)
+    settings = load_settings(None if path else address)
+    with closing(NotesBackend(settings, path) if path and options.memory else open_backend(address)) as backend:
         check_before_serving(options, [each.base for each in upstreams], backend, url_of(listener))
         gateway = Gateway(backend, keyring, Limits(rate=rate, body_bytes=_BODY_BYTES), is_local=tokens is None)
-        options = replace(options, is_in_process=not address)
+        options = replace(options, is_in_process=bool(path or not address))
         service = ProxyService(gateway, options, Counters(settings.tokenizer, settings.tokenizers), upstreams)
         tune_interpreter()
         yield ProxyServer(service, listener, made_up)

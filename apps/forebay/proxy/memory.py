@@ -41,8 +41,8 @@ def answer_note(client: Client, caller: Caller, call: Call, request: Json, reply
     text, subject = (value if isinstance(value := given.get(key), str) else "" for key in ("text", "subject"))
     here, everywhere = (Notebook(client, caller.space, labels, system="proxy") for labels in caller.note_labels)
     if call.name == "forget":
-        answers = [here.forget(subject), *([everywhere.forget(subject)] if caller.has_project else [])]
-        return next((answer for answer in answers if not answer.startswith("Nothing")), max(answers, key=len))
+        withdrawal = here.withdraw(subject)
+        return (withdrawal + everywhere.withdraw(subject) if caller.has_project else withdrawal).answer
     if step.is_erased:  # The model may still see traces of the user, and must not store them again.
         return ERASED
     note = Note(text, subject, given.get("standing") is True, evidence_in(request, step, reply=reply))

@@ -40,16 +40,11 @@ class SpaceLog:
     keys: dict[int, bytes]
 
 
-class Ledger:
-    def __init__(self, admin: Admin) -> None:
-        self.admin, self.settings = admin, admin.settings
-        if (found := admin.describe().get("ledger")) is None:
-            raise no_topics(self.settings, "ledger")
-        self.id = found[0]
-        # Partitions added later are never used: a space must stay where its history is.
-        first = next(self.raw(0, *self.span(0)), None)
-        stated = (first.key or b"").split(b":")[1:2] if first else []
-        self.partitions = int(stated[0]) if stated and stated[0].isdigit() else found[1]
+class LedgerKeys:
+    """Makes the records of a ledger with this many partitions."""
+
+    def __init__(self, partitions: int) -> None:
+        self.partitions = partitions
 
     def partition_of(self, space: str) -> int:
         return int(tag_of(space), 16) % self.partitions
@@ -73,6 +68,18 @@ class Ledger:
     def roll(self, partition: int) -> Outgoing:
         """Make a dummy tombstone. Kafka closes a segment, and so can compact it, only when a record is appended."""
         return self.append_bytes(NO_SPACE, None, True, None, partition)
+
+
+class Ledger(LedgerKeys):
+    def __init__(self, admin: Admin) -> None:
+        self.admin, self.settings = admin, admin.settings
+        if (found := admin.describe().get("ledger")) is None:
+            raise no_topics(self.settings, "ledger")
+        self.id = found[0]
+        # Partitions added later are never used: a space must stay where its history is.
+        first = next(self.raw(0, *self.span(0)), None)
+        stated = (first.key or b"").split(b":")[1:2] if first else []
+        super().__init__(int(stated[0]) if stated and stated[0].isdigit() else found[1])
 
     def span(self, partition: int) -> tuple[int, int]:
         place = ("ledger", partition)

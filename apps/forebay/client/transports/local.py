@@ -58,7 +58,7 @@ class LocalBackend(Auditor):
         self.toolkit.counters.check()
         # A grant notes which spaces are empty, so the events before it must have been applied.
         for _, run in groupby(events, lambda event: isinstance(event, GrantAccess)):
-            while entries := list(map(self._prepare, islice(run, _EVENTS_A_TURN))):
+            while entries := list(map(self.prepare, islice(run, _EVENTS_A_TURN))):
                 with self._turn():
                     self.apply(entries)
         self.sweep()
@@ -125,7 +125,8 @@ class LocalBackend(Auditor):
             return held_items(self.ledger.store, self.ledger.spaces if space is None else [space])
 
     def status(self) -> PipelineStatus:
-        return PipelineStatus(dead_letters=len(self.ledger.letters(None)))
+        with self._turn():  # It reads and checks every record of a file.
+            return PipelineStatus(dead_letters=len(self.ledger.letters(None)))
 
     def close(self) -> None:
         """There is nothing to release but memory."""
@@ -171,7 +172,7 @@ class LocalBackend(Auditor):
         with self._turn():
             return not self.ledger.store.scan(space, ROWS)
 
-    def _prepare(self, event: Event) -> Entry:
+    def prepare(self, event: Event) -> Entry:
         now, event_id = clock.now(), event.event_id or ""
         try:
             return self.toolkit.prepare(event, event_id, now, now)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -236,8 +236,8 @@ class LocalLedger:
         self._save(write_batch)
         return write_batch
 
-    def fold_encoded(self, stored: Sequence[tuple[int, bytes]], is_news: bool) -> Iterator[Sequence[Logged]]:
-        """Fold records that were appended elsewhere, and yield them, a few at a time so that few are ever decoded."""
+    def fold_encoded(self, stored: Sequence[tuple[int, bytes]], is_news: bool) -> None:
+        """Fold records that were appended elsewhere, a few at a time so that few are ever decoded."""
         # What a sweep has recorded about a record must be known before that record is folded.
         ahead = [self.decode(raw) for _, raw in stored if b'"type":"markers"' in raw]
         spared, stand_ins = spared_in(ahead), stand_ins_in(ahead)
@@ -246,8 +246,10 @@ class LocalLedger:
             due = {offset: stand_ins.pop(offset) for offset in list(stand_ins) if offset <= records[-1][0]}
             self._save(write_batch := fold(self.store, with_stand_ins(records, due), spared), is_news)
             if is_news:
-                self.on_news(write_batch)
-            yield records
+                self._tell(records, write_batch)
+
+    def _tell(self, records: Sequence[Logged], write_batch: WriteBatch) -> None:
+        self.on_news(write_batch)
 
     def _store(self, records: Sequence[Logged], encoded: Sequence[bytes]) -> None:
         for (offset, entry), raw in zip(records, encoded, strict=True):

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from forebay.client.subscription import Subscription
 from forebay.client.transports.local import LocalBackend
 from forebay.client.transports.local_ledger import LocalLedger
-from forebay.client.transports.sqlite_file import LedgerFile, Stored
+from forebay.client.transports.sqlite_file import LedgerFile
 from forebay.core.answers import entry_of
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.store import ROWS, UNSWEPT, WriteBatch
@@ -37,13 +37,15 @@ class FileLedger(LocalLedger):
         super().__init__(settings, clock.now, file.lock)
         # The latest answers of other processes.
         self.answers = deque[Why](maxlen=_ANSWERS_KEPT)
-        self._is_loaded = self._was_loaded = False
-        self._removals = -1
+        self._is_loaded = self._was_loaded = self._is_in_turn = False
+        # The file's removals after this process's last sweep, and the offset just past its last erasure.
+        self._removals, self._erased = -1, 0
+        self._aged, self._scrubbed = file.state().aged, 0
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         with self.lock:
-            if self.file.in_transaction:
+            if self._is_in_turn:
                 yield
                 return
             self._follow()  # Most of it, while the others can still write.
@@ -51,11 +53,13 @@ class FileLedger(LocalLedger):
             try:
                 with self.file.transaction():
                     self._follow()
-                    start = self._next
+                    start, self._is_in_turn = self._next, True
                     yield
             except BaseException:
                 self._is_loaded &= self._next == start  # The tables may have what the file has rolled back.
                 raise
+            finally:
+                self._is_in_turn = False
 
     @property
     def spaces(self) -> list[str]:
@@ -84,7 +88,7 @@ class FileLedger(LocalLedger):
         write_batch = super().append(entries, encoded)
         # The end of a watch frees a query that an erasure had to leave.
         if any(write_batch.writes.get((NO_SPACE, UNSWEPT), {}).values()) or (NO_SPACE, ROWS) in write_batch.writes:
-            self._scrubbed = 0
+            self._scrubbed, self._erased = 0, self._next
         if write_batch.erased_spaces:  # Even if it matched nothing, a dead letter may hold what it names.
             self.file.run("UPDATE state SET removals = removals + 1")
         return write_batch
@@ -97,24 +101,32 @@ class FileLedger(LocalLedger):
 
     def sweep_if_due(self, screen: Callable[[DeadLetter], DeadLetter] = lambda letter: letter) -> bool:
         """Erased content goes at once. If another process was killed on the way, this one finishes the work."""
-        now, settings = self._now(), self._settings
-        with self.turn():
-            state, unswept = self.file.state(), list(self.store.scan(NO_SPACE, UNSWEPT))
-            if is_ageing := now - state.aged >= settings.sweep_seconds * 1e6:
-                self.file.run("UPDATE state SET aged = ?", now)
-        is_scrubbing = now - self._scrubbed >= settings.erasure_sweep_seconds * 1e6
-        if not (is_ageing or (is_scrubbing and (unswept or state.wiped < state.removals))):
+        if not any(self._due()):
             return False
         with self._sweeping:
-            cutoff, start = now - int(settings.replay_window_seconds * 1e6) if is_ageing else None, self._next
-            for space in self.spaces if is_ageing else unswept:
-                self._sweep(space, cutoff)
-            self._sweep_letters(screen, cutoff)
-            self.file.wipe()
-            with self.turn():  # What another thread has erased meanwhile is still to do.
-                if all(int(offset) < start for offset in self.store.scan(NO_SPACE, UNSWEPT).values()):
+            now, (is_ageing, is_scrubbing) = self._now(), self._due()
+            with self.turn():
+                state, start, unswept = self.file.state(), self._next, list(self.store.scan(NO_SPACE, UNSWEPT))
+                self._aged = state.aged  # Another process may have done it.
+                if is_ageing := is_ageing and self._due()[0]:
+                    self._aged = now
+                    self.file.run("UPDATE state SET aged = ?", now)
+            if has_work := is_ageing or (is_scrubbing and bool(unswept or state.wiped < state.removals)):
+                cutoff = now - int(self._settings.replay_window_seconds * 1e6) if is_ageing else None
+                for space in self.spaces if is_ageing else unswept:
+                    self._sweep(space, cutoff)
+                self._sweep_letters(screen, cutoff)
+                self.file.wipe()
+            with self.lock:
+                if self._erased <= start:  # Or another thread has erased more meanwhile.
                     self._scrubbed = now
-        return True
+        return has_work
+
+    def _due(self) -> tuple[bool, bool]:
+        """Whether it is time to enforce the replay window, and to look for erased content."""
+        now, settings = self._now(), self._settings
+        is_ageing = now - self._aged >= settings.sweep_seconds * 1e6
+        return is_ageing, now - self._scrubbed >= settings.erasure_sweep_seconds * 1e6
 
     def _sweep(self, space: str, cutoff: int | None) -> None:
         """Plan without holding anybody up, and plan again if another process has swept meanwhile."""
@@ -160,22 +172,20 @@ class FileLedger(LocalLedger):
             end, is_whole, self._is_loaded = self.file.state().next, self._is_loaded, False
             if is_whole:
                 new = self.file.since(self._next)
-                self._fold_stored(new, is_news=True)
+                self.fold_encoded([(offset, raw) for _, offset, raw in new], is_news=True)
                 # With some of them swept already, only a fold from the start is sure to give the right tables.
                 is_whole = len(new) == end - self._next
             if not is_whole:
                 self.clear_tables()
                 for space in self.spaces:
-                    self._fold_stored(self.file.of_space(space), is_news=not self._was_loaded)
-            if not self._was_loaded:
-                self._scrubbed = 0
+                    self.fold_encoded(list(self.encoded(space).items()), is_news=not self._was_loaded)
             self._next, self._is_loaded, self._was_loaded = end, True, True
 
-    def _fold_stored(self, stored: Sequence[Stored], is_news: bool) -> None:
-        for records in self.fold_encoded([(offset, raw) for _, offset, raw in stored], is_news):
-            for _, entry in records if is_news else ():
-                if isinstance(body := entry.body, Answer) and not body.erased:
-                    self.answers.append(Why(space=entry.space, request=body.request.id, answer=body.bundle_hash))
+    def _tell(self, records: Sequence[Logged], write_batch: WriteBatch) -> None:
+        super()._tell(records, write_batch)
+        for _, entry in records:
+            if isinstance(body := entry.body, Answer) and not body.erased:
+                self.answers.append(Why(space=entry.space, request=body.request.id, answer=body.bundle_hash))
 
 
 def _encoded(letter: DeadLetter) -> bytes:
@@ -187,7 +197,9 @@ class FileBackend(LocalBackend):
 
     def __init__(self, settings: Settings, path: Path) -> None:
         super().__init__(settings, FileLedger(settings, LedgerFile(path)))
-        self._has_stored_policies = self._is_followed = False
+        self._is_followed = False
+        # The tables at the last check of the stored policies. A write that is rolled back replaces them.
+        self._checked: object = None
 
     def bundles(self, space: str | None, from_start: bool) -> Subscription[Bundle]:
         with self.ledger.turn():
@@ -201,12 +213,12 @@ class FileBackend(LocalBackend):
 
     def _settle(self) -> None:
         """A later process may have other policies, and must still replay this one's answers."""
-        if not self._has_stored_policies:
+        if self._checked is not self.ledger.store:
             known = self._stored_policies()
             new = {p.stamp.hash: p for p in self.toolkit.policies.values() if p.stamp.hash not in known}
             bodies = (StoredPolicy(hash=hash, policy=policy.model_dump(mode="json")) for hash, policy in new.items())
             self.ledger.append(entry_of(NO_SPACE, body.hash, clock.now(), body) for body in bodies)
-            self._has_stored_policies = True
+            self._checked = self.ledger.store
         super()._settle()
 
     def _tick(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -105,6 +106,9 @@ class LedgerFile:
     def since(self, offset: int) -> list[Stored]:
         return self._read("offset >= ?", offset)
 
+    def has(self, space: str, offset: int) -> bool:
+        return bool(self.run("SELECT 1 FROM ledger WHERE space = ? AND offset = ?", space, offset))
+
     def add(self, records: Iterable[Stored]) -> None:
         rows = ((space, offset, raw, crc32(raw, offset)) for space, offset, raw in records)
         with self.transaction(), self._explained():
@@ -117,13 +121,24 @@ class LedgerFile:
             for offset in offsets:
                 self.run("DELETE FROM ledger WHERE space = ? AND offset = ?", space, offset)
 
+    def empty(self, partitions: int) -> None:
+        """Make room for a restore, in its transaction. Other processes refuse the file from then on."""
+        self.run("DELETE FROM ledger")
+        self.run("DELETE FROM letters")
+        self.run("UPDATE state SET epoch = random(), next = 0, removals = removals + 1, partitions = ?", partitions)
+        self.epoch = self._state().epoch
+
     def wipe(self) -> None:
         """Leave no byte of what was deleted. Only a rewrite removes the copies that SQLite made as it moved rows."""
         if (state := self.state()).wiped < state.removals:
             self.run("VACUUM")
-            if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                message = f"another program is reading {self.path}, so erased content stays in it until that ends"
-                raise Unavailable(ErrorCode.UNAVAILABLE, message)
+            give_up = monotonic() + BUSY_SECONDS
+            # It waits for readers by itself, but not for another process's checkpoint.
+            while self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                if monotonic() > give_up:
+                    message = f"another program is reading {self.path}, so erased content stays in it until that ends"
+                    raise Unavailable(ErrorCode.UNAVAILABLE, message)
+                sleep(0.01)
             self.run("UPDATE state SET wiped = max(wiped, ?)", state.removals)
 
     def close(self) -> None:
@@ -153,11 +168,10 @@ class LedgerFile:
         # Opened in any other way, even for reading, SQLite may recover the file or put others beside it.
         with closing(sqlite3.connect(f"{self.path.as_uri()}?immutable=1", uri=True)) as probe:
             probe.execute("PRAGMA writable_schema = ON")  # Or a checkpoint that is under way would pass for damage.
-            application, format = (
-                probe.execute(f"PRAGMA {n}").fetchone()[0] for n in ("application_id", "user_version")
-            )
+            [application] = probe.execute("PRAGMA application_id").fetchone()
+            [format] = probe.execute("PRAGMA user_version").fetchone()
         if application != _APPLICATION:
-            raise SetupError(f"{self.path} is another program's database, and was left as it is")
+            raise SetupError(f"{self.path} is not a Forebay store, and was left as it is")
         if format > FILE_FORMAT:
             raise SetupError(f"{self.path} has format {format}, which a newer release wrote; upgrade Forebay")
 
@@ -169,8 +183,9 @@ class LedgerFile:
         if self._connection is None:
             address = f"{self.path.as_uri()}?mode=rw"
             connection = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+            self._connection, self._wal_inode = connection, -1  # Until it is set up, the next use begins again.
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA schema_version")
-            self._connection, self._wal_inode = connection, self._find_wal()
+            self._wal_inode = self._find_wal()
         return self._connection
 
     def _find_wal(self) -> int | None:
