@@ -161,7 +161,7 @@ def test_writers_at_the_same_time_agree(path):
     def work(name):
         with opened(path) as client:
             for n in range(12):
-                client.put("s", id=f"{name}{n}", source="state", text=f"Fact {n}.", retain=True, scope={"task": name})
+                client.put("s", id=f"{name}{n}", source="state", text=f"{name} {n}.", retain=True, scope={"task": name})
                 client.admit("s", f"Fact {n}?", 100)
                 client.erase("s", id=f"{name}{n}") if n % 4 == 3 else None
             client.end_task("s", name)
