@@ -33,7 +33,8 @@ def test_python_runs(page, tmp_path, monkeypatch):
             client.close()
 
 
-def test_the_readme_prints_a_bundle_in_five_lines(capsys):
+def test_the_readme_prints_a_bundle_in_five_lines(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     block = RUNNABLE[0]
     exec(compiled(block), namespace := {})
     namespace["client"].close()
