@@ -109,8 +109,7 @@ def import_(
 ) -> None:
     """Print a file as wire-format lines, for `forebay publish` or `forebay run`."""
     from forebay.ingest.convert import to_events
-    from forebay.ingest.runs import JoinedLines, read_runs
-    from forebay.ingest.shapes import checked_format, is_run
+    from forebay.ingest.shapes import JoinedLines, checked_format, is_run, read_runs
 
     format = None if format is None else checked_format(format)
     labels: dict[str, Any] = parse_scope(scope)

@@ -23,8 +23,8 @@ def publish_messages(
     force: bool = False,
 ) -> list[str]:
     origin = ContentOwner(space, task, scope, producer, name, block_tokens)
-    converted, sent = convert(data, origin, format, skip), client._published.of(space, origin.key)
-    puts, messages = converted.puts, converted.messages
+    puts, messages = convert(data, origin, format, skip)
+    sent = client._published.of(space, origin.key)
     with sent.lock:
         # The last message tells where the transcript ends. If that may be sooner than it was, it must count anew.
         is_shorter = sent.ends is not None and any(now < was for now, was in zip(messages.ends, sent.ends, strict=True))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from zlib import crc32
 
+from forebay.core.formats import chat_call
 from forebay.demo.scene_context import SceneContext, expect
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.step import Step
@@ -41,7 +42,7 @@ class _Agent:
 
     def call(self, name: str, arguments: dict[str, str], result: str) -> None:
         id = f"call_{len(self.messages)}"
-        call = {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        call = chat_call(id, name, json.dumps(arguments))
         self.messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
         self.messages.append({"role": "tool", "tool_call_id": id, "content": result})
 

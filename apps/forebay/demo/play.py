@@ -3,12 +3,12 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from secrets import token_hex
 from tempfile import TemporaryDirectory
 from time import monotonic
+from unittest.mock import patch
 
 from forebay.client import Client, Refused, SetupError, connect
 from forebay.demo.scene_context import SceneContext, SceneFailed
@@ -30,9 +30,9 @@ _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def play(url: str | None, in_process: bool) -> None:
     screen = Screen()
     screen.tell("Forebay decides what enters an AI agent's context window.", "bold")
-    with open_demo_backend(url, in_process) as backend:
-        context, began = SceneContext(backend.client, screen, f"demo-{token_hex(4)}"), monotonic()
-        screen.tell(f"Scripted agents move an orders database, {backend.description}.")
+    with _connected(url, in_process) as (client, where):
+        context, began = SceneContext(client, screen, f"demo-{token_hex(4)}"), monotonic()
+        screen.tell(f"Scripted agents move an orders database, {where}.")
         screen.tell("Each box is a bundle: what a model would be given.")
         for number, (title, scene) in enumerate(SCENES.items(), 1):
             screen.title(f"{number}. {title}")
@@ -50,31 +50,26 @@ def play(url: str | None, in_process: bool) -> None:
             screen.tell("Next: `forebay up` starts a pipeline that stays; `forebay --help` has the rest.")
 
 
-@dataclass(frozen=True)
-class DemoBackend:
-    client: Client
-    description: str
-
-
 @contextmanager
-def open_demo_backend(url: str | None, in_process: bool) -> Iterator[DemoBackend]:
+def _connected(url: str | None, in_process: bool) -> Iterator[tuple[Client, str]]:
+    """Give a client, and the words for what it runs on."""
     if url:
         # Replay counts tokens here, so it needs the spare if the workers use it.
         with connect(url, tokenizers=(_SPARE_SOURCE, *load_settings().tokenizers)) as client:
-            yield DemoBackend(client, "on the pipeline that you named")
+            yield client, "on the pipeline that you named"
         return
     with ExitStack() as held:
         for number in _ENDINGS:
             held.callback(signal.signal, number, signal.getsignal(number))
         interrupt_once()
         # The scenes are about the default policy. The worker, a child process, reads its settings from here too.
-        held.enter_context(_environment(without_connection_settings(os.environ), FOREBAY_POLICIES=""))
+        held.enter_context(patch.dict(os.environ, without_connection_settings(os.environ), True, FOREBAY_POLICIES=""))
         with working("loading the tokenizer and the encoder"):
             os.environ.update(_tokenizer_settings() | _encoder_settings())
         address = None if in_process else _start_servers(held)
         client = held.enter_context(connect(address))
         try:
-            yield DemoBackend(client, "on real Kafka, Faust and Redis" if address else "in process, with no servers")
+            yield client, "on real Kafka, Faust and Redis" if address else "in process, with no servers"
         finally:
             for number in _ENDINGS:  # A Ctrl-C during the clean-up would leave servers running.
                 signal.signal(number, signal.SIG_IGN)
@@ -107,15 +102,3 @@ def _encoder_settings() -> dict[str, str]:
         say(f"Matching by words alone: {error}")
         return {"FOREBAY_ENCODER": "none"}
     return {}
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str], **more: str) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.clear()
-    os.environ.update(variables, **more)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -25,10 +25,12 @@ from forebay.core.formats import (
     TOOL_CHOICE,
     Json,
     Unreadable,
+    as_parameter,
     as_text,
     copy_cache_mark,
     detach_media,
     forces_a_call,
+    format_of,
     format_shown_by,
     names_chosen,
     read_tool,
@@ -229,8 +231,7 @@ class Body:
         else:
             request = without_tools(request)
         if others:
-            own = request.get("system") or []
-            request["system"] = [*([{"type": "text", "text": own}] if isinstance(own, str) else own), *others]
+            request = FORMATS[self.format].with_instructions(request, others)
         changed = list(altered)
         if boundaries := [] if has_all else self._boundaries(bundle, origins):
             unmarked = request[self._key]
@@ -319,10 +320,8 @@ def _format_of(request: Mapping[str, Any], format: str | None, last: LastBody | 
         if (name := str(format).strip().lower()) not in FORMATS:
             raise InvalidRecord(f"`format`: must be one of {', '.join(FORMATS)}")
         return name
-    if "input" in request:
-        return RESPONSES
-    if "system" in request:
-        return ANTHROPIC
+    if (name := format_of(request).name) != CHAT:
+        return name
     messages, tools = (own if isinstance(own := request.get(key), list) else [] for key in ("messages", "tools"))
     known = last if last and last.messages[:1] == messages[:1] else LastBody(CHAT)
     shown = _formats_shown(messages[len(known.messages) :], [] if tools == known.tools else tools)
@@ -331,8 +330,6 @@ def _format_of(request: Mapping[str, Any], format: str | None, last: LastBody | 
 
 def _formats_shown(messages: Sequence[Any], tools: list[Any]) -> Iterator[str]:
     """Yield the format of each message and then each tool, lazily, so that a long history is not read to its end."""
-    for message in map(plain, messages):
-        if isinstance(message, dict) and "stop_reason" not in message:
-            yield format_shown_by(message)
+    yield from (format_shown_by(as_parameter(each)) for each in map(plain, messages) if isinstance(each, dict))
     with suppress(Unreadable):  # It is reported, with its number, when the tools are converted.
         yield from (read_tool(each).format for each in plain(tools) if isinstance(each, dict))

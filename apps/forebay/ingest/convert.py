@@ -1,13 +1,13 @@
 """Turns transcripts, tool lists, tool results and documents into puts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from forebay.core.formats import FORMATS
 from forebay.ingest.documents import document_drafts
 from forebay.ingest.drafts import ContentOwner, as_new_event
 from forebay.ingest.exported_runs import with_joined_results
-from forebay.ingest.shapes import TRANSCRIPT_FORMATS, checked_format, take_apart
+from forebay.ingest.shapes import checked_format, take_apart
 from forebay.ingest.tools import result_drafts, tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas.errors import InvalidRecord
@@ -33,7 +33,7 @@ def to_events(
     its place in it, so pass the whole transcript each time; `skip` leaves out the puts of its first messages.
     `block_tokens` is the cost of each image or file. `force` makes the puts count even if they were published before.
     """
-    puts = convert(data, ContentOwner(space, task, scope, producer, name, block_tokens), format, skip).puts
+    puts = convert(data, ContentOwner(space, task, scope, producer, name, block_tokens), format, skip)[0]
     return list(map(as_new_event, puts)) if force else puts
 
 
@@ -42,19 +42,12 @@ def _as_part(put: Put) -> Put:
     return put.model_copy(update={"part": Part()}) if put.native and put.native.position is not None else put
 
 
-@dataclass
-class Converted:
-    """The puts that some data became, with the transcript's messages."""
-
-    puts: list[Put]
-    messages: MessageList
-
-
-def convert(data: Any, origin: ContentOwner, format: str | None, skip: int) -> Converted:
+def convert(data: Any, origin: ContentOwner, format: str | None, skip: int) -> tuple[list[Put], MessageList]:
+    """The puts that some data becomes, and the transcript's messages."""
     if type(skip) is not int or skip < 0:
         raise InvalidRecord("`skip`: must be a whole number, 0 or more")
     content = take_apart(data, format)
-    provider = known if format and (known := checked_format(format)) in TRANSCRIPT_FORMATS else None
+    provider = known if format and (known := checked_format(format)) in FORMATS else None
     tools = {draft.fields["id"]: draft for draft in reversed(tool_drafts(content.tools, origin, provider))}
     messages = MessageList(content.instructions, with_joined_results(content.messages), origin, provider)
     wanted = [*range(messages.apart), *range(messages.apart + skip, len(messages))]
@@ -67,4 +60,4 @@ def convert(data: Any, origin: ContentOwner, format: str | None, skip: int) -> C
         puts += origin.puts(result_drafts(content.result, origin))
     if content.document is not None:
         puts += origin.puts(document_drafts(content.document, origin))
-    return Converted(puts, messages)
+    return puts, messages

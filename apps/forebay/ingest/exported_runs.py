@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from forebay.core.formats import Json
+from forebay.core.formats import Json, member
 from forebay.ingest.plain import plain
 from forebay.schemas.errors import InvalidRecord
 
@@ -57,12 +57,8 @@ def _results(message: Json, awaited: list[Json], number: int) -> Iterator[Json]:
 def _sole_call(message: Json, awaited: list[Json], number: int) -> Any:
     """The id of the call that a result with no call id answers. Calls that have no ids are answered in order."""
     name = message.get("name") or message.get("tool_name")
-    by_name = [call for call in awaited if name and name == _name_of(call)]
+    by_name = [call for call in awaited if name and name == (member(call, "function") or call).get("name")]
     calls = [call for call in awaited if "id" in message and call.get("id") == message["id"]] or by_name or awaited
     if len(calls) > 1 and calls[0].get("id"):
         raise InvalidRecord(f"message {number}: it has no `tool_call_id`, and {len(calls)} calls await a result")
     return calls[0].get("id", "")
-
-
-def _name_of(call: Json) -> object:
-    return (call["function"] if isinstance(call.get("function"), dict) else call).get("name")

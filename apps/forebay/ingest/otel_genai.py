@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from forebay.core.formats import CHAT, chat_call
 from forebay.ingest.convert import to_events
 from forebay.schemas import exact_json
 from forebay.schemas.codec import load_json
@@ -118,7 +119,7 @@ def _puts(signal: TelemetryRecord, record: SourceRecord) -> list[Put]:
     said = [*instructions, *_objects(attributes[_INPUT], _INPUT), *_objects(attributes.get(_OUTPUT), _OUTPUT)[:1]]
     transcript = [turn for message in said for turn in _chat_messages(message)]
     producer = attributes.get("gen_ai.agent.name") or attributes.get("service.name")
-    puts = to_events(transcript, space, str(task), scope=scope, producer=producer, format="openai-chat")
+    puts = to_events(transcript, space, str(task), scope=scope, producer=producer, format=CHAT)
     # Dated by the call and not by its arrival, so that an erasure holds against a span that comes late.
     end = signal.end or micros(record.time)
     return [put.model_copy(update={"time": from_micros(end - len(puts) + n)}) for n, put in enumerate(puts, 1)]
@@ -167,7 +168,7 @@ def _chat_messages(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _call(id: object, name: object, arguments: object) -> dict[str, Any]:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": _text(arguments or {})}}
+    return chat_call(id, name, _text(arguments or {}))
 
 
 def _result(id: object, response: object) -> dict[str, Any]:

@@ -20,9 +20,8 @@ def within_record_limit(fields: Json, message: Message) -> list[Json]:
     if is_small or fields["kind"] == "instruction" or _fits(text, fields):
         return [fields]
     if message.role == "user" and len(text.encode()) <= MAX_TEXT_BYTES // 2:
-        return [
-            fields
-        ]  # It is the attachments that are too large. Dropping a user's file would be worse than refusing.
+        # It is the attachments that are too large. Dropping a user's file would be worse than refusing.
+        return [fields]
     id, native = fields["id"], native or {"format": "mcp", "value": {"content": []}}
     value = native["value"]
     value = {key: text if inner is True and key in ("content", "output") else inner for key, inner in value.items()}

@@ -1,18 +1,24 @@
-"""Tells what some data is: a transcript, a tool list, a tool's result or a document."""
+"""Tells what some data or a file holds: a transcript, a tool list, a tool's result or a document."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
-from forebay.core.formats import Unreadable, is_item, read_tool
+from forebay.core.formats import FORMATS, INSTRUCTION_KEYS, is_item, looks_like_tool
+from forebay.ingest.files import read_lines, text_in, values_in
 from forebay.ingest.plain import plain
 from forebay.schemas.codec import RECORD_TYPES
 from forebay.schemas.errors import InvalidRecord
 
-TRANSCRIPT_FORMATS = ("openai-chat", "openai-responses", "anthropic")
-DOCUMENT_FORMATS = ("text", "markdown")
-FORMATS = (*TRANSCRIPT_FORMATS, "mcp", "tools", *DOCUMENT_FORMATS)
-_TURNS_KEYS = ("messages", "input", "history")
-_TOOL_KEYS = {"function", "inputSchema", "input_schema", "parameters", "description"}
+_DOCUMENT_FORMATS = ("text", "markdown")
+_ALL_FORMATS = (*FORMATS, "mcp", "tools", *_DOCUMENT_FORMATS)
+_TURNS_KEYS = (*dict.fromkeys(format.key for format in FORMATS.values()), "history")
+_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["}]|\[\s*\]\s*$)')
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_MARKDOWN_SUFFIXES = (".md", ".markdown")
 _UNKNOWN = (
     "unknown format: expected a list of messages or tools, an object with `messages`, `input` or `tools`, "
     "an MCP tool result, or text"
@@ -28,11 +34,37 @@ class Content:
     document: str | None = None
 
 
+class JoinedLines(list[Any]):
+    """The messages or tools that a file had one on each line. Together they make one transcript or tool list."""
+
+
+def read_runs(path: str, format: str | None, opened: Iterator[str] | None = None) -> Iterator[tuple[int, Any]]:
+    """Yield each thing to convert, or an InvalidRecord, with its line number. A string is a document."""
+    rest = opened or read_lines(path)
+    head = list(islice(rest, 10))
+    lines = chain(head, rest)
+    suffix = Path(path.lower().removesuffix(".gz")).suffix
+    is_json = suffix in _JSON_SUFFIXES or (suffix not in _MARKDOWN_SUFFIXES and _JSON_START.match("".join(head)))
+    if format in _DOCUMENT_FORMATS or (format is None and not is_json):
+        yield 1, text_in(lines)
+        return
+    loose: list[tuple[int, Any]] = []
+    for line, value in values_in(lines, unpack_arrays=False):
+        if is_message(value) or is_tool(value):
+            loose.append((line, value))
+        elif isinstance(value, list) and value and all(map(is_run, value)):
+            yield from ((line, run) for run in value)
+        else:
+            yield line, InvalidRecord("expected a list or an object") if isinstance(value, str) else value
+    if loose:
+        yield loose[0][0], JoinedLines(value for _, value in loose)
+
+
 def take_apart(data: Any, format: str | None) -> Content:
     format = None if format is None else checked_format(format)
     data = _plain_but_for_turns(data)
-    if isinstance(data, str) != (format in DOCUMENT_FORMATS) and format is not None:
-        wanted = "text" if format in DOCUMENT_FORMATS else "a list or an object, not text"
+    if isinstance(data, str) != (format in _DOCUMENT_FORMATS) and format is not None:
+        wanted = "text" if format in _DOCUMENT_FORMATS else "a list or an object, not text"
         raise InvalidRecord(f"`format`: {format} takes {wanted}")
     if isinstance(data, str):
         return Content(document=data)
@@ -48,8 +80,8 @@ def take_apart(data: Any, format: str | None) -> Content:
 
 
 def checked_format(format: str) -> str:
-    if (known := str(format).strip().lower()) not in FORMATS:
-        raise InvalidRecord(f"`format`: must be one of {', '.join(FORMATS)}")
+    if (known := str(format).strip().lower()) not in _ALL_FORMATS:
+        raise InvalidRecord(f"`format`: must be one of {', '.join(_ALL_FORMATS)}")
     return known
 
 
@@ -60,12 +92,7 @@ def is_message(value: object) -> bool:
 def is_tool(value: object) -> bool:
     if not isinstance(value, dict) or is_message(value) or _is_record(value):
         return False
-    if "content" in value or "tools" in value or any(key in value for key in _TURNS_KEYS):
-        return value.get("type") == "namespace"
-    try:
-        return read_tool(value).raw is not None or "type" in value or not _TOOL_KEYS.isdisjoint(value)
-    except Unreadable:
-        return value.get("type") == "function"
+    return not is_run(value) and looks_like_tool(value)
 
 
 def is_run(value: object) -> bool:
@@ -94,19 +121,18 @@ def _of_object(data: dict[str, Any], format: str | None) -> Content:
     if is_message(data) or is_tool(data) or _is_record(data):
         return _of_list([data], format)
     keys = [key for key in _TURNS_KEYS if data.get(key) is not None]
-    if len(keys) > 1 and format in TRANSCRIPT_FORMATS:
-        keys = ["input" if format == "openai-responses" and "input" in keys else keys[0]]
+    if len(keys) > 1 and format in FORMATS:
+        keys = [own if (own := FORMATS[format].key) in keys else keys[0]]
     if len(keys) > 1:
         raise InvalidRecord(f"ambiguous: it has both `{keys[0]}` and `{keys[1]}`; name the `format`, or remove one")
-    instructions = [data[key] for key in ("system", "instructions") if data.get(key)]
+    instructions = [data[key] for key in INSTRUCTION_KEYS if data.get(key)]
     if not keys and not instructions and "tools" not in data:
         if isinstance(data.get("content"), list) or "structuredContent" in data:
             return Content(result={**data, "content": data.get("content") or []})
-        if not data.keys() & {"system", "instructions", *_TURNS_KEYS}:
+        if not data.keys() & {*INSTRUCTION_KEYS, *_TURNS_KEYS}:
             raise InvalidRecord(_UNKNOWN)
-    if keys == ["input"] and isinstance(data["input"], str):
-        return Content(instructions, [{"role": "user", "content": data["input"]}], _listed(data, "tools"))
-    messages = _listed(data, keys[0]) if keys else []
+    turns = data | {each.key: each.messages_in(data) for each in FORMATS.values()}
+    messages = _listed(turns, keys[0]) if keys else []
     return Content(instructions, messages, _listed(data, "tools") + _listed(data, "functions"))
 
 

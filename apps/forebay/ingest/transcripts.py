@@ -8,8 +8,6 @@ from typing import Any
 import orjson
 
 from forebay.core.formats import (
-    ANTHROPIC,
-    RESPONSES,
     Call,
     Json,
     Message,
@@ -23,8 +21,10 @@ from forebay.core.formats import (
     detach_media,
     format_shown_by,
     is_same_response,
+    may_be_users,
     media_in,
     read_message,
+    read_turn,
     results_in,
     split_results,
     without_cache_marks,
@@ -50,7 +50,6 @@ _KIND_AND_AUTHORITY = {
     "assistant": {"source": "state", "kind": "message", "authority": "agent"},
     "tool": {"source": "tool", "kind": "observation", "authority": "live"},
 }
-_OTHER_WORDS_FOR_CONTENT = ("parts", "text", "message", "value", "body")
 
 
 @dataclass(slots=True)
@@ -120,12 +119,9 @@ class MessageList:
         return self._digests[at]
 
     def is_users(self, at: int) -> bool:
-        """Whether the user says anything in it. Most messages of a long loop are ruled out without being read."""
-        if isinstance(value := self.given[at], dict):
-            blocks = value.get("content") if isinstance(value.get("content"), list) else None
-            is_results = blocks and all(isinstance(b, dict) and b.get("type") == "tool_result" for b in blocks)
-            if is_results or value.get("role") in (None, "assistant", "tool"):
-                return False
+        """Whether the user says anything in it."""
+        if isinstance(value := self.given[at], dict) and not may_be_users(value):
+            return False
         return any(piece.message.role == "user" for piece in self.pieces(at))
 
     def pieces(self, at: int) -> list[MessagePiece]:
@@ -202,17 +198,9 @@ class MessageList:
 
     def _read(self, value: Json, at: int) -> Message:
         try:
-            message = read_message(value)
+            return read_turn(value)
         except Unreadable as error:
             raise InvalidRecord(f"{self._where(at)}: {error}") from None
-        if not message.parts and "content" not in value and not value.keys().isdisjoint(_OTHER_WORDS_FOR_CONTENT):
-            cause = "it has no `content`; is this one of OpenAI's or Anthropic's formats?"
-            raise InvalidRecord(f"{self._where(at)}: {cause}")
-        if "role" not in value and message.format != RESPONSES:
-            raise InvalidRecord(f"{self._where(at)}: expected an object with a `role`, or a Responses item")
-        # Anthropic's results come in a user's message.
-        is_result = message.role == "user" and results_in(message.parts)
-        return Message("tool", message.parts, "", ANTHROPIC, message.opens, message.follows) if is_result else message
 
     def _where(self, at: int) -> str:
         return "`system`" if at < self.apart else f"message {at - self.apart + 1}"

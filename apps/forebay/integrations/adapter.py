@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
+from time import monotonic
 from typing import Any, Literal, Self
 
 from forebay.client import AsyncClient, Client, ForebayError, InvalidRecord, Refused, SetupError, Step
 from forebay.client.stamps import new_id
 from forebay.client.stepping import StepOptions, publish_reply
-from forebay.core.formats import CHAT, RESPONSES, Json, calls_of
+from forebay.core.formats import Format, Json, calls_of, format_of
 from forebay.core.scopes import Canonical, Labels, canonical, without_task
-from forebay.integrations.deadline import Deadline, DeadlineCall
+from forebay.integrations.deadline import DeadlineCall
 from forebay.integrations.notes import NOTE_TOOLS, Notebook
 from forebay.integrations.run_notes import RunNotes
 from forebay.schemas.codec import check
@@ -72,17 +73,14 @@ class ModelCall:
     labels: Labels = field(default_factory=dict)
 
     @property
-    def key(self) -> str:
-        return "input" if "input" in self.request else "messages"
-
-    @property
-    def format(self) -> str:
-        return RESPONSES if "input" in self.request else CHAT
+    def format(self) -> Format:
+        return format_of(self.request)
 
     @property
     def first_turn(self) -> Json | None:
         """The first message that is not an instruction, which tells the conversations of a run apart."""
-        return next((turn for turn in self.request[self.key] if turn.get("role") not in ("system", "developer")), None)
+        turns = self.request[self.format.key]
+        return next((turn for turn in turns if turn.get("role") not in ("system", "developer")), None)
 
 
 def remember(text: str, subject: str = "", standing: bool = False) -> str:
@@ -151,7 +149,7 @@ class AgentRun:
 
     def replied(self, call: ModelCall, step: Step | None, reply: list[Json]) -> None:
         """Keep the model's answer. The next step publishes it, or else the run's end."""
-        request = {**call.request, call.key: [*call.request[call.key], *reply]}
+        request = {**call.request, call.format.key: [*call.request[call.format.key], *reply]}
         self._replies[self._conversation_of(call)] = ModelCall(request, labels=call.labels)
         calls = calls_of(reply)
         self._recalls |= {made.id: step.recall for made in calls if step and made.name == RECALL_TOOL}
@@ -159,13 +157,12 @@ class AgentRun:
 
     def recall(self, arguments: str | Mapping[str, Any], call_id: str = "", labels: Labels | None = None) -> str:
         """Answer a call of `forebay_recall`. It blocks, for no longer than the deadline."""
-        options, fields = self.options, self._recalls.pop(call_id, None) or self._recalls.get(canonical(labels or {}))
+        options, deadline = self.options, self.options.deadline
+        fields = self._recalls.pop(call_id, None) or self._recalls.get(canonical(labels or {}))
         if fields is None:
             return "Nothing has been left out."
         with self._outage():
-            return DeadlineCall(
-                lambda _: options.client.recall(options.space, arguments, **fields), options.deadline
-            ).result()
+            return DeadlineCall(partial(options.client.recall, options.space, arguments, **fields), deadline).result()
         return "Recall is not available now."
 
     def __enter__(self) -> Self:
@@ -186,15 +183,15 @@ class AgentRun:
 
     def _start(self, call: ModelCall) -> DeadlineCall[Step]:
         self.check_open()
-        return DeadlineCall(partial(self._step, call), self.options.deadline)
+        return DeadlineCall(partial(self._step, call, monotonic() + self.options.deadline), self.options.deadline)
 
-    def _step(self, call: ModelCall, deadline: Deadline) -> Step:
+    def _step(self, call: ModelCall, end: float) -> Step:
         options, conversation, tools = self.options, self._conversation_of(call), call.request.get("tools", ())
         self._replies.pop(conversation, None)
         self.notes.flush()
         return options.client.step(
             *(options.space, conversation, call.request, options.budget),
-            format=call.format,
+            format=call.format.name,
             scope={**options.scope, **call.labels},
             offer_recall=options.recall and call.can_recall,
             pin_tools={*NOTE_TOOLS, *options.pin_tools, *call.pin_tools},
@@ -202,7 +199,7 @@ class AgentRun:
             keep_tools=call.keep_tools or len(tools) <= options.choose_tools_above,
             policy=options.policy,
             tokenizer=options.tokenizer,
-            deadline_ms=max(int(deadline.left() * 1000), 1),
+            deadline_ms=max(int((end - monotonic()) * 1000), 1),
         )
 
     def _announced(self, call: ModelCall, step: Step | None) -> Step | None:
@@ -243,13 +240,13 @@ class AgentRun:
         except (ForebayError, SetupError) as error:
             log.warning("Forebay may not have ended task %s, or kept its notes: %s", self._name, error)
 
-    def _end(self, _: Deadline) -> None:
+    def _end(self) -> None:
         """A named conversation goes on. Those that the run named itself end with it."""
         client, space = self.options.client, self.options.space
         self.notes.flush()
         try:
             for conversation, call in self._replies.items():
-                options = StepOptions(self.options.budget, call.format, {**self.options.scope, **call.labels})
+                options = StepOptions(self.options.budget, call.format.name, {**self.options.scope, **call.labels})
                 publish_reply(client, space, conversation, call.request, options)
         except Refused as refusal:
             log.warning("Forebay refused the last answer of task %s: %s", self._name, refusal)

@@ -14,34 +14,23 @@ from forebay.schemas.errors import Unavailable
 T = TypeVar("T")
 
 
-class Deadline:
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._end = seconds, monotonic() + seconds
-
-    def left(self) -> float:
-        return max(self._end - monotonic(), 0)
-
-    def passed(self) -> Unavailable:
-        return Unavailable(ErrorCode.DEADLINE_EXCEEDED, f"Forebay did not answer within {self._seconds:g} s")
-
-
 class DeadlineCall(Generic[T]):
     """Starts work at once on a daemon thread. A pool's thread could get stuck and block the program's exit."""
 
-    def __init__(self, work: Callable[[Deadline], T], seconds: float) -> None:
-        self._deadline = Deadline(seconds)
+    def __init__(self, work: Callable[[], T], seconds: float) -> None:
+        self._seconds, self._end = seconds, monotonic() + seconds
         self._future: Future[T] = Future()
         self._future.set_running_or_notify_cancel()
         threading.Thread(target=copy_context().run, args=(self._run, work), name="forebay-step", daemon=True).start()
 
     def result(self) -> T:
-        wait([self._future], self._deadline.left())
+        wait([self._future], self._end - monotonic())
         return self._outcome()
 
     async def result_async(self) -> T:
         mirror = asyncio.wrap_future(self._future)
         try:
-            await asyncio.wait([mirror], timeout=self._deadline.left())
+            await asyncio.wait([mirror], timeout=self._end - monotonic())
         finally:
             if not mirror.cancel():
                 mirror.exception()  # Or asyncio would log it as never retrieved.
@@ -49,11 +38,11 @@ class DeadlineCall(Generic[T]):
 
     def _outcome(self) -> T:
         if not self._future.done():
-            raise self._deadline.passed()
+            raise Unavailable(ErrorCode.DEADLINE_EXCEEDED, f"Forebay did not answer within {self._seconds:g} s")
         return self._future.result()
 
-    def _run(self, work: Callable[[Deadline], T]) -> None:
+    def _run(self, work: Callable[[], T]) -> None:
         try:
-            self._future.set_result(work(self._deadline))
+            self._future.set_result(work())
         except BaseException as error:
             self._future.set_exception(error)

@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from forebay.client import Step
-from forebay.core.formats import Json, parse_object, to_json
+from forebay.core.formats import Json, chat_call, parse_object, to_json
 from forebay.core.layouts.providers.toolbox import RECALL
 from forebay.core.scopes import Labels
 from forebay.integrations.adapter import Adapter, AgentRun, ModelCall, current_run
@@ -133,7 +133,7 @@ def as_turn(message: BaseMessage) -> Json:
         # Chat models send the malformed calls too, and the API wants an answer to each.
         calls = [(call["id"], call["name"], to_json(call["args"])) for call in message.tool_calls]
         calls += [(call["id"], call["name"] or "", call["args"] or "") for call in message.invalid_tool_calls]
-        listed = [{"id": id or "", "type": "function", "function": {"name": n, "arguments": a}} for id, n, a in calls]
+        listed = [chat_call(id or "", name, arguments) for id, name, arguments in calls]
         turn |= {"tool_calls": listed} if listed else {}
         turn |= {key: value for key, value in message.additional_kwargs.items() if key == "reasoning_content"}
     return {**turn, "name": message.name} if message.name else turn

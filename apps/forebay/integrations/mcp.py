@@ -62,7 +62,9 @@ class McpSession:
             id, scope = f"{self._task}/{name or new_id()}", {**self._labels, TASK: self._task}
             parents = [UNKNOWN_PARENT] if retain and is_from_outside(text, "", self._evidence()) else []
             fields: dict[str, Any] = {"kind": kind, "text": text, "retain": retain, "derived_from": parents}
-            return self._put(id=id, source="state", scope=scope, **fields)
+            fields |= {"source": "state", "authority": "agent", "provenance": {"system": "mcp"}}
+            confirmed(self._client, self._space, self._client.put(self._space, id=id, scope=scope, **fields))
+            return {"id": id}
 
     def remember(
         self,
@@ -116,7 +118,7 @@ class McpSession:
             ended = self._task
             receipt = self._client.end_task(self._space, ended, scope=self._labels)
             self._task, self._has_notes = f"mcp-{new_id()}", False
-            return {"ended": ended, "judged": self._confirm(receipt)}
+            return {"ended": ended, "judged": confirmed(self._client, self._space, receipt).count or 0}
 
     def leave(self) -> None:
         """End the task that the model left open."""
@@ -125,13 +127,6 @@ class McpSession:
 
     def _evidence(self) -> Evidence:
         return Evidence(said=None, outside=list(self._read.values()))
-
-    def _put(self, **fields: Any) -> dict[str, Any]:
-        self._confirm(self._client.put(self._space, authority="agent", provenance={"system": "mcp"}, **fields))
-        return {"id": fields["id"]}
-
-    def _confirm(self, receipt: str) -> int:
-        return confirmed(self._client, self._space, receipt).count or 0
 
 
 def create_server(session: McpSession, allow_memory: bool) -> MCPServer[Any]:

@@ -62,46 +62,23 @@ class ForebayRunner(Adapter):
         """Each agent's name is among its labels, so that none sees another's copy of the transcript."""
         return {} if self._agent_scopes is None else {**self._agent_scopes.get(agent.name, {}), _AGENT: agent.name}
 
-    async def run(
-        self,
-        agent: Agent[Any],
-        input: Any,
-        *,
-        scope: Labels | None = None,
-        conversation: str | None = None,
-        **options: Any,
-    ) -> RunResult:
-        async with self._run(scope, conversation) as run:
+    def _run_with(self, options: dict[str, Any]) -> AgentRun:
+        """Take this adapter's own options out of `Runner`'s."""
+        return self._run(options.pop("scope", None), options.pop("conversation", None))
+
+    async def run(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        async with self._run_with(options) as run:
             with _InputFilter(run, options, self._labels_of).installed(agent) as hook:
                 return hook.finish(await Runner.run(agent, input, **hook.options))
 
-    def run_sync(
-        self,
-        agent: Agent[Any],
-        input: Any,
-        *,
-        scope: Labels | None = None,
-        conversation: str | None = None,
-        **options: Any,
-    ) -> RunResult:
-        with (
-            self._run(scope, conversation) as run,
-            _InputFilter(run, options, self._labels_of).installed(agent) as hook,
-        ):
+    def run_sync(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        with self._run_with(options) as run, _InputFilter(run, options, self._labels_of).installed(agent) as hook:
             return hook.finish(Runner.run_sync(agent, input, **hook.options))
 
     @asynccontextmanager
-    async def run_streamed(
-        self,
-        agent: Agent[Any],
-        input: Any,
-        *,
-        scope: Labels | None = None,
-        conversation: str | None = None,
-        **options: Any,
-    ) -> AsyncIterator[RunResultStreaming]:
+    async def run_streamed(self, agent: Agent[Any], input: Any, **options: Any) -> AsyncIterator[RunResultStreaming]:
         """Read the stream inside the `async with` block. Leaving it early cancels the run."""
-        async with self._run(scope, conversation) as run:
+        async with self._run_with(options) as run:
             with _InputFilter(run, options, self._labels_of).installed(agent) as hook:
                 result = Runner.run_streamed(agent, input, **hook.options)
                 try:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_ai import messages as ai
 
 from forebay.client import Step
-from forebay.core.formats import Json
+from forebay.core.formats import Json, chat_call
 
 # A part of a request, or a whole response, with the number of the message that it is from.
 _Piece = tuple[int | None, Any]
@@ -77,10 +77,7 @@ class MessageHistory:
 
 def reply_as_turn(response: ai.ModelResponse) -> Json:
     blocks = [{**block, "part": at} for at, part in enumerate(response.parts) if (block := _reply_block(part))]
-    calls = [
-        {"id": call.tool_call_id, "type": "function", "function": {"name": call.tool_name, "arguments": _given(call)}}
-        for call in response.tool_calls
-    ]
+    calls = [chat_call(call.tool_call_id, call.tool_name, _given(call)) for call in response.tool_calls]
     return {"role": "assistant", "content": blocks, **({"tool_calls": calls} if calls else {})}
 
 

@@ -95,7 +95,7 @@ class RunNotes:
         self._waiting.append((write, answers := list[str]()))
         if not _is_on_event_loop():
             try:
-                DeadlineCall(lambda _: self.flush(), self._deadline).result()
+                DeadlineCall(self.flush, self._deadline).result()
             except ForebayError as error:
                 log.warning("Forebay has not confirmed a note: %s: %s", error.code, error)
         return answers[0] if answers else _UNCONFIRMED

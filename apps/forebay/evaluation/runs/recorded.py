@@ -21,8 +21,7 @@ from forebay.core.formats import (
 from forebay.evaluation.runs.sessions import ModelCall, Session, agent_format, read_sessions
 from forebay.ingest.drafts import ContentOwner
 from forebay.ingest.files import read_lines, values_in
-from forebay.ingest.runs import JoinedLines, read_runs
-from forebay.ingest.shapes import is_message, is_run, is_tool, take_apart
+from forebay.ingest.shapes import JoinedLines, is_message, is_run, is_tool, read_runs, take_apart
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas.errors import InvalidRecord, SetupError

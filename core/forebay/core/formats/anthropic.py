@@ -66,6 +66,7 @@ class Anthropic(Format):
     name = ANTHROPIC
     route = re.compile(r"(^|/v1)/messages/?$")
     instructions_key = "system"
+    telltale_key = instructions_key
     no_tool: str | Json = {"type": "none"}  # noqa: RUF012
     longest_name = 128
     is_tokenizer_public = False

@@ -60,6 +60,8 @@ class Format(ABC):
     text_block = "text"
     # Its leading instructions are blocks under `instructions_key`, and not messages.
     has_system_blocks = False
+    # A member that no other provider's request has.
+    telltale_key: str | None = None
 
     def rules_for(self, model: object) -> Rules:
         """The rules for a request with this `model`, which may be missing."""
@@ -183,6 +185,12 @@ class Format(ABC):
     def messages_in(self, body: Json) -> Any:
         """Return the conversation in a request's body."""
         return body.get(self.key)
+
+    def with_instructions(self, body: Json, blocks: list[Json]) -> Json:
+        """The request with these blocks after its own instructions. Only for a format that `has_system_blocks`."""
+        own = body.get(self.instructions_key) or []
+        own = [{"type": self.text_block, "text": own}] if isinstance(own, str) else own
+        return {**body, self.instructions_key: [*own, *blocks]}
 
     def is_kept_by_provider(self, body: Json) -> bool:
         """Whether the provider stores part of the conversation, so that the request does not hold all of it."""

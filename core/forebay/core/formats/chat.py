@@ -125,7 +125,12 @@ def _named(speaker: str) -> Json:
 def _call(call: Call) -> Json:
     if call.raw and call.format == CHAT:
         return {"id": call.id, "type": "custom", "custom": {**call.raw, "name": call.name}}
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments or "{}"}}
+    return chat_call(call.id, call.name, call.arguments or "{}")
+
+
+def chat_call(id: object, name: object, arguments: str) -> Json:
+    """An entry of `tool_calls`. The frameworks' messages are published in this format."""
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 class _ChatStream(StreamTranslator):

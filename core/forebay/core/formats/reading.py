@@ -25,6 +25,7 @@ from forebay.core.formats.message import (
     media_in,
     member,
     objects,
+    results_in,
     string,
     to_json,
 )
@@ -41,6 +42,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_OTHER_WORDS_FOR_CONTENT = ("parts", "text", "message", "value", "body")
 _NOT_ARGUMENTS = ("type", "id", "call_id", "status", "name")
 _OTHER_ITEMS = ("reasoning", "compaction", "compaction_trigger", "item_reference", "configuration_update")
 _ACCEPTED_ROLES = {
@@ -119,6 +121,24 @@ def read_message(value: Json) -> Message:
     message = _item(string(value, "type"), value) if is_one else _message(value)
     opens, follows = _links(value, message)
     return replace(message, opens=opens, follows=follows) if opens or follows else message
+
+
+def read_turn(value: Json) -> Message:
+    """Parse a transcript's turn. Anthropic's results come as a user's, and get the role `tool`."""
+    message = read_message(value)
+    if not message.parts and "content" not in value and not value.keys().isdisjoint(_OTHER_WORDS_FOR_CONTENT):
+        raise Unreadable("it has no `content`; is this one of OpenAI's or Anthropic's formats?")
+    if "role" not in value and message.format != RESPONSES:
+        raise Unreadable("expected an object with a `role`, or a Responses item")
+    is_result = message.role == "user" and results_in(message.parts)
+    return Message("tool", message.parts, "", ANTHROPIC, message.opens, message.follows) if is_result else message
+
+
+def may_be_users(value: Json) -> bool:
+    """False if its shape alone shows that the user says nothing in it, as for most messages of a long loop."""
+    blocks = value.get("content") if isinstance(value.get("content"), list) else None
+    is_results = blocks and all(isinstance(block, dict) and block.get("type") == "tool_result" for block in blocks)
+    return not is_results and value.get("role") not in (None, "assistant", "tool")
 
 
 def _links(value: Json, message: Message) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -46,6 +46,7 @@ class Responses(Format):
     instructions_key = "instructions"
     text_block = "input_text"
     key = "input"
+    telltale_key = key
     stores_responses = True
     rules = Rules(most_bytes=512_000_000, results_come_next=False)
 

@@ -24,6 +24,9 @@ from forebay.schemas.candidate import Candidate
 TOOL_CHOICE = "tool_choice"
 _SHOWN_BESIDE_TOOLS = ("response_format", "text", "output_config", "output_format", "functions")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_DEFINITION_KEYS = ("type", "function", "description", *_SCHEMA_KEYS)
+# The types of tools whose results come back in the transcript.
+_RUN_BY_THE_AGENT = re.compile(r"function|custom|namespace|apply_patch|(local_)?shell|(bash|text_editor|memory)_\d+")
 _DATED_TYPE = re.compile(r"\w+_20\d{6}|mcp_toolset|tool_search_tool_\w+")
 _RESPONSES_TOOL = re.compile(
     r"custom|mcp|namespace|(local_)?shell|apply_patch|code_interpreter|image_generation|(file|tool)_search"
@@ -85,6 +88,22 @@ def read_tool(value: Json) -> Tool:
     return Tool(
         name, string(function, "description"), schema, function.get("strict") is True, format, None, is_deferred
     )
+
+
+def looks_like_tool(value: Json) -> bool:
+    """Whether an object that is no message is a tool's definition, and not a request or a result."""
+    if "content" in value or "tools" in value:
+        return value.get("type") == "namespace"
+    try:
+        return read_tool(value).raw is not None or not value.keys().isdisjoint(_DEFINITION_KEYS)
+    except Unreadable:
+        return value.get("type") == "function"
+
+
+def may_be_hosted(tool: Json) -> bool:
+    """Whether the provider may run it. OpenAI runs a `shell` if it has an environment that is not the local one."""
+    is_agents = _RUN_BY_THE_AGENT.fullmatch(str(tool.get("type") or "function"))
+    return not is_agents or member(tool, "environment").get("type") not in (None, "local")
 
 
 def needs_repair(schema: Json | None) -> bool:
