@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from forebay.client import Refused, connect
+from forebay.core.layouts.markers import handle_of
 from forebay.core.policy import Policy
 from forebay.streams.toolkit import load_policy
 from support.commands import forebay
@@ -170,6 +171,36 @@ def test_the_steps_of_a_task_teach_about_its_data_and_not_its_turns(yard):
         yard.feedback("s", bundle.request, used=[f"note{n}", *(i.id for i in bundle.items if i.source == "state")])
     tuning = yard.tune("s")
     assert (tuning.result, tuning.after.recall) == ("better", 1) and tuning.after.waste < tuning.before.waste / 2
+
+
+def test_a_steps_recall_counts_if_it_found_data_and_not_a_turn(yard):
+    stock(yard, "s")
+    step = yard.step("s", "talk", {"messages": [{"role": "user", "content": "Good morning, yard."}]}, 2000)
+    assert "Good morning" in yard.recall("s", {"handle": handle_of(step.bundle.items[0].id)}, **step.recall)
+    assert yard.tune("s").fitted == 0
+    assert "k7x" in yard.recall("s", {"query": "Where is crate k7x stored?"}, **step.recall)
+    assert yard.tune("s").named_unshown == 1
+
+
+def test_it_learns_about_a_shared_spaces_items(yard):
+    stock(yard, "book")
+    yard.grant("s", ["book"])
+    for n in range(CRATES):
+        ask(yard, "s", n)
+        yard.feedback("s", f"r{n}", used=[f"@book/note{n}"])
+    tuning = yard.tune("s")
+    assert (tuning.result, tuning.named, tuning.named_unshown) == ("better", CRATES, 0)
+
+
+def test_a_request_whose_pin_was_erased_is_passed_over(yard):
+    stock(yard, "s")
+    yard.put("s", id="rule", source="memory", text="Wear a helmet.")
+    use(yard, "s")
+    ask(yard, "s", 0, id="pinned", pin=["rule"])
+    yard.feedback("s", "pinned", used=[])
+    yard.erase("s", id="rule")
+    tuning = yard.tune("s")
+    assert (tuning.result, tuning.fitted + tuning.tested) == ("better", CRATES)
 
 
 def test_the_command_reports_writes_and_declines(yard, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from forebay.core.admission.task_context import read_task
 from forebay.core.admission.window import ContextWindow
 from forebay.core.audit.replay import Archive, Replayer
 from forebay.core.policy import Policy
+from forebay.core.relevance.arrays import Mask
 from forebay.core.relevance.model import score_matches
 from forebay.core.scopes import canonical
 from forebay.core.tokens import Counter
@@ -65,7 +66,7 @@ def uses_in(archive: Archive) -> list[Use]:
         if request.recall is None:
             uses.append(use)
             last_of_reader[reader] = use
-        elif reader in last_of_reader and not answer.erased and answer.items and request.recall.page == 1:
+        elif reader in last_of_reader and request.recall.page == 1 and _found_data(answer):
             last_of_reader[reader].recalls.append(use)
     for _, entry in archive.records:
         if isinstance(event := entry.body, Feedback) and _judges_items(event) and (named := by_id.get(event.request)):
@@ -77,6 +78,13 @@ def uses_in(archive: Archive) -> list[Use]:
     uses = [use for use in uses if use.feedback or use.recalls or (has_recalls and use.answer.request.offer_recall)]
     uses = [use for use in uses if not (use.answer.erased or use.answer.error)][-_LATEST_REQUESTS:]
     return sorted(uses, key=lambda use: use.answer.position)
+
+
+def _found_data(recall: Answer) -> bool:
+    """Most recalls fetch one of the conversation's own turns, which no score chose to leave out."""
+    transcript = recall.request.transcript
+    is_turn = transcript and recall.items and recall.items[0].id.startswith(f"{transcript.thread}:")
+    return bool(recall.items) and not is_turn and not recall.erased
 
 
 def _judges_items(feedback: Feedback) -> bool:
@@ -149,10 +157,10 @@ def tune_space(archive: Archive, counter_for: Callable[[str | None], Counter], s
 
 def _latest_policy(archive: Archive) -> Policy:
     """The ledger has every value, and a file should have only those that are not the defaults."""
-    hashes = [entry.body.policy_hash for _, entry in archive.records if isinstance(entry.body, Answer)]
-    if hashes and hashes[-1] not in archive.policies:
-        raise Refused(ErrorCode.UNKNOWN_POLICY, f"the ledger has no policy with the hash {hashes[-1]}; name one")
-    stored = Policy.model_validate(archive.policies[hashes[-1]] if hashes else {})
+    answers = ((e.appended, e.body.policy_hash) for _, e in archive.records if isinstance(e.body, Answer))
+    if (latest := max(answers, default=(0, ""))[1]) and latest not in archive.policies:
+        raise Refused(ErrorCode.UNKNOWN_POLICY, f"the ledger has no policy with the hash {latest}; name one")
+    stored = Policy.model_validate(archive.policies.get(latest, {}))
     return Policy.model_validate(stored.model_dump(mode="json", exclude_defaults=True))
 
 
@@ -163,20 +171,22 @@ def _revisit(replayer: Replayer, uses: list[Use], start: Policy) -> Iterator[tup
             question = replace(replayer.reach(use.entry, use.answer), policy=start, previous=None)
             with replayer.index.with_inline_rows(inline_rows(question)) as displaced:
                 window = ContextWindow(gate(replayer.index, question.request, displaced), question)
-                needed, find = use.needed(), window.view.find
+                needed, find, chosen = use.needed(), window.view.find, _chosen_by_score(window)
                 slots = {slot for id in needed if (slot := find(id)) is not None}
                 # If all that it needed has been erased since, it would pass for a request that needed nothing.
                 if slots or not needed:
                     shown = {slot for item in use.answer.items if (slot := find(item.id)) is not None}
-                    named = {slot for slot in slots if _is_chosen(window, slot)}
+                    named = {slot for slot in slots if chosen[slot]}
                     yield window, question, _Evidence(named, shown, bool(use.feedback))
         except Refused:  # Its policy or a pin is gone.
             continue
 
 
-def _is_chosen(window: ContextWindow, slot: int) -> bool:
-    """Whether it is the score that decides if the candidate enters."""
-    return bool(window.is_data[slot]) and not window.view.invalid[slot] and slot not in window.pins.slots
+def _chosen_by_score(window: ContextWindow) -> Mask:
+    """By slot, whether it is the score that decides if the candidate enters. Raises Refused if a pin is gone."""
+    chosen = window.is_data & ~window.view.invalid
+    chosen[list(window.pins.slots)] = False
+    return chosen
 
 
 def _measure(window: ContextWindow) -> tuple[list[Lesson], dict[int, float]]:
@@ -211,8 +221,8 @@ def _marks(
     window: ContextWindow, admission: Admission, evidence: _Evidence, priors: dict[int, float], rate: float
 ) -> _Marks:
     """A bundle is worth the needed items in it, less the probability that the policy asks of each for its size."""
-    slots, price = window.view.index.slots, window.policy.relevance.least_chance
-    tokens = {slots[item.id]: item.tokens for item in admission.bundle.items if _is_chosen(window, slots[item.id])}
+    slots, chosen, price = window.view.index.slots, _chosen_by_score(window), window.policy.relevance.least_chance
+    tokens = {slots[item.id]: item.tokens for item in admission.bundle.items if chosen[slots[item.id]]}
     worth = sum(
         evidence.chance(slot, priors.get(slot, 0), rate) - price(size) * admission.need.strictness.get(slot, 1)
         for slot, size in tokens.items()
