@@ -17,6 +17,7 @@ from forebay.client import Client, Step, Unavailable
 from forebay.client.stamps import new_id
 from forebay.core.evidence import Evidence, is_from_outside
 from forebay.core.formats import (
+    INSTRUCTION_KEYS,
     Json,
     Message,
     Pairing,
@@ -24,8 +25,9 @@ from forebay.core.formats import (
     Text,
     as_text,
     calls_in,
+    format_of,
+    may_be_hosted,
     media_in,
-    member,
     read_message,
     results_in,
     strings_in,
@@ -63,6 +65,7 @@ _HINT = " It may come from a tool or a document. If the user said it, call again
 _PREFIXES = ("note-", "mcp-")
 # A subject's ids end in one of these. Only stored notes of version 0.2 end in `direct`.
 _SUFFIXES = ("gated", "outside", "direct")
+_RECALLED = re.compile(f"{OPENING_TAG}(.*?){CLOSING_TAG}", re.DOTALL)
 _MOST_CHARS, _MOST_PARENTS, _MOST_SUGGESTIONS = 100_000, 100, 5
 
 
@@ -243,10 +246,10 @@ def evidence_in(
     `feedback` and `summaries` are the places of messages that a framework wrote in the user's voice. `reply` is the
     model's answer that holds the note, if the caller has it.
     """
-    messages = [*_messages(request), *map(read_message, reply)]
+    messages = list(map(read_message, [*(format_of(request).messages_in(request) or ()), *reply]))
     results = set(_outside_results(messages))
     said, outside, follows_result = list[str](), list[str](), False
-    given = [text for key in ("instructions", "system") for text in strings_in(request.get(key))]
+    given = [text for key in INSTRUCTION_KEYS for text in strings_in(request.get(key))]
     for at, message in enumerate(messages):
         # Frameworks pass on a tool's attachments and messages in the user's voice, straight after its result.
         follows_result = at in results or (follows_result and message.role != "assistant")
@@ -269,7 +272,7 @@ def evidence_in(
         is_memory = not documents and not any(OPENING_TAG in text for text in outside)
         (said if is_memory else outside).extend(blocks)
     # A hosted tool runs within the model's answer, so its output can come before a note and never be seen here.
-    has_hosted = any(map(_is_hosted, request.get("tools") or ())) and (
+    has_hosted = any(map(may_be_hosted, request.get("tools") or ())) and (
         not reply or any(map(_shows_hosted_tool, messages))
     )
     has_media = any(True for at in results for _ in media_in(messages[at].parts))
@@ -282,29 +285,8 @@ def documents_in(step: Step) -> list[str]:
     return [item.id for item in step.bundle.items if item.id in recalled and item.source != "memory"]
 
 
-_RECALLED = re.compile(f"{OPENING_TAG}(.*?){CLOSING_TAG}", re.DOTALL)
-# The types of tools whose results come back in the transcript. Any other may be hosted.
-_RUN_BY_THE_AGENT = re.compile(
-    r"function|custom|namespace|apply_patch|(?:local_)?shell|(?:bash|text_editor|memory)_\d+"
-)
-
-
-def _messages(request: Json) -> list[Message]:
-    turns = request.get("input", request.get("messages")) or ()
-    return list(map(read_message, [{"role": "user", "content": turns}] if isinstance(turns, str) else turns))
-
-
 def _shows_hosted_tool(message: Message) -> bool:
     return any(isinstance(part, Sealed) and not part.is_reasoning for part in message.parts)
-
-
-def _is_hosted(tool: Json) -> bool:
-    return not _RUN_BY_THE_AGENT.fullmatch(str(tool.get("type") or "function")) or _has_container(tool)
-
-
-def _has_container(tool: Json) -> bool:
-    """OpenAI runs a `shell` itself if it has an environment that is not the local one."""
-    return member(tool, "environment").get("type") not in (None, "local")
 
 
 def _outside_results(messages: Sequence[Message]) -> Iterator[int]:

@@ -4,11 +4,12 @@ from random import Random
 
 import pytest
 
-from forebay.client import Refused, connect
+from forebay.client import connect
 from forebay.core.layouts.markers import handle_of
 from forebay.core.policy import Policy
 from forebay.streams.toolkit import load_policy
 from support.commands import forebay
+from support.gateway import serving
 
 CRATES = 40
 BROCHURE = "Crate {0} is a sturdy crate that can be stored anywhere, says edition {1} of our catalogue of crates."
@@ -49,6 +50,14 @@ def test_it_learns_what_is_never_used_and_replay_shows_the_change(client, space,
     assert "crate" not in file.read_text().lower() and space not in file.read_text()
     (replayed,) = client.replay(space, "r39", policy=file)
     assert "brochure39A" in replayed.change.left and "note39" not in replayed.change.left
+
+
+def test_through_a_gateway_the_file_is_written_by_the_caller(tmp_path):
+    with serving(None) as front, front.client() as client:
+        stock(client, "s")
+        use(client, "s")
+        assert client.tune("s", file := tmp_path / "tuned.toml").result == "better"
+    assert load_policy(file).relevance != Policy().relevance
 
 
 def test_what_never_varied_keeps_its_weight(yard):
@@ -203,19 +212,21 @@ def test_a_request_whose_pin_was_erased_is_passed_over(yard):
     assert (tuning.result, tuning.fitted + tuning.tested) == ("better", CRATES)
 
 
-def test_the_command_reports_writes_and_declines(yard, tmp_path, monkeypatch):
-    monkeypatch.setattr("forebay.cli.tune.live_client", lambda _: yard)
-    monkeypatch.setattr(yard, "close", lambda: None)
-    stock(yard, "s")
-    use(yard, "s", range(3))
+def test_the_command_reports_writes_and_declines(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOREBAY_URL", address := f"sqlite:///{tmp_path}/yard.db")
+    monkeypatch.setenv("FOREBAY_ENCODER", "none")
+    with connect(address) as yard:
+        stock(yard, "s")
+        use(yard, "s", range(3))
     command = "tune", "--space", "s", "-o", (file := tmp_path / "tuned.toml")
     declined = forebay(*command)
     assert declined.status == 1 and "too little evidence" in declined.err and not file.exists()
-    use(yard, "s", range(3, CRATES))
+    with connect(address) as yard:
+        use(yard, "s", range(3, CRATES))
     done = forebay(*command)
     assert done.status == 0 and "tested on the 12" in done.out and "only items that were shown" in done.out
-    assert forebay(*command, "--policy", file, "--json").json[0]["before"]["waste"] == yard.tune("s").after.waste
-    monkeypatch.undo()
+    assert "brochure39A" in forebay("replay", "--policy", file, "--space", "s").out
+    again = forebay(*command, "--policy", file, "--json").json[0]
+    assert (again["result"], again["before"]["waste"]) == ("no_better", 0)
     assert forebay("tune").status == forebay(*command, tmp_path).status == forebay(*command, "--fresh").status == 2
-    with pytest.raises(Refused, match="no space 'typo'"):
-        yard.tune("typo")
+    assert "no space 'typo'" in forebay("tune", "--space", "typo").err
