@@ -8,7 +8,7 @@ from forebay.client import Refused, connect
 from forebay.core.audit.queries import answer_query
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.space_audit import SpaceAudit
-from forebay.schemas.queries import CandidateSearch, HistoryOf, RequestSearch, Why
+from forebay.schemas.queries import CandidateSearch, Funnels, HistoryOf, RequestSearch, Why
 from support.core import SPACE, WORDS, World, random_event, toolkit
 from support.servers import eventually
 
@@ -39,7 +39,7 @@ def test_an_audit_that_follows_the_ledger_equals_a_fresh_one(seed):
         else:
             audit = fresh()
         queries = [CandidateSearch(limit=3), CandidateSearch(state="superseded"), RequestSearch(limit=3)]
-        queries += [HistoryOf(candidate=rng.choice("abcdefg")), Why(request=rng.choice(requests[-2:]))]
+        queries += [HistoryOf(candidate=rng.choice("abcdefg")), Why(request=rng.choice(requests)), Funnels()]
         other = fresh()
         assert [told(audit, query) for query in queries] == [told(other, query) for query in queries]
     assert followed_for > 25
@@ -57,6 +57,7 @@ def test_a_second_query_reads_only_what_is_new_and_never_shows_what_was_erased(c
     request = client.admit(space, "", 100, pin=["second"]).request
     eventually(lambda: client.requests(space).total, "the answer's record")
     assert listed() == ["second", "first"] and client.why(space, request).reproduction == "identical"
+    assert [replayed.result for replayed in client.replay(space, request)] == ["identical"]
     assert loads == []
     client.erase(space, id="second")
     assert listed() == ["first"] and "egret" not in client.why(space, request).model_dump_json()

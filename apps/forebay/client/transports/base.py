@@ -141,13 +141,15 @@ class Auditor(ABC):
                 found = self._source.reviews(query.space)
             case DeadLetters():
                 found = self.dead_letters(query.space)
-            case Export() | ReplayOrder() | TuneOrder():  # These take long, so they must not hold the cached audits.
+            # These take long, so they must not hold the cached audits.
+            case Export() | ReplayOrder(request=None) | TuneOrder():
                 found = answer_query(
                     query, map(SpaceAudit, self._source.archives(query.space)), self._source.counter, clock.now()
                 )
             case SpaceQuery():
                 with self._audits.audits(self._source, query.space) as audits:
                     found = answer_query(query, audits, self._source.counter, clock.now())
+                    found = iter(list(found)) if isinstance(query, ReplayOrder) else found
         return cast(Result, found)
 
 

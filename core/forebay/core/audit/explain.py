@@ -10,7 +10,6 @@ from forebay.core.audit.listings import preview
 from forebay.core.audit.reasons import Miss, grounds, moment, particulars
 from forebay.core.audit.replay import Archive
 from forebay.core.audit.space_audit import SpaceAudit
-from forebay.core.audit.survey import Survey
 from forebay.core.index import SpaceIndex
 from forebay.core.scopes import Labels, carries, values
 from forebay.core.tokens import Counter
@@ -171,7 +170,7 @@ def _absence(archive: Archive, index: SpaceIndex, entry: Entry, answer: Answer, 
     """
     if (slot := index.slots.get(id)) is not None:
         return f"it was out of scope. {_scope_mismatch(index.row(slot).candidate.scope, answer.request.scope)}"
-    survey = Survey(archive.space, archive.records)
+    survey = archive.survey()
     puts = [offset for offset, _ in survey.puts.get(id, ())]
     won = [offset for offset in puts if offset in survey.won]
     standing = max((offset for offset in won if offset < answer.position), default=None)

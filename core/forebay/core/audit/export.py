@@ -18,7 +18,7 @@ from forebay.schemas.ledger import Ended
 
 def export(archive: Archive, with_erasures: bool) -> Iterator[Event]:
     """Yield the space as events. Erasures are optional, since they would destroy content in a space that has some."""
-    space, survey = archive.space, Survey(archive.space, archive.records)
+    space, survey = archive.space, archive.survey()
     for offset, entry in archive.records:
         if with_erasures and isinstance(entry.body, Erase) and survey.outcomes.get(offset) == "applied":
             yield entry.body.model_copy(update={"event_id": entry.event_id, "within": None, "owner": None, "meta": {}})

@@ -20,7 +20,7 @@ from forebay.schemas.reports import Funnel, Stages
 
 def funnel(archive: Archive, now: int) -> Funnel:
     """Count the candidates at each stage. `now` decides what has expired, and which successors are valid."""
-    survey = Survey(archive.space, archive.records)
+    survey = archive.survey()
     answers = [(entry, answer) for entry, answer in archive.answers() if answer.error is None]
     grant = granted(survey.store, archive.space)
     drawn_on = {*grant, *(space for _, answer in answers for space in answer.shared_positions)}

@@ -8,7 +8,7 @@ from forebay.schemas.reports import Carriage, Happening, History, Version
 
 
 def history(audit: SpaceAudit, id: str, now: int) -> History | None:
-    archive, survey, states = audit.archive, audit.survey, audit.inventory.states(id, now)
+    archive, survey, states = audit.archive, audit.archive.survey(), audit.inventory.states(id, now)
     superseding = {row.offset for row in audit.inventory.superseders(id, now)}
     versions = [
         Version(

@@ -1,15 +1,12 @@
 """What a space stores now: each candidate's winning version, and its state."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from forebay.core.audit.listings import SortedRows, SortKey, candidate_key, matches
+from forebay.core.audit.survey import Survey
 from forebay.core.row import Row, candidate_data, time_of
 from forebay.core.scopes import carries, is_owned
-from forebay.core.tables.fold import Logged, fold
-from forebay.core.tables.space import SpaceReader
-from forebay.core.tables.store import HEADS, ROWS, MemoryStore, WriteBatch
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Put
 from forebay.schemas.fields import micros
@@ -30,24 +27,20 @@ class _Version(NamedTuple):
 class Inventory:
     """The stored candidates of one space. Their states are told for a `now`, which is in microseconds."""
 
-    def __init__(self, space: str, records: Sequence[Logged]) -> None:
-        self._store = MemoryStore()
-        self.tables = SpaceReader(self._store, space)
-        self._puts: dict[int, Put] = {}
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self.tables, self._noted = survey, survey.tables, 0
         self._rows: dict[str, Row] = {}
         self._superseders: dict[str, dict[str, Row]] = defaultdict(dict)
         # An id has two versions while a held one waits beside the memory that it would replace.
         self._versions: dict[str, dict[SortKey, _Version]] = {}
         self._listed = SortedRows[_Version]()
-        self.extend(records)
 
-    def extend(self, records: Sequence[Logged]) -> WriteBatch:
-        self._puts.update((offset, entry.body) for offset, entry in records if isinstance(entry.body, Put))
-        self._store.save(write_batch := fold(self._store, records))
-        for id in {id for table in (ROWS, HEADS) for id in write_batch.writes.get((self.tables.name, table), ())}:
+    def follow(self) -> None:
+        """Take in the survey's latest changes."""
+        for id in {change.id for change in self._survey.changes[self._noted :]}:
             self._forget(id)
             self._note(id)
-        return write_batch
+        self._noted = len(self._survey.changes)
 
     def states(self, id: str, now: int) -> dict[int, CandidateState]:
         """The state of each stored version of an id, by the offset of its put."""
@@ -102,7 +95,7 @@ class Inventory:
                 self._superseders[older][id] = row
         if head and (row is None or row.offset != head.offset):
             state: CandidateState = "revoked" if head.revoked else "held" if head.state == "held" else "discarded"
-            versions.append(_Version(Row(self._puts[head.offset], head.offset), state))
+            versions.append(_Version(Row(cast(Put, self._survey.entries[head.offset].body), head.offset), state))
         for version in versions:
             key = candidate_key(self.tables.name, version.row.candidate)
             self._versions.setdefault(id, {})[key] = version

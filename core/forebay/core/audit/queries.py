@@ -64,7 +64,7 @@ def answer_query(
         case Funnels():
             return sorted((funnel(audit.archive, now) for audit in audits), key=lambda found: found.space)
         case Grants():
-            grants = sorted((audit.space, granted(audit.inventory.tables.store, audit.space)) for audit in audits)
+            grants = sorted((audit.space, granted(audit.archive.survey().store, audit.space)) for audit in audits)
             return [SharedSpaces(space=space, shared=shared) for space, shared in grants if shared]
         case Export():
             return export(_only(audits, lambda _: True, f"space {query.space!r}")[0].archive, query.with_erasures)

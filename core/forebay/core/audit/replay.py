@@ -1,18 +1,20 @@
 """Rebuilds the tables as they were for each past request, and admits the request again."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any
 
 from forebay.core.admission.admit import Question, admit
 from forebay.core.answers import code_version, question_of, step_of, whole_answers
 from forebay.core.audit.listings import PastRequests
+from forebay.core.audit.survey import Survey
 from forebay.core.index import SpaceIndex
 from forebay.core.policy import Policy
 from forebay.core.sharing import Changes, IndexPart, index_for
-from forebay.core.tables.fold import Logged, fold, spared_in
-from forebay.core.tables.store import ROWS, MemoryStore
+from forebay.core.tables.fold import Logged
 from forebay.core.tokens import Counter
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.codes import ErrorCode
@@ -38,6 +40,15 @@ class Archive:
     # Reads the same records of a shared space. It is called only for one that an answer drew on.
     shared_records: Callable[[str], Sequence[Logged]] = lambda _: ()
 
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.space, self.records)
+
+    def survey(self) -> Survey:
+        """The one fold of the records that every query shares, brought up to date with those appended since."""
+        self._survey.follow()
+        return self._survey
+
     def answers(self) -> list[tuple[Entry, Answer]]:
         """One for each request that was answered, however often it was delivered, with its edits applied."""
         stored = [(entry, entry.body) for _, entry in self.records if isinstance(entry.body, Answer)]
@@ -50,51 +61,42 @@ class Archive:
         return sorted(first.values(), key=lambda pair: pair[0].appended)
 
 
-class _Tables:
-    """One space's tables, which move forward through its records."""
+class _Rows:
+    """One space's rows, which can be moved to any position, forward or back."""
 
-    def __init__(self, space: str, records: Sequence[Logged]) -> None:
-        self.space, self.records, self.position = space, records, 0
-        self._store, self._next = MemoryStore(), 0
-        self._spared = spared_in(entry for _, entry in records)
-
-    @property
-    def rows(self) -> Changes:
-        return self._store.scan(self.space, ROWS).items()
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.position, self._done = survey, 0, 0
 
     @property
     def later(self) -> list[Body]:
-        return [entry.body for _, entry in self.records[self._next :]]
+        return [entry.body for offset, entry in self.survey.records if offset >= self.position]
 
-    def advance(self, position: int) -> Changes:
-        start, self.position = self._next, position
-        while self._next < len(self.records) and self.records[self._next][0] < position:
-            self._next += 1
-        write_batch = fold(self._store, self.records[start : self._next], self._spared)
-        self._store.save(write_batch)
-        return write_batch.writes.get((self.space, ROWS), {}).items()
+    def move(self, position: int) -> Changes:
+        changes, start = self.survey.changes, self._done
+        self.position, self._done = position, bisect_left(changes, position, key=attrgetter("offset"))
+        undone = {change.id: change.before for change in reversed(changes[self._done : start])}
+        return (undone or {change.id: change.after for change in changes[start : self._done]}).items()
 
 
 class Replayer:
-    """Moves one index forward through an archive, and through the shared spaces that its requests drew on."""
+    """Moves one index through an archive, and through the shared spaces that its requests drew on."""
 
     def __init__(self, archive: Archive, counter_for: Callable[[str | None], Counter]) -> None:
         self.index = SpaceIndex()
         self._archive, self._counter_for = archive, counter_for
-        self._shared_records = cache(archive.shared_records)
-        self._tables = [_Tables(archive.space, archive.records)]
+        self._shared = cache(lambda space: Survey(space, archive.shared_records(space)))
+        self._tables = [_Rows(archive.survey())]
         self._policies: dict[str, Policy] = {}
 
     def reach(self, entry: Entry, answer: Answer) -> Question:
         """Bring the index to the answer's positions, and give its question."""
-        own, shared = self._tables[0], answer.shared_positions
-        if shared.keys() != self.index.shared.keys() or any(shared[s] < at for s, at in self.index.shared.items()):
+        own, shared = self._archive.survey(), answer.shared_positions
+        if shared.keys() != self.index.shared.keys():
             self.index = index_for(sorted(shared))
-            self._tables = [own, *(_Tables(space, self._shared_records(space)) for space in shared)]
-            IndexPart(self.index, own.space).update(own.rows)
-        for tables in self._tables:
-            part, position = IndexPart(self.index, tables.space), shared.get(tables.space, answer.position)
-            part.update(tables.advance(position))
+            self._tables = list(map(_Rows, [own, *map(self._shared, shared)]))
+        for rows in self._tables:
+            part, position = IndexPart(self.index, rows.survey.space), shared.get(rows.survey.space, answer.position)
+            part.update(rows.move(position))
             part.move_to(position)
         if answer.policy_hash not in self._policies:
             if (stored := self._archive.policies.get(answer.policy_hash)) is None:
@@ -105,12 +107,12 @@ class Replayer:
     def judge(self, answer: Answer, bundle: Bundle) -> Reproduction:
         if bundle.hash == answer.bundle_hash and not answer.erased:
             return "identical"
-        later = [(body, tables.position) for tables in self._tables for body in tables.later]
+        later = [(body, rows.position) for rows in self._tables for body in rows.later]
         if answer.erased or any(
             isinstance(body, Erase) or (isinstance(body, Markers) and body.erased) for body, _ in later
         ):
             return "erased"
-        offsets = {offset for tables in self._tables for offset, _ in tables.records}
+        offsets = {offset for rows in self._tables for offset in rows.survey.entries}
         is_swept = any(isinstance(body, Swept) and (body.ids or body.receipts_before >= at) for body, at in later)
         is_incomplete = answer.extends or not offsets.issuperset(answer.offsets.values())
         return "aged_out" if is_swept or is_incomplete else "different"

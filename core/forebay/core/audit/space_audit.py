@@ -8,7 +8,6 @@ from forebay.core.audit.erasure import may_hold_erased
 from forebay.core.audit.inventory import Inventory
 from forebay.core.audit.listings import PastRequests
 from forebay.core.audit.replay import Archive, Replayer
-from forebay.core.audit.survey import Survey
 from forebay.core.audit.sweep import has_erasure, without_erased
 from forebay.core.tables.fold import Logged
 from forebay.core.tables.store import UNSWEPT
@@ -30,18 +29,18 @@ class SpaceAudit:
             stored, records=self._records, shared_records=lambda space: without_erased(space, read_shared(space))
         )
         self._replayer: Replayer | None = None
+        self._inventory: Inventory | None = None
 
-    @cached_property
+    @property
     def inventory(self) -> Inventory:
-        return Inventory(self.space, self._records)
+        survey = self.archive.survey()
+        self._inventory = self._inventory or Inventory(survey)
+        self._inventory.follow()
+        return self._inventory
 
     @cached_property
     def requests(self) -> PastRequests:
         return PastRequests(self._records)
-
-    @cached_property
-    def survey(self) -> Survey:
-        return Survey(self.space, self._records)
 
     def extend(self, appended: Sequence[Logged]) -> bool:
         """Take in later records. Returns False if they may change the past, and then this audit must not be used."""
@@ -51,21 +50,18 @@ class SpaceAudit:
         awaits_sweep = bool(self._records) and self._records[-1][0] > self._last
         if awaits_sweep or any(isinstance(entry.body, Erase | Markers | Swept | Scrubbed) for _, entry in new):
             return False
-        if self._has_erasure or "inventory" in vars(self):
-            stopped_a_put = (NO_SPACE, UNSWEPT) in self.inventory.extend(new).writes
-            if stopped_a_put or (self._has_erasure and any(may_hold_erased(self.inventory.tables, e) for _, e in new)):
-                return False
-        if "requests" in vars(self):
-            self.requests.extend(new)
-        if not all(isinstance(entry.body, Answer) for _, entry in new):
-            vars(self).pop("survey", None)
         self._records += new
         self._last = new[-1][0]
-        return True
+        if "requests" in vars(self):
+            self.requests.extend(new)
+        if not self._has_erasure:
+            return True
+        tables = self.archive.survey().tables
+        stopped_a_put = int(tables.store.get(NO_SPACE, UNSWEPT, self.space) or -1) >= new[0][0]
+        return not (stopped_a_put or any(may_hold_erased(tables, entry) for _, entry in new))
 
     def replayer(self, answer: Answer, counter_for: Callable[[str | None], Counter]) -> Replayer:
-        """One that has not passed the answer. A shared space is read anew each time, since nothing here follows it."""
-        kept = self._replayer
-        if kept is None or kept.index.position > answer.position or kept.index.shared or answer.shared_positions:
-            kept = self._replayer = Replayer(self.archive, counter_for)
-        return kept
+        """A shared space is read anew each time, since nothing here follows it."""
+        if self._replayer is None or self._replayer.index.shared or answer.shared_positions:
+            self._replayer = Replayer(self.archive, counter_for)
+        return self._replayer

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import orjson
 
@@ -9,10 +10,19 @@ from forebay.core.tables.fold import Logged, fold, spared_in
 from forebay.core.tables.parts import is_put_back
 from forebay.core.tables.records import Head, read_receipt
 from forebay.core.tables.space import Space, SpaceReader
-from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, MemoryStore, WriteBatch
+from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, ROWS, MemoryStore, WriteBatch
 from forebay.schemas.events import Event, Put
 from forebay.schemas.ledger import Answer, Ended, Entry, Markers, Rejected, Taken
 from forebay.schemas.outputs import Verdict
+
+
+class RowChange(NamedTuple):
+    """What one record did to an id's row. Both sides are the same if only the id's head changed."""
+
+    offset: int
+    id: str
+    before: bytes | None
+    after: bytes | None
 
 
 class Survey:
@@ -20,7 +30,8 @@ class Survey:
 
     def __init__(self, space: str, records: Sequence[Logged]) -> None:
         self.space, self.records = space, records
-        self.entries = dict(records)
+        self.entries: dict[int, Entry] = {}
+        self.changes: list[RowChange] = []
         self.store = MemoryStore()
         self.tables = SpaceReader(self.store, space)
         self.puts: dict[str, list[tuple[int, Put]]] = defaultdict(list)
@@ -45,20 +56,30 @@ class Survey:
         self._holders: dict[str, int] = {}
         self._earlier: dict[str, int] = {}
         self._answers: dict[str, tuple[int, Entry, Answer]] = {}
-        for offset, entry in records:
+        self._surveyed = 0
+        self.follow()
+
+    @property
+    def answers(self) -> list[tuple[int, Entry, Answer]]:
+        return list(self._answers.values())
+
+    def follow(self) -> None:
+        """Take in what was appended to `records` since. That must not include a sweep's markers."""
+        for offset, entry in self.records[self._surveyed :]:
+            self.entries[offset] = entry
             self._step(offset, entry)
-        self.answers = list(self._answers.values())
+        self._surveyed = len(self.records)
 
     def _step(self, offset: int, entry: Entry) -> None:
         body = entry.body
         # Only events have receipts: the id of any other record may be one that a producer has used too.
         is_event = isinstance(body, Event | Rejected)
-        if is_event and self._status(entry.event_id):
+        if is_known := is_event and bool(self._status(entry.event_id)):
             space = Space(WriteBatch(self.store, self.spared), self.space, offset, entry.appended)
             self.put_back.update([offset] if is_put_back(space, entry) else [])
         if isinstance(body, Answer):
             self._note_answer(offset, entry, body)
-        elif (is_event and self._status(entry.event_id) and offset not in self.put_back) or (
+        elif (is_known and offset not in self.put_back) or (
             isinstance(body, Ended) and self._status(body.receipt) not in (None, "pending")
         ):
             self.repeats.add(offset)
@@ -77,7 +98,10 @@ class Survey:
                 self.withdrawn[how].setdefault(holder, offset)
         self._note_changes(offset, write_batch)
         self._note_earlier(offset, write_batch)
+        ids = {id for table in (ROWS, HEADS) for id in write_batch.writes.get((self.space, table), ())}
+        before = {id: self.store.get(self.space, ROWS, id) for id in ids}
         self.store.save(write_batch)
+        self.changes += [RowChange(offset, id, before[id], self.store.get(self.space, ROWS, id)) for id in ids]
         if is_event and offset not in self.repeats:
             self.outcomes[offset] = self._status(entry.event_id) or ""
         for how, id, time in write_batch.taken:
