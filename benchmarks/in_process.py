@@ -16,7 +16,7 @@ from forebay.schemas.bundle import Bundle
 from forebay.streams.settings import Settings
 from forebay.streams.toolkit import Toolkit
 
-_RATE, _MEM0_RATE = 30, 2
+_RATE = 30
 _ROUNDS = 4
 _WARM_UP = 20
 _STEPS = {
@@ -47,11 +47,10 @@ def admission(bench: Bench) -> Figures:
         bundles[size].append(bundle := client.admit("s", query, BUDGET))
         return bundle
 
-    with peers.mem0(collection, bench.folder) as mem0, peers.redis_vector_set(collection, bench.redis) as vector_set:
+    with peers.redis_vector_set(collection, bench.redis) as vector_set:
         calls: dict[str, Callable[[str], object]] = {
             "admit_10k": partial(admit, client_with(corpus, small), small),
             "admit_100k": partial(admit, client_with(corpus, large), large),
-            "mem0_10k": mem0,
             "bm25s_and_scan_10k": peers.bm25s_and_scan(collection),
             "query_encoder": partial(corpus.encoder.embed_query, threads=threads),
         }
@@ -65,7 +64,6 @@ def admission(bench: Bench) -> Figures:
     for name, made in zip(("admit_10k", "admit_100k"), bundles.values(), strict=True):
         found[name] |= contents(made)
     return found | {
-        "admit_vs_mem0": found["mem0_10k"]["p50"] / found["admit_10k"]["p50"],
         "admit_vs_hybrid": found["admit_10k"]["p50"] / found["bm25s_and_scan_10k"]["p50"],
         "admit_growth": found["admit_100k"]["p50"] / found["admit_10k"]["p50"],
     }
@@ -89,8 +87,7 @@ def _in_turns(calls: dict[str, Callable[[str], object]], queries: list[str], cou
     for turn in range(_ROUNDS):
         asked = queries[turn:count:_ROUNDS]
         for name, call in calls.items():
-            is_slow = name.startswith("mem0")
-            seconds[name] += paced(call, asked[::5], _MEM0_RATE) if is_slow else paced(call, asked, _RATE)
+            seconds[name] += paced(call, asked, _RATE)
     return {name: summary(taken) for name, taken in seconds.items()}
 
 

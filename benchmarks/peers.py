@@ -1,13 +1,9 @@
 """The searches that admission is compared with. Each gets the same texts, vectors, query encoder and threads."""
 
-import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +25,7 @@ class Collection:
     encoder: Encoder
     threads: int
 
-    def embed(self, query: str, _action: str | None = None) -> list[float]:
+    def embed(self, query: str) -> list[float]:
         """A peer embeds the whole query once, where Forebay also embeds each of its clauses."""
         vector: list[float] = self.encoder._vector(query, 192, self.threads).tolist()
         return vector
@@ -38,35 +34,6 @@ class Collection:
 def first_vectors(embeddings: list[Embedding]) -> NDArray[np.float32]:
     vectors = np.array([unpack(embedding)[0] for embedding in embeddings], np.float32)
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-
-
-@contextmanager
-def mem0(collection: Collection, folder: Path) -> Iterator[Search]:
-    """With its default store, local Qdrant, filled in bulk with what `add(infer=False)` stores."""
-    os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": str(folder)}
-    logging.getLogger("mem0").setLevel(logging.ERROR)
-    from mem0 import Memory
-
-    never_called = {"provider": "openai", "config": {"api_key": "unused"}}
-    store = {"path": str(folder / "qdrant"), "embedding_model_dims": collection.vectors.shape[1]}
-    memory = Memory.from_config(
-        {
-            "vector_store": {"provider": "qdrant", "config": store},
-            "llm": never_called,
-            "embedder": never_called,
-            "history_db_path": str(folder / "history.db"),
-        }
-    )
-    memory.embedding_model = collection
-    memory.vector_store.insert(
-        vectors=collection.vectors.tolist(),
-        ids=[str(UUID(int=number)) for number in range(len(collection.texts))],
-        payloads=[{"data": text, "text_lemmatized": text, "user_id": "user"} for text in collection.texts],
-    )
-    try:
-        yield lambda query: memory.search(query, filters={"user_id": "user"}, top_k=_TOP)["results"]
-    finally:
-        memory.vector_store.client.close()
 
 
 def bm25s_and_scan(collection: Collection) -> Search:

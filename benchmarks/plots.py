@@ -1,4 +1,4 @@
-"""The two benchmark pictures of docs/results.md."""
+"""The two benchmark pictures of the docs."""
 
 from pathlib import Path
 
@@ -7,43 +7,27 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from benchmarks.bench import Figures
-from benchmarks.targets import TARGETS
+from benchmarks.targets import IN_PROCESS, LIVE, TARGETS
 from benchmarks.timing import PERCENTILES
 
 _OURS, _PEER, _MISSED = "#1f6fb2", "#8a8f98", "#c8402f"
-_IN_PROCESS = {
-    "query_encoder": "The query encoder alone",
-    "redis_vector_set_10k": "Redis vector set, 10,000",
-    "bm25s_and_scan_10k": "bm25s and exact scan, 10,000",
-    "admit_10k": "Forebay, 10,000",
-    "admit_100k": "Forebay, 100,000",
-    "mem0_10k": "Mem0, 10,000",
-}
-_LIVE = {
-    "echo": "Bare Faust echo",
-    "round_trip": "Forebay, 1,000",
-    "under_ingest": "Forebay, 1,000, under ingest",
-    "fresh": "Forebay, publish then ask",
-    "small_spaces": "Forebay, 10,000 small spaces",
-    "live_100k": "Forebay, 100,000",
-    "live_100k_after_write": "Forebay, 100,000, after a write",
-}
 
 
 def draw(results: Figures, folder: Path) -> None:
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    figure = Figure(figsize=(8, 5), layout="constrained")
     _targets(figure.subplots(), results)
     figure.savefig(folder / "bench-targets.png", dpi=110)
     figure = Figure(figsize=(8, 5.4), layout="constrained")
     above, below = figure.subplots(2, sharex=True)
-    _latencies(above, results, _IN_PROCESS, "In process, the query encoder included")
-    _latencies(below, results, _LIVE, "Live, from request to answer")
+    _latencies(above, results, IN_PROCESS, "In process, the query encoder included")
+    _latencies(below, results, LIVE, "Live, from request to answer")
     below.set_xlabel(f"milliseconds: the dot is the median, and the line runs from p{PERCENTILES[0]} to p99")
     figure.savefig(folder / "bench-latency.png", dpi=110)
 
 
 def _targets(axes: Axes, results: Figures) -> None:
-    for row, (key, target) in enumerate(TARGETS.items()):
+    shown = {key: target for key, target in TARGETS.items() if key in results}
+    for row, (key, target) in enumerate(shown.items()):
         room = target.headroom(results[key])
         axes.barh(row, room - 1, left=1, height=0.6, color=_OURS if room >= 1 else _MISSED)
         axes.plot(target.headroom(target.goal), row, "k|", markersize=16)
@@ -51,7 +35,7 @@ def _targets(axes: Axes, results: Figures) -> None:
     axes.set_xscale("log")
     _ticks(axes, (0.5, 1, 2, 4), "{:g}×")
     axes.set_xlabel("headroom: 1× is the limit, right of it is better, and the tick is the goal")
-    _rows(axes, [f"{key} = {round(results[key], 2):,g}" for key in TARGETS])
+    _rows(axes, [f"{key} = {round(results[key], 2):,g}" for key in shown])
 
 
 def _latencies(axes: Axes, results: Figures, names: dict[str, str], title: str) -> None:

@@ -139,19 +139,27 @@ def cold(bench: Bench) -> Figures:
         def ask_small(number: int) -> None:
             other.admit("small", corpus.questions[number].text, BUDGET)
 
+        def worker_seconds() -> float:
+            return float(sum(ours.processes[0].cpu_times()[:2]))
+
         def read() -> None:
             cursor = None
             while cursor != 0:
                 cursor, _ = redis.hscan(key, cursor or 0, count=2000)
 
         # A space that no worker has ever indexed has no snapshot, and all its rows must be indexed.
+        ask_small(0)  # A worker's first request also loads its tokenizer and scorer.
+        start = worker_seconds()
         never_indexed = timed(partial(ask_large, _ROUNDS + 1))
+        processor = [worker_seconds() - start]
         ours.await_snapshot("large")
         reads, answers, idle = [], [], []
         for number in range(_ROUNDS):
             idle += paced(ask_small, range(20), 20)
             reads.append(timed(read))
+            start = worker_seconds()
             answers.append(timed(partial(ask_large, number)))
+            processor.append(worker_seconds() - start)
         ask_small(0)
         loading, busy = pool.submit(ask_large, _ROUNDS), list[float]()
         while not loading.done():
@@ -159,6 +167,8 @@ def cold(bench: Bench) -> Figures:
         loading.result()
     found = {"read_ms": round(median(reads) * 1000), "first_answer_ms": round(median(answers) * 1000)}
     found["never_indexed_ms"] = round(never_indexed * 1000)
+    found["never_indexed_cpu_ms"] = round(processor[0] * 1000)
+    found["first_answer_cpu_ms"] = round(median(processor[1:]) * 1000)
     return {
         "cold": found | {"neighbour_idle": summary(idle), "neighbour_during_load": summary(busy)},
         "cold_vs_read": median(answers) / median(reads),

@@ -4,6 +4,7 @@ import gc
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from statistics import median
 from time import process_time
 from typing import Any
@@ -12,9 +13,10 @@ import orjson
 import psutil
 
 from benchmarks.bench import Bench, Figures
+from benchmarks.corpus import read_lines
 from benchmarks.deployment import Deployment
 from benchmarks.proxy import TOOLS, exchanges_in, history
-from benchmarks.timing import summary
+from benchmarks.timing import summary, timed
 from forebay.client import Client, connect
 
 _BUDGET = 2_000_000
@@ -57,6 +59,22 @@ def windows(bench: Bench) -> Figures:
                     seconds[name].append(agent.step())
     growth = median(seconds["long"]) / median(seconds["short"])
     return {"windows": {name: summary(each) for name, each in seconds.items()}, "window_growth": growth}
+
+
+def many_tools(bench: Bench) -> Figures:
+    """A first step that brings 500 real tools, of which few fit. The encoder is loaded, and has seen none of them."""
+    puts = (line for line in read_lines(bench.shared / "suites" / "tools" / "input.jsonl.gz") if line["type"] == "put")
+    listed = json.loads((bench.shared / "samples" / "github-mcp-tools.json").read_bytes())
+    tools = [
+        {"name": t["name"], "description": t["description"], "parameters": t["inputSchema"]} for t in listed["tools"]
+    ]
+    tools += [json.loads(put["text"]) for put in puts]
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "List the open pull requests."}]}
+    brought = [{"type": "function", "function": tool} for tool in tools[: bench.sized(500)]]
+    with connect() as client:
+        client.step("warm", "t", body | {"tools": TOOLS}, 16_000)
+        step = partial(client.step, "s", "t", body | {"tools": brought}, 16_000, deadline_ms=300_000)
+        return {"many_tools": {"tools": len(brought), "ms": round(timed(step) * 1000)}}
 
 
 def window_memory(bench: Bench) -> Figures:
