@@ -39,7 +39,8 @@ def test_an_audit_that_follows_the_ledger_equals_a_fresh_one(seed):
         else:
             audit = fresh()
         queries = [CandidateSearch(limit=3), CandidateSearch(state="superseded"), RequestSearch(limit=3)]
-        queries += [HistoryOf(candidate=rng.choice("abcdefg")), Why(request=rng.choice(requests)), Funnels()]
+        queries += [HistoryOf(candidate=rng.choice("abcdefg")), Why(request=rng.choice(requests[-2:]))]
+        queries += [Why(request=requests[step * 7 % len(requests)]), Funnels()]
         other = fresh()
         assert [told(audit, query) for query in queries] == [told(other, query) for query in queries]
     assert followed_for > 25
