@@ -5,13 +5,19 @@ import os
 import threading
 from collections.abc import Callable
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary, ref
 
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Unavailable
 
-L = TypeVar("L", bound="threading.RLock | threading.Condition")
+
+class _Lock(Protocol):
+    def acquire(self) -> object: ...
+    def release(self) -> None: ...
+
+
+L = TypeVar("L", bound=_Lock)
 
 _serial = count()
 _locks: WeakValueDictionary[int, Any] = WeakValueDictionary()

@@ -16,6 +16,7 @@ from forebay.client.transports import sqlite_file
 from forebay.schemas.errors import SetupError
 from forebay.streams import clock
 from support.commands import forebay, lines, put
+from support.servers import eventually
 
 STORE, QUESTION = "The event store runs on PostgreSQL.", "Which database does the event store run on?"
 DAY = 86_400_000_000
@@ -188,16 +189,27 @@ def test_copying_the_open_file_loses_no_later_write(path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_forked_child_shares_the_file(path):
-    with opened(path) as client:
-        client.put("s", id="a", source="memory", text="First.")
-        if not (pid := os.fork()):
-            try:
-                client.put("s", id="db", source="memory", text=STORE)
-            finally:
-                os._exit(0)
+def test_a_forked_child_shares_the_file_and_outlasts_its_parents_client(path):
+    client, (closed, tell) = opened(path), os.pipe()
+    client.put("s", id="a", source="memory", text="First.")
+    if not (pid := os.fork()):
+        try:
+            client.put("s", id="b", source="memory", text="Second.")
+            os.read(closed, 1)
+            client.put("s", id="db", source="memory", text=STORE)
+        finally:
+            os._exit(0)
+    try:
+        client.wait("s")
+        eventually(lambda: "b" in stored_ids(client), "the child's first write")
+        client.close()
+        with opened(path) as other:
+            other.put("s", id="c", source="memory", text="Third.")
+    finally:
+        os.write(tell, b"x")
         os.waitpid(pid, 0)
-        assert admitted(client) == ["db"]
+    with client:
+        assert stored_ids(client) == {"a", "b", "c", "db"}
 
 
 def test_a_write_that_the_disk_refuses_is_not_remembered(path):

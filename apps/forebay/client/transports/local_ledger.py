@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from forebay.client.transports.local_outputs import Outputs
 from forebay.core.answers import entry_of
+from forebay.core.audit.bystanders import bystanders
 from forebay.core.audit.settled import SettledErasures
 from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge, Settler
@@ -24,6 +24,7 @@ from forebay.core.tables.store import (
     ENDED,
     GRANTS,
     HEADS,
+    MARKS,
     RECEIPTS,
     ROWS,
     UNSWEPT,
@@ -169,8 +170,8 @@ class LocalLedger:
     def decode(self, raw: bytes) -> Entry:
         return decode_entry(raw)
 
-    def records(self, space: str, skipped: Container[int] = ()) -> list[Logged]:
-        return [(at, self.decode(raw)) for at, raw in self.encoded(space).items() if at not in skipped]
+    def records(self, space: str) -> list[Logged]:
+        return [(at, self.decode(raw)) for at, raw in self.encoded(space).items()]
 
     def mark(self, space: str | None) -> Any:
         """For each space, how many records it has, and the offset of the last."""
@@ -307,7 +308,13 @@ class LocalLedger:
         return False
 
     def plan_sweep(self, space: str, cutoff: int | None) -> Sweep:
-        read = partial(self.records, space)
+        with self.turn():
+            encoded, heads, marks = self.encoded(space), *(dict(self.store.scan(space, t)) for t in (HEADS, MARKS))
+        idle = bystanders(encoded, heads, marks, cutoff)
+
+        def read(skipped: Container[int] = ()) -> list[Logged]:
+            return [(at, self.decode(raw)) for at, raw in encoded.items() if at not in idle and at not in skipped]
+
         records = self._settled.setdefault(space, SettledErasures()).needed(read) if cutoff is None else read()
         return plan_sweep(space, records, self._now(), cutoff)
 

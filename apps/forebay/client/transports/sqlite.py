@@ -104,14 +104,14 @@ class FileLedger(LocalLedger):
         if not any(self._due()):
             return False
         with self._sweeping:
-            now, (is_ageing, is_scrubbing) = self._now(), self._due()
             with self.turn():
                 state, start, unswept = self.file.state(), self._next, list(self.store.scan(NO_SPACE, UNSWEPT))
                 self._aged = state.aged  # Another process may have done it.
-                if is_ageing := is_ageing and self._due()[0]:
+                now, (is_ageing, is_scrubbing) = self._now(), self._due()
+                if is_ageing:
                     self._aged = now
                     self.file.run("UPDATE state SET aged = ?", now)
-            if has_work := is_ageing or (is_scrubbing and bool(unswept or state.wiped < state.removals)):
+            if is_ageing or (is_scrubbing and bool(unswept or state.wiped < state.removals)):
                 cutoff = now - int(self._settings.replay_window_seconds * 1e6) if is_ageing else None
                 for space in self.spaces if is_ageing else unswept:
                     self._sweep(space, cutoff)
@@ -120,7 +120,7 @@ class FileLedger(LocalLedger):
             with self.lock:
                 if self._erased <= start:  # Or another thread has erased more meanwhile.
                     self._scrubbed = now
-        return has_work
+        return is_ageing
 
     def _due(self) -> tuple[bool, bool]:
         """Whether it is time to enforce the replay window, and to look for erased content."""

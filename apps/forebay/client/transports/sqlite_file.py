@@ -15,7 +15,7 @@ from zlib import crc32
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import SetupError, Unavailable
 from forebay.streams import clock
-from forebay.streams.forking import abandon, after_fork, held_during_fork
+from forebay.streams.forking import held_during_fork
 
 FILE_FORMAT = 1
 BUSY_SECONDS = 60
@@ -54,10 +54,10 @@ class LedgerFile:
     """It is thread-safe, and any number of processes on one machine may have the same file open."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.lock = path, held_during_fork(threading.Condition())
+        self.path, self.lock = path, threading.Condition()
         self._connection: sqlite3.Connection | None = None
         self._wal_inode: int | None = None
-        after_fork(self._leave_to_parent)
+        held_during_fork(self)
         try:
             with self._explained():
                 _create_if_missing(path)
@@ -148,6 +148,14 @@ class LedgerFile:
                 self._connection.close()
             self._connection = None
 
+    def acquire(self) -> None:
+        """A fork calls this. With a connection open, the child's SQLite would believe it held the parent's locks."""
+        self.lock.acquire()
+        self.close()
+
+    def release(self) -> None:
+        self.lock.release()
+
     def damaged(self, cause: object) -> SetupError:
         return SetupError(f"{self.path} is damaged ({cause}); move it away, and restore a backup")
 
@@ -193,10 +201,6 @@ class LedgerFile:
             return os.stat(f"{self.path}-wal").st_ino
         except FileNotFoundError:
             return None
-
-    def _leave_to_parent(self) -> None:
-        abandon(self._connection)
-        self._connection = None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
