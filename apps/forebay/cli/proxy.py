@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Serve OpenAI's and Anthropic's APIs, and keep each request within a budget."""
     from forebay.gateway.server import listen
-    from forebay.gateway.token_file import TokenFile
+    from forebay.gateway.tokens import TokenFile
     from forebay.proxy.app import open_proxy
     from forebay.proxy.options import Options
     from forebay.proxy.upstream import Upstream

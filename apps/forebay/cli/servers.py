@@ -137,7 +137,7 @@ def gateway(
     from forebay.gateway.limits import Limits
     from forebay.gateway.server import GatewayServer, listen, url_of
     from forebay.gateway.state import Gateway
-    from forebay.gateway.token_file import TokenFile
+    from forebay.gateway.tokens import TokenFile
     from forebay.streams.logs import configure_logging
 
     address = notes_address(url) if memory else url or os.environ.get("FOREBAY_KAFKA_SERVERS") or None

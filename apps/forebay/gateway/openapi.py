@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from forebay.gateway.answers import JSON, Access, Failure, Health, Published
+from forebay.gateway.bodies import RecallCall, Recalled, StepCall
 from forebay.gateway.heartbeat import Heartbeat
-from forebay.gateway.step_calls import RecallCall, Recalled, StepCall
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.events import Event
 from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage

@@ -11,11 +11,10 @@ from prometheus_client import generate_latest
 from starlette.responses import Response
 
 from forebay.gateway.answers import JSON, Access, Health, Published, answer, status_of
-from forebay.gateway.bodies import events_in, model_in, query_in, read_body, record_in
+from forebay.gateway.bodies import RecallCall, Recalled, StepCall, events_in, model_in, query_in, read_body, record_in
 from forebay.gateway.heartbeat import Heartbeat, heartbeat
 from forebay.gateway.openapi import ANY_EVENT, array, documented, ref
 from forebay.gateway.state import Calling
-from forebay.gateway.step_calls import RecallCall, Recalled, StepCall
 from forebay.gateway.streaming import EVENTS, LINES, EventStream, json_lines
 from forebay.gateway.tenant import Tenant
 from forebay.schemas.bundle import Bundle

@@ -16,8 +16,7 @@ from forebay.client.transports.base import Backend
 from forebay.gateway import heartbeat
 from forebay.gateway.limits import ConcurrencyLimit, Limits, TokenLimits
 from forebay.gateway.tenant import Tenant
-from forebay.gateway.token_file import TokenFile
-from forebay.gateway.tokens import Grant, Keyring
+from forebay.gateway.tokens import Grant, Keyring, TokenFile
 from forebay.streams.tracing import continued
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)

@@ -1,6 +1,7 @@
 """The tokens file, and what each token is granted."""
 
 import hmac
+import logging
 import os
 import re
 import tomllib
@@ -27,6 +28,7 @@ _CAPS: dict[str, dict[str, str]] = {
     "agent": {"authority": "agent", "task_authority": "live", "pins": "task"},
     "operator": {"authority": "live", "task_authority": "live", "pins": "any"},
 }
+log = logging.getLogger(__name__)
 
 
 class Grant(Model):
@@ -161,3 +163,45 @@ def _read_entry(number: int, table: dict[str, Any]) -> tuple[str, Grant]:
     if not (token.isascii() and token.isprintable()):
         raise SetupError(f"entry {number}: a token must be printable ASCII, to pass in a header")
     return token, Grant.model_validate(entry.model_dump(exclude={"token", "token_env"}))
+
+
+class TokenFile:
+    """A keyring that checks its file at each use.
+
+    A mistake in the file must neither lock everybody out nor keep a removed token alive. So while the file cannot be
+    loaded, the tokens that it still holds keep their old grants, and the others are refused.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version = self._current_version()
+        self._keyring = load_tokens(path)
+
+    @property
+    def weak(self) -> list[str]:
+        return self._keyring.weak
+
+    def find(self, token: str) -> Grant | None:
+        if (version := self._current_version()) != self._version:
+            self._version = version
+            self._reload()
+        return self._keyring.find(token)
+
+    def _reload(self) -> None:
+        try:
+            self._keyring = load_tokens(self._path)
+        except SetupError as error:
+            self._keyring = self._keyring.still_in(self._path)
+            log.error("only the earlier tokens that the file still holds stay in force: %s", error)
+            return
+        log.info("read the tokens file again")
+        for name in self.weak:
+            log.warning("a token is short enough to guess", extra={"caller": name})
+
+    def _current_version(self) -> tuple[int, ...]:
+        """Identify the file's version. The inode is included, because Kubernetes swaps in a new file."""
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -23,8 +23,7 @@ from forebay.gateway.bodies import read_within_limits
 from forebay.gateway.limits import Limits
 from forebay.gateway.server import GatewayServer, url_of
 from forebay.gateway.state import CallContext, Gateway
-from forebay.gateway.token_file import TokenFile
-from forebay.gateway.tokens import ANYBODY, Keyring
+from forebay.gateway.tokens import ANYBODY, Keyring, TokenFile
 from forebay.proxy.callers import caller_of
 from forebay.proxy.model_call import Incoming, ProxiedCall
 from forebay.proxy.notes_store import NotesBackend

@@ -1,10 +1,9 @@
 """Answering a request, for every back end: the bundle's bytes, its ledger record, and the reader's next manifest."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
-from math import inf
 from typing import Any
 
 from forebay.core.admission.account import error_bundle
@@ -202,24 +201,6 @@ def question_of(entry: Entry, answer: Answer, policy: Policy, counter_for: Calla
     return Question(answer.request, entry.embeddings, policy, counter_for(answer.request.tokenizer), answer.previous)
 
 
-def step_of(answer: Answer) -> float:
-    """A key by which an answer comes after the one that it extends."""
-    return answer.manifest.step if answer.manifest else inf
-
-
-def whole_answers(answers: Iterable[Answer]) -> Iterator[Answer]:
-    """Apply the edits in a space's answers, given in the order of `step_of`.
-
-    Each gets all its `items` and `offsets`, and its `previous` manifest. One whose chain is gone keeps its `extends`.
-    """
-    made: dict[str, Answer] = {}
-    for answer in answers:
-        answer = _extended(made[answer.extends], answer) if answer.extends in made else answer
-        if answer.manifest and not answer.manifest.base:
-            made[answer.manifest.id] = answer
-        yield answer
-
-
 class StoredSteps:
     """Answers as they are stored. One of them is made whole without making those before it whole too."""
 
@@ -234,10 +215,10 @@ class StoredSteps:
             self._by_manifest[manifest.id] = answer, manifest
 
     def whole(self, answer: Answer) -> Answer:
-        """The same as `whole_answers` gives for it."""
+        """Give it all its `items` and `offsets`, and its `previous` manifest, unless its chain is gone."""
         chain, wanted = list[tuple[Answer, Manifest]](), answer.extends
         while not chain or chain[-1][1].base:
-            if wanted not in self._by_manifest:
+            if not wanted or wanted not in self._by_manifest:
                 return answer
             chain.append(self._by_manifest[wanted])
             wanted = chain[-1][0].extends
@@ -248,16 +229,18 @@ class StoredSteps:
             offsets |= step.offsets
             items[step.kept :] = step.items
             shown[manifest.kept[0] :], segments[manifest.kept[1] :] = manifest.items, manifest.segments
-        whole = {"base": "", "kept": (0, 0), "items": tuple(shown), "segments": tuple(segments)}
-        base = {"items": tuple(items), "offsets": offsets, "manifest": manifest.model_copy(update=whole)}
-        return _extended(step.model_copy(update=base), answer)
+        tuples = {"base": "", "kept": (0, 0), "items": tuple(shown), "segments": tuple(segments)}
+        whole: dict[str, object] = {"previous": (previous := manifest.model_copy(update=tuples)), "extends": ""}
+        if answer.manifest and answer.manifest.base:
+            whole["manifest"] = apply_to_manifest(previous, answer.manifest)
+            whole["items"], whole["kept"] = (*items[: answer.kept], *answer.items), 0
+            whole["offsets"] = by_item(offsets, items[answer.kept :], answer.offsets)
+        return answer.model_copy(update=whole)
 
 
-def _extended(base: Answer, answer: Answer) -> Answer:
-    assert base.manifest
-    whole: dict[str, object] = {"previous": base.manifest, "extends": ""}
-    if answer.manifest and answer.manifest.base:
-        whole["manifest"] = apply_to_manifest(base.manifest, answer.manifest)
-        whole["items"], whole["kept"] = base.items[: answer.kept] + answer.items, 0
-        whole["offsets"] = by_item(base.offsets, base.items[answer.kept :], answer.offsets)
-    return answer.model_copy(update=whole)
+def whole_answers(stored: Sequence[Answer]) -> Iterator[Answer]:
+    """Make each answer whole. The next step then starts from that, and not from its checkpoint."""
+    steps = StoredSteps(stored)
+    for answer in map(steps.whole, stored):
+        steps.add(answer)
+        yield answer

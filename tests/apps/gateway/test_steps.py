@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from forebay.client import Client
-from forebay.gateway.step_calls import StepCall
+from forebay.gateway.bodies import StepCall
 
 
 def transcript(owner, rounds):

@@ -3,8 +3,7 @@
 import pytest
 
 from forebay.client import Refused
-from forebay.gateway.token_file import TokenFile
-from forebay.gateway.tokens import Grant
+from forebay.gateway.tokens import Grant, TokenFile
 from support.gateway import serving
 
 

@@ -3,21 +3,25 @@
 from forebay.client import Client
 from forebay.client.transports.local import LocalBackend
 from forebay.core import answers
-from forebay.core.answers import StoredSteps
+from forebay.core.answers import StoredSteps, whole_answers
 from forebay.schemas.ledger import Answer
 from forebay.streams.settings import Settings
 
 
-def test_one_step_made_whole_is_what_applying_every_edit_gives(monkeypatch):
-    client, messages = Client(backend := LocalBackend(Settings(encoder="none"))), []
+def test_one_step_made_whole_is_the_bundle_that_its_caller_got(monkeypatch):
+    client, messages, bundles = Client(backend := LocalBackend(Settings(encoder="none"))), [], []
     for number in range(40):
         messages += [{"role": role, "content": f"Turn {number}. " * 12} for role in ("assistant", "user")]
         last = client.step("s", "t", {"messages": messages[1:]}, 3000, format="openai-chat").bundle
+        bundles.append(last)
     (archive,) = backend._source.archives("s")
     stored = [entry.body for _, entry in archive.records if isinstance(entry.body, Answer)]
     assert any(answer.kept for answer in stored) and any(answer.continuity.cause for answer in stored)
     steps = StoredSteps(stored)
-    assert [steps.whole(answer) for answer in stored] == [whole for _, whole in archive.answers()]
+    wholes = list(map(steps.whole, stored))
+    assert [whole.items for whole in wholes] == [bundle.items for bundle in bundles]
+    assert [whole.previous for whole in wholes[1:]] == [whole.manifest for whole in wholes[:-1]]
+    assert wholes == list(whole_answers(stored)) == list(whole_answers(stored[::-1]))[::-1]
     assert StoredSteps(stored[2:]).whole(stored[3]) == stored[3]
 
     applied, apply = [], answers.apply_to_manifest

@@ -1,6 +1,6 @@
 """Which ledger records hold erased content: every version of what an erasure took, and the requests in its scope."""
 
-from forebay.core.answers import step_of, whole_answers
+from forebay.core.answers import whole_answers
 from forebay.core.audit.survey import Survey
 from forebay.core.scopes import Canonical, Labels, canonical, carries
 from forebay.core.tables.records import labels_of
@@ -53,7 +53,7 @@ class ErasedRecords:
         answers = {answer.request.id: answer for _, _, answer in self._survey.answers}
         # Only feedback with `meta` is judged by the items that it is about, for which a step's edits must be applied.
         if any(isinstance(entry.body, Feedback) and entry.body.meta for _, entry in self._survey.records):
-            stored = sorted((answer for _, _, answer in self._survey.answers), key=step_of)
+            stored = [answer for _, _, answer in self._survey.answers]
             answers = {answer.request.id: answer for answer in whole_answers(stored)}
         taken = set()
         for offset, entry in self._survey.records:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from forebay.core.admission.admit import Question, admit
-from forebay.core.answers import code_version, question_of, step_of, whole_answers
+from forebay.core.answers import code_version, question_of, whole_answers
 from forebay.core.audit.listings import PastRequests
 from forebay.core.audit.survey import Survey
 from forebay.core.index import SpaceIndex
@@ -52,12 +52,9 @@ class Archive:
     def answers(self) -> list[tuple[Entry, Answer]]:
         """One for each request that was answered, however often it was delivered, with its edits applied."""
         stored = [(entry, entry.body) for _, entry in self.records if isinstance(entry.body, Answer)]
-        # A sweep appends an erased answer again, and workers' clocks differ, so only the step numbers give the order.
-        order = sorted(range(len(stored)), key=lambda at: step_of(stored[at][1]))
-        whole = dict(zip(order, whole_answers(stored[at][1] for at in order), strict=True))
         first: dict[str, tuple[Entry, Answer]] = {}
-        for at, (entry, _) in enumerate(stored):
-            first.setdefault(entry.event_id, (entry, whole[at]))
+        for (entry, _), whole in zip(stored, whole_answers([answer for _, answer in stored]), strict=True):
+            first.setdefault(entry.event_id, (entry, whole))
         return sorted(first.values(), key=lambda pair: pair[0].appended)
 
 
