@@ -4,6 +4,7 @@ Feedback can seldom name an item that was not shown. So the silence about such a
 space's evidence names missing items at all.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
@@ -71,8 +72,8 @@ def uses_in(archive: Archive) -> list[Use]:
     for _, entry in archive.records:
         if isinstance(event := entry.body, Feedback) and _judges_items(event) and (named := by_id.get(event.request)):
             # An id may be used again, and feedback is about the last bundle before it.
-            use = next((use for use in reversed(named) if use.entry.appended <= entry.appended), named[0])
-            use.feedback.append(event)
+            before = bisect_right(named, entry.appended, key=lambda use: use.entry.appended)
+            named[max(before - 1, 0)].feedback.append(event)
     # That a model could recall and did not is evidence too. Without it, every bundle would seem to lack something.
     has_recalls = any(use.recalls for use in uses)
     uses = [use for use in uses if use.feedback or use.recalls or (has_recalls and use.answer.request.offer_recall)]
