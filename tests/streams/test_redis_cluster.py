@@ -1,18 +1,16 @@
 """The pipeline on a real Redis Cluster of three primaries."""
 
 import re
-from contextlib import ExitStack
 
 import pytest
-from redis import Redis
 
 from forebay.client import connect
-from forebay.stack import RedisServer
+from forebay.stack import free_port
+from support.clusters import redis_cluster
 from support.pages import read
 from support.pipeline import WorkerProcess
 from support.servers import address_of, eventually, settings_for
 
-SLOTS = 16_384
 SPACES = [f"space-{number}" for number in range(16)]
 SECRET = "The vault's code is heliotrope-seventeen."
 
@@ -20,19 +18,8 @@ SECRET = "The vault's code is heliotrope-seventeen."
 @pytest.fixture
 def cluster(tmp_path):
     """Each server, with a client of that node alone."""
-    with ExitStack() as stack:
-        nodes = {}
-        for number in range(3):
-            server = stack.enter_context(RedisServer(tmp_path / str(number), extra=["--cluster-enabled", "yes"]))
-            node = nodes[server] = stack.enter_context(Redis.from_url(f"redis://{server.address}"))
-            node.execute_command("CLUSTER", "ADDSLOTSRANGE", SLOTS * number // 3, SLOTS * (number + 1) // 3 - 1)
-            for other in nodes:
-                node.execute_command("CLUSTER", "MEET", *other.address.split(":"))
-        eventually(
-            lambda: all("cluster_state:ok" in str(node.execute_command("CLUSTER", "INFO")) for node in nodes.values()),
-            "the cluster",
-        )
-        yield nodes
+    with redis_cluster(tmp_path, replicas=0) as cluster:
+        yield cluster.nodes
 
 
 def files_hold(cluster, text):
@@ -43,7 +30,9 @@ def files_hold(cluster, text):
 
 
 def test_tables_spread_over_a_cluster_and_survive_an_emptied_node_and_an_erasure(kafka_server, cluster, tmp_path):
-    address = address_of(settings_for(kafka_server, next(iter(cluster))))
+    # The first node in the address is down.
+    nodes = f"redis://127.0.0.1:{free_port()},{next(iter(cluster)).address}"
+    address = address_of(settings_for(kafka_server, next(iter(cluster)), redis_url=nodes))
     # The pipeline has just the rights that the manual names.
     rules = re.search(r"ACL SETUSER (forebay on [^`]+)", read("docs/reference/servers.md"))[1]
     for node in cluster.values():

@@ -1,44 +1,25 @@
-"""New topics on a real cluster of three brokers, which has Kafka's own default of one replica."""
+"""A real cluster of three brokers, which has Kafka's own default of one replica."""
 
-import uuid
-from contextlib import ExitStack
+from contextlib import suppress
 
 import pytest
 
-from forebay.stack import KafkaServer, free_port
-from forebay.streams.broker import Admin
+from forebay.schemas.errors import Unavailable
+from forebay.streams.broker import LATEST, Admin
 from forebay.streams.settings import load_settings
+from support.clusters import kafka_cluster
 from support.servers import eventually
 
 
-class Node(KafkaServer):
-    def __init__(self, folder, number, controller):
-        super().__init__(folder / str(number), extra={"unclean.leader.election.enable": "true"})
-        self._number, self._controller = number, controller
-
-    def _properties(self):
-        properties = super()._properties()
-        for key in ("listeners", "advertised.listeners"):
-            own = properties[key].partition(",CONTROLLER")[0]
-            properties[key] = f"{own},CONTROLLER://{self._controller}" if self._number == 1 else own
-        roles = "broker,controller" if self._number == 1 else "broker"
-        voters = f"1@{self._controller}"
-        return properties | {"node.id": str(self._number), "process.roles": roles, "controller.quorum.voters": voters}
-
-
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    folder, controller, cluster_id = tmp_path_factory.mktemp("cluster"), f"127.0.0.1:{free_port()}", uuid.uuid4()
-    with ExitStack() as stack:
-        nodes = [Node(folder, number, controller) for number in (1, 2, 3)]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(uuid, "uuid4", lambda: cluster_id)
-            for node in nodes:
-                stack.callback(node.kill)
-                node.launch()
-        for node in nodes:
-            node.wait_until_ready()
-        yield ",".join(node.address for node in nodes)
+def brokers(tmp_path_factory):
+    with kafka_cluster(tmp_path_factory.mktemp("cluster"), {"unclean.leader.election.enable": "true"}) as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def servers(brokers):
+    return ",".join(broker.address for broker in brokers)
 
 
 @pytest.mark.parametrize(("setting", "replicas", "in_sync"), [(None, 3, "2"), (1, 1, "1")])
@@ -53,3 +34,22 @@ def test_new_topics_are_replicated_unless_the_operator_says_otherwise(servers, c
             assert (config["min.insync.replicas"], config["unclean.leader.election.enable"]) == (in_sync, "false")
         admin.check_topics()
     assert ("a lost broker may lose data" in caplog.text) == (replicas == 1)
+
+
+def test_an_admin_follows_a_lost_coordinator_and_a_broker_that_comes_back(brokers, servers):
+    with Admin(load_settings(f"kafka://{servers}/lost", partitions=1)) as admin:
+
+        def answers():
+            with suppress(Unavailable):
+                return (admin.committed("table"), admin.members("table")) == ({}, 0)
+
+        eventually(answers, "a coordinator")
+        [partition] = admin.client.describe_topics(["__consumer_offsets"])[0]["partitions"]
+        (lost := brokers[(number := partition["leader_id"]) - 1]).kill()
+        eventually(answers, "another coordinator")
+        lost.start()
+        eventually(lambda: admin.brokers() == 3, "three brokers")
+        with Admin(admin.settings) as other:
+            other.client.create_topics({"lost.ledger": {"assignments": {0: [number]}}}, wait_for_metadata=True)
+        eventually(admin.describe, "the topic")
+        assert admin.offsets([("ledger", 0)], LATEST) == {("ledger", 0): 0}

@@ -167,6 +167,9 @@ class SettingOptions(TypedDict, total=False):
     kafka_max_message_bytes: int | None
     redis_url: SecretStr | str | None
     redis_cluster: bool | None
+    redis_sentinel: str | None
+    redis_sentinel_username: str | None
+    redis_sentinel_password: SecretStr | str | None
     redis_username: str | None
     redis_password: SecretStr | str | None
     redis_ca_file: Path | str | None

@@ -74,6 +74,7 @@ class KafkaServer(Server):
         self.extra = dict(extra or {})
         # Relative paths spare us Java's rules for commas, colons and spaces in a folder's name.
         self.working_directory = self.directory
+        self.cluster_id = uuid.uuid4().hex[:22]
         self._internal_port = 0
 
     def _prepare(self) -> list[str]:
@@ -84,7 +85,7 @@ class KafkaServer(Server):
         _write_properties(self.directory / "server.properties", properties)
         _write_properties(self.directory / "log4j2.properties", _LOGGING)
         if not (self.directory / properties["log.dirs"].split(",")[0] / "meta.properties").exists():
-            storage = ["kafka.tools.StorageTool", "format", "-t", uuid.uuid4().hex[:22], "-c", "server.properties"]
+            storage = ["kafka.tools.StorageTool", "format", "-t", self.cluster_id, "-c", "server.properties"]
             formatter = self._spawn([*command, *storage])
             try:
                 if formatter.wait():

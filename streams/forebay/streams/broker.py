@@ -5,6 +5,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic, sleep
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from kafka.errors import (
     NotCoordinatorError,
     PolicyViolationError,
     TopicAlreadyExistsError,
+    UnknownBrokerIdError,
 )
 
 from forebay.schemas.codes import ErrorCode
@@ -36,7 +38,7 @@ EARLIEST, LATEST = -2, -1
 _PATIENCE_SECONDS = 30
 # Passing over this many records costs less than a seek, which fetches this many bytes or one batch.
 _NEAR_RECORDS, _SEEK_BYTES = 16, 64 * 1024
-_NO_COORDINATOR_YET = (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError)
+_MOVED = (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError, UnknownBrokerIdError)
 # An empty topic that exists only during a restore. It keeps workers from serving half a ledger.
 MARKER = "restoring"
 
@@ -121,12 +123,15 @@ class Admin(Closing):
             replicas, safety = self._replication(named(self.settings, next(iter(configs))))
             shape = {"num_partitions": partitions, "replication_factor": replicas}
             wanted = {named(self.settings, t): shape | {"configs": {**safety, **own}} for t, own in configs.items()}
-            for result in self.client.create_topics(wanted, raise_errors=False)["topics"]:
+            for result in self._create_topics(wanted):
                 if result["error_code"] not in (0, TopicAlreadyExistsError.errno):
                     is_config = result["error_code"] in (PolicyViolationError.errno, InvalidConfigurationError.errno)
                     hint = "; if it limits a message's size, set FOREBAY_KAFKA_MAX_MESSAGE_BYTES" if is_config else ""
                     raise SetupError(f"cannot create the topic {result['name']}: {result['error_message']}{hint}")
             self.client.wait_for_topics(list(wanted), _PATIENCE_SECONDS * 1000)
+
+    def _create_topics(self, wanted: Mapping[str, Any], **options: Any) -> Any:
+        return self._ask_responsible(lambda: self.client.create_topics(wanted, raise_errors=False, **options))["topics"]
 
     def _replication(self, name: str) -> tuple[int, dict[str, str]]:
         """Choose the replication factor, and override the broker's defaults that could lose an acknowledged write.
@@ -134,7 +139,7 @@ class Admin(Closing):
         Kafka's own defaults are one replica, and an acknowledgement from the leader alone once the others fall behind.
         """
         trial = {name: {"num_partitions": 1, "replication_factor": self.settings.replication}}
-        [default] = self.client.create_topics(trial, validate_only=True, raise_errors=False)["topics"]
+        [default] = self._create_topics(trial, validate_only=True)
         config = {key: entry["value"] for key, entry in (default.get("configs") or {}).items()}
         if (replicas := self.settings.replication) == -1:
             replicas = max(min(self.brokers(), topics.SAFE_REPLICAS), default.get("replication_factor") or 1)
@@ -182,18 +187,24 @@ class Admin(Closing):
     def offsets(self, places: Iterable[Place], when: int) -> dict[Place, int]:
         """Find each partition's offset at EARLIEST, LATEST or a time in milliseconds. It is -1 if none is that late."""
         wanted = {self.partition(place): place for place in places}
-        with reaching(self.settings):
-            found = self.client.list_partition_offsets(dict.fromkeys(wanted, when), isolation_level=1) if wanted else {}
+        ask = partial(self.client.list_partition_offsets, dict.fromkeys(wanted, when), isolation_level=1)
+        found = self._ask_responsible(ask) if wanted else {}
         return {place: found[partition].offset for partition, place in wanted.items()}
 
     def committed(self, role: str) -> dict[Place, int]:
         group = named(self.settings, role)
-        found = self._of_groups(lambda: self.client.list_group_offsets({group: None}))[group]
+        found = self._ask_responsible(lambda: self.client.list_group_offsets({group: None}))[group]
         return {self.place(partition): mark.offset for partition, mark in found.items() if mark.offset >= 0}
 
     def members(self, role: str) -> int:
-        group = named(self.settings, role)
-        return len(self._of_groups(lambda: self.client.describe_groups([group]))[group]["members"])
+        def count() -> int:
+            [found] = self.client.describe_groups([named(self.settings, role)]).values()
+            # A coordinator that has just taken over lists no members, and kafka-python raises nothing.
+            if "Coordinator" in (found["error"] or ""):
+                raise CoordinatorNotAvailableError
+            return len(found["members"])
+
+        return int(self._ask_responsible(count))
 
     def place(self, partition: TopicPartition) -> Place:
         return topics.short_name(self.settings, partition.topic), partition.partition
@@ -204,16 +215,22 @@ class Admin(Closing):
     def close(self) -> None:
         self.client.close()
 
-    def _of_groups(self, ask: Callable[[], Any]) -> Any:
-        """Ask about consumer groups, with retries, since a new broker creates its coordinator on first use."""
-        give_up = monotonic() + CONNECT_SECONDS
+    def _ask_responsible(self, ask: Callable[[], Any]) -> Any:
+        """Make a call that only one broker can answer, such as a leader or a coordinator, and follow it if it moves.
+
+        kafka-python's admin client keeps a dead coordinator or controller for ever, and takes five minutes to hear of
+        a broker that has come back. A new cluster also creates its coordinator only on first use.
+        """
+        give_up, cluster = monotonic() + CONNECT_SECONDS, self.client._manager.cluster
         with reaching(self.settings):
             while True:
+                cluster._coordinators, self.client._controller_id = {}, None
                 try:
                     return ask()
-                except _NO_COORDINATOR_YET:
+                except _MOVED:
                     if monotonic() > give_up:
                         raise
+                    cluster.request_update()
                     sleep(0.1)
 
 

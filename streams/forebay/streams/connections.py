@@ -2,6 +2,9 @@
 
 import ssl
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
 
 from forebay.schemas.errors import SetupError
 from forebay.streams.settings import Settings
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 5
 _REDIS_REPLY_SECONDS = 10
+_BAD_REDIS_URL = "FOREBAY_REDIS_URL must read redis://HOST:PORT or rediss://HOST:PORT"
 
 
 def kafka_options(settings: Settings) -> dict[str, Any]:
@@ -66,14 +70,18 @@ def open_redis(settings: Settings) -> "Redis":
     """Open a Redis client that never retries, because only the caller knows whether a repeat is safe."""
     from redis import Redis, RedisCluster
     from redis.backoff import NoBackoff
+    from redis.cluster import ClusterNode
+    from redis.connection import parse_url
     from redis.retry import Retry
 
-    url = settings.redis_url.get_secret_value()
+    from forebay.streams.sentinel import open_primary
+
+    url, nodes = _redis_nodes(settings)
     options: dict[str, Any] = {
         "socket_connect_timeout": CONNECT_SECONDS,
         "socket_timeout": _REDIS_REPLY_SECONDS,
         "username": settings.redis_username,
-        "password": settings.redis_password.get_secret_value() if settings.redis_password else None,
+        "password": _revealed(settings.redis_password),
         "retry": Retry(NoBackoff(), 0),
         "protocol": 2,
     }
@@ -84,9 +92,35 @@ def open_redis(settings: Settings) -> "Redis":
             "keyfile": settings.redis_key_file,
         }
         options |= {f"ssl_{name}": str(path) for name, path in files.items() if path} | {"ssl_check_hostname": True}
+    if settings.redis_cluster:
+        options["startup_nodes"] = [ClusterNode(*node) for node in nodes[1:]]
     kind: Any = RedisCluster if settings.redis_cluster else Redis
     try:
-        client: Redis = kind.from_url(url, **options)
+        if not settings.redis_sentinel:
+            client: Redis = kind.from_url(url, **options)
+            return client
+        options |= {k: v for k, v in parse_url(url).items() if k not in ("host", "port", "connection_class")}
     except ValueError:
-        raise SetupError("FOREBAY_REDIS_URL must read redis://HOST:PORT or rediss://HOST:PORT") from None
-    return client
+        raise SetupError(_BAD_REDIS_URL) from None
+    login = {"username": settings.redis_sentinel_username, "password": _revealed(settings.redis_sentinel_password)}
+    return open_primary(settings.redis_sentinel, nodes, login, options | {"ssl": url.startswith("rediss://")})
+
+
+def _redis_nodes(settings: Settings) -> tuple[str, list[tuple[str, int]]]:
+    """Return the URL with only its first host, and all its hosts with their ports."""
+    url = settings.redis_url.get_secret_value()
+    try:
+        hosts = urlsplit(url).netloc.rpartition("@")[2]
+        parts = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
+        nodes = [(p.hostname or "localhost", p.port or (26379 if settings.redis_sentinel else 6379)) for p in parts]
+    except ValueError:
+        raise SetupError(_BAD_REDIS_URL) from None
+    if settings.redis_cluster and settings.redis_sentinel:
+        raise SetupError("set FOREBAY_REDIS_CLUSTER or FOREBAY_REDIS_SENTINEL, not both")
+    if len(nodes) > 1 and not (settings.redis_cluster or settings.redis_sentinel):
+        raise SetupError("several Redis addresses need FOREBAY_REDIS_CLUSTER or FOREBAY_REDIS_SENTINEL")
+    return url.replace(hosts, parts[0].netloc), nodes
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None

@@ -1,13 +1,17 @@
 """The Lua scripts. Each runs on one partition's keys, the first of which is its `meta` hash.
 
 `meta` holds the `format`, the `ledger` topic's id, an `epoch` that each rebuild raises, the `cursor` (the next offset
-to apply), `ready`, the `run` id of the Redis process that last held it whole, and when it was last `touched`.
+to apply), `ready`, the `run` of Redis that last held it whole, and when it was last `touched`.
+
+A run is one process's time in one role. The process's id alone would miss a primary that was demoted, or that came
+back by a second failover with older tables. Each promotion gives a new replication id.
 """
 
 _PRELUDE = """
 local function run_id()
-  local info = redis.pcall('INFO', 'server')
-  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+  local server, replication = redis.pcall('INFO', 'server'), redis.pcall('INFO', 'replication')
+  local function field(info, pattern) return type(info) == 'string' and string.match(info, pattern) or '' end
+  return field(server, 'run_id:(%x+)') .. field(replication, 'role:(%a+)') .. field(replication, 'master_replid:(%x+)')
 end
 local function state()
   local meta = redis.call('HMGET', KEYS[1], 'format', 'ledger', 'epoch', 'cursor', 'ready', 'run', 'touched')

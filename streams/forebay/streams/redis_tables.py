@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from redis import Redis
 from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError
+from redis.sentinel import MasterNotFoundError
 
 from forebay.core.edits import encode_manifest
 from forebay.core.tables.grants import read_grant
@@ -56,6 +57,8 @@ def _hint(error: Exception) -> str:
         return "; check FOREBAY_REDIS_USERNAME and FOREBAY_REDIS_PASSWORD"
     if isinstance(error, NoPermissionError) or str(error).startswith("ACL failure"):
         return "; its ACL user lacks a command or the prefix's keys"
+    if isinstance(error, MasterNotFoundError):
+        return "; no Sentinel names a primary: unless one is failing over, check the FOREBAY_REDIS_SENTINEL settings"
     if isinstance(error, OutOfMemoryError):
         return "; raise its maxmemory"
     return "; check FOREBAY_REDIS_CA_FILE" if isinstance(error.__context__, SSLError) else ""

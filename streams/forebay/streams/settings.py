@@ -62,9 +62,15 @@ class Settings(BaseSettings):
     )
 
     redis_url: SecretStr = Field(
-        SecretStr("redis://127.0.0.1:6379"), description="Redis's address. Use `rediss://` for TLS."
+        SecretStr("redis://127.0.0.1:6379"),
+        description="Redis's address. Use `rediss://` for TLS. Separate Cluster nodes or Sentinels by commas.",
     )
-    redis_cluster: bool = Field(False, description="The address is a node of a Redis Cluster.")
+    redis_cluster: bool = Field(False, description="The address names nodes of a Redis Cluster.")
+    redis_sentinel: str | None = Field(
+        None, description="The address names Sentinels, and this is their primary's name."
+    )
+    redis_sentinel_username: str | None = Field(None, description="An ACL user of the Sentinels.")
+    redis_sentinel_password: SecretStr | None = Field(None, description="The password for the Sentinels.")
     redis_username: str | None = Field(None, description="An ACL user.")
     redis_password: SecretStr | None = Field(None, description="The password for Redis.")
     redis_ca_file: Path | None = Field(None, description="The authority that signed Redis's certificate.")

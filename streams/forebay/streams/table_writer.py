@@ -18,7 +18,7 @@ from forebay.streams.ledger_index import index_commands, indexed_upto
 from forebay.streams.outputs import graduation_record, letter_record
 from forebay.streams.redis_checks import warn_if_restarts_are_hidden
 from forebay.streams.redis_stores import RedisStore, not_ready
-from forebay.streams.redis_tables import Partition, PartitionMoved, PartitionState, reaching_redis
+from forebay.streams.redis_tables import Command, Partition, PartitionMoved, PartitionState, reaching_redis
 from forebay.streams.topics import Outgoing
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,8 @@ class TableWriter:
         """`observe` hears of each draft that was written, and is called with None as a sign of life."""
         self._ledger, self._partition, self._emit, self._observe = ledger, partition, emit, observe
         self.state: PartitionState | None = None
+        # It goes with every batch, so that a worker of an earlier release stops before it misreads what this one wrote.
+        self._stamp: Command = ("HSET", partition.meta, ("format", TABLES_FORMAT, "ledger", ledger.id))
         self.rebuilds = 0
         self._highest = self._indexed = 0
         self._touched = 0.0
@@ -78,8 +80,7 @@ class TableWriter:
             )
         old = self._partition.read()[0]
         new = PartitionState(self._ledger.id, max(old.epoch + 1, clock.now()), 0, False, False, 0)
-        stamp = ("format", TABLES_FORMAT, "ledger", self._ledger.id)
-        self.state = self._partition.write(old, new, [("HSET", self._partition.meta, stamp)])
+        self.state = self._partition.write(old, new, [self._stamp])
         self._is_rebuilding, self._highest, self._indexed = True, 0, 0
         try:
             self._wipe()
@@ -141,7 +142,12 @@ class TableWriter:
         # A Redis that has begun to withhold its run id looks like one that restarted, but only this once.
         warn_if_restarts_are_hidden(self._partition.tables)
         # Readers must not be served from the tables as they are on their way.
-        self.state = self._partition.write(self._state, self._state, [("HDEL", self._partition.meta, ("run",))])
+        meta = self._partition.meta
+        commands: list[Command] = [("HDEL", meta, ("run",)), self._stamp]
+        # Only a primary's files are rewritten after an erasure, and this one may have been a replica then.
+        if self._partition.read([("ZCARD", self._partition.erasures, ())])[1][0]:
+            commands.append(("HSET", meta, ("files_hold_erased", 1)))
+        self.state = self._partition.write(self._state, self._state, commands)
 
         def consecutive() -> Iterator[Record]:
             for expected, record in enumerate(self._ledger.raw(number, cursor, end), cursor):
@@ -183,7 +189,7 @@ class TableWriter:
         if outputs := [*map(graduation_record, verdicts), *map(graduation_record, changes), *letters]:
             self._emit(outputs)
         moved = replace(state, cursor=records[-1].offset + 1)
-        commands = list(self._partition.commands_for(write_batch))
+        commands = [self._stamp, *self._partition.commands_for(write_batch)]
         if self._indexed == state.cursor:
             commands += index_commands(self._partition, records, moved.cursor)
             self._indexed = moved.cursor
