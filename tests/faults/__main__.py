@@ -13,10 +13,10 @@ from time import monotonic
 
 from faults.campaign import TAKEOVER_SECONDS, run_faults
 from faults.catalogue import FAULTS
-from faults.rig import Rig, own_servers
+from faults.rig import own_servers, rig_for
 from forebay.stack.services import without_connection_settings
 
-_MUTANTS = ("no-fence", "early-ack", "stale-shared", "kept-grant")
+_MUTANTS = ("no-fence", "early-ack", "stale-shared", "kept-grant", "no-run-id")
 _HEADINGS = ("Fault", "Events", "Bundles", "Lost", "Applied twice", "Wrong bundles", "Recovery, s")
 
 
@@ -39,7 +39,7 @@ def main():
         for family, members in groupby(faults, lambda fault: fault.family):
             waiting = list(members)
             while waiting:  # After a failure, the rest get a new deployment.
-                with Rig(servers, Path(folder), family == "proxied", options.mutant) as rig:
+                with rig_for(family, servers, Path(folder), options.mutant) as rig:
                     for result in run_faults(rig, waiting[:], options.seed, options.events / len(faults)):
                         results.append(result)
                         del waiting[0]
@@ -61,7 +61,7 @@ def _options():
     parser.add_argument("--list", action="store_true", help="print the faults' names")
     parser.add_argument("--seed", type=int, default=1, help="of the load")
     parser.add_argument("--events", type=int, default=200_000, help="at least this many, shared among the faults")
-    parser.add_argument("--minutes", type=int, default=30, help="give up after this long")
+    parser.add_argument("--minutes", type=int, default=45, help="give up after this long")
     parser.add_argument("--mutant", choices=_MUTANTS, default="", help="break the workers on purpose")
     parser.add_argument("--keep", metavar="FOLDER", help="leave the data and the logs here")
     return parser.parse_args()

@@ -47,7 +47,7 @@ def run_faults(rig, faults, seed, events):
         finally:
             result.load.abandon()
         is_last = bool(result.failure) or fault is faults[-1]
-        checker = Checker(rig.servers.kafka.address, rig.redis, rig.prefix, PARTITIONS)
+        checker = Checker(rig.bootstrap, rig.redis, rig.prefix, PARTITIONS)
         for each in results if is_last else [result]:
             checker.check(each.load, each.findings)
         if fault.stop and not result.failure:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from faults import failovers, upgrades
 from faults import kafka_faults as kafka
 from faults import redis_faults as redis
 from faults import worker_faults as workers
@@ -60,5 +61,14 @@ FAULTS = [
     Fault("topics-recreated", "kafka", kafka.recreate_inboxes),
     Fault("partitions-added", "kafka", kafka.add_partitions),
     Fault("ledger-recreated", "kafka", stop=kafka.recreate_ledger),
+    Fault("failover-ledger-leader", "brokers", failovers.kill_ledger_leader),
+    Fault("failover-controller", "brokers", failovers.kill_controller),
+    Fault("failover-sentinel", "sentinel", failovers.kill_primary, loses_manifests=True),
+    Fault("failover-sentinel-planned", "sentinel", failovers.replace_primary, loses_manifests=True),
+    Fault("failover-cluster", "cluster", failovers.kill_primary, loses_manifests=True),
+    Fault("encoder-kill-source", "encoder", workers.with_vectors(workers.kill_at("source-after-write"))),
+    Fault("encoder-redis-emptied", "encoder", workers.with_vectors(redis.strike(redis.empty)), loses_manifests=True),
+    Fault("upgrade-with-stop", "upgrade-with-stop", upgrades.stop_and_start, upgrades.hold_back_agent),
+    Fault("upgrade-mixed-fleet", "upgrade-mixed-fleet", upgrades.mix_releases, upgrades.hold_back_agent),
 ]
 BY_NAME = {fault.name: fault for fault in FAULTS}

@@ -66,7 +66,7 @@ class Checker:
             self._check_tables(model, findings)
             self._check_verdicts(model, findings)
         findings.lost |= {f"no dead letter for {place}" for place in load.poison if place not in self._letters}
-        findings.wrong |= {fault for driver in load.drivers for fault in driver.wrong}
+        findings.wrong |= {fault for asker in (load, *load.drivers) for fault in asker.wrong}
         if load.flood:
             answered = {bundle["request"] for bundle in self._read("bundles")}
             findings.wrong |= {f"{id} got no answer" for id in load.flood - answered}
@@ -91,12 +91,13 @@ class Checker:
 
     def _table(self, space, name):
         keys = [f"{self._prefix}:{{{number}}}:{len(space)}:{space}:{name}" for number in range(self._partitions)]
-        return {id.decode(): json.loads(raw) for key in keys for id, raw in self._redis.hgetall(key).items()}
+        stored = {id.decode(): raw for key in keys for id, raw in self._redis.hgetall(key).items()}
+        return {id: json.loads(raw.partition(b"\n")[0]) for id, raw in stored.items()}  # A vector may follow.
 
     def _read(self, topic):
         return (json.loads(record.value) for record in read_topic(self._address, f"{self._prefix}.{topic}"))
 
 
 def _held(row):
-    data, _, _, revoked = row
+    data, _, _, revoked, *_ = row
     return Held(data["text"], data["source"], data["scope"]["user"], data.get("version", 1), revoked)

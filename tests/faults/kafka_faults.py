@@ -99,7 +99,7 @@ def truncate_ledger(rig):
 
 
 def write_newer_format(rig):
-    records = read_topic(rig.servers.kafka.address, rig.topic("ledger"))
+    records = read_topic(rig.bootstrap, rig.topic("ledger"))
     record = next(record for record in records if record.value and b":f:" in record.key)
     newer = json.dumps(json.loads(record.value) | {"format": 999}).encode()
     rig.send_raw("ledger", [(record.key + b"0newer", newer)], record.partition)

@@ -1,6 +1,7 @@
 """Runs the real worker with crash points, and if asked a mutation, wrapped around the product's functions.
 
 A point is armed by a file of its name in FAULTS_FOLDER, which holds an action. One worker claims it by renaming it.
+While the file `hold-tables` is there, no table role looks at Redis.
 """
 
 import asyncio
@@ -18,7 +19,9 @@ from forebay.cli.main import main
 from forebay.core.sharing import IndexPart
 from forebay.streams import redis_scripts
 from forebay.streams.index_cache import IndexCache
+from forebay.streams.redis_stores import not_ready
 from forebay.streams.redis_tables import Partition
+from forebay.streams.table_writer import TableWriter
 from forebay.streams.toolkit import Toolkit
 
 FOLDER = Path(os.environ["FAULTS_FOLDER"])
@@ -46,6 +49,7 @@ def reach(point, message="injected"):
 def add_points():
     send, write, commit = Role.send, Partition.write, faust_app._Consumer.force_commit
     prepare, resolve_request = Toolkit.prepare, Toolkit.resolve_request
+    advance = TableWriter.advance
 
     async def sending(self, records):
         records = list(records)
@@ -70,6 +74,11 @@ def add_points():
             reach("table-after-write")
         return state
 
+    def advancing(self, records):
+        if (FOLDER / "hold-tables").exists():
+            raise not_ready()
+        advance(self, records)
+
     async def committing(self, *args, **kwargs):
         if self._open and self._open[0][0].is_acked:
             reach(f"{self.app.conf.id.rpartition('.')[2]}-before-commit")
@@ -85,12 +94,20 @@ def add_points():
 
     Role.send, Partition.write, faust_app._Consumer.force_commit = sending, writing, committing
     Toolkit.prepare, Toolkit.resolve_request = preparing, resolving
+    TableWriter.advance = advancing
 
 
 def remove_fence():
     fence = "if not is_at(ARGV[1], ARGV[2]) then return 0 end"
     assert fence in redis_scripts.WRITE
     redis_scripts.WRITE = redis_scripts.WRITE.replace(fence, "")
+
+
+def ignore_run_id():
+    check = "meta[6] == run_id()"
+    assert check in redis_scripts.LOOK
+    for name in ("READ", "LOOK"):
+        setattr(redis_scripts, name, getattr(redis_scripts, name).replace(check, "meta[6]"))
 
 
 def ack_first():
@@ -134,6 +151,7 @@ MUTANTS = {
     "early-ack": ack_first,
     "stale-shared": keep_shared_rows,
     "kept-grant": keep_grants,
+    "no-run-id": ignore_run_id,
 }
 
 if __name__ == "__main__":

@@ -154,6 +154,8 @@ class Load:
         self.recovery = None
         # What a fault sent besides: the places of records that must be dead-lettered, and requests to be answered.
         self.poison, self.flood = [], set()
+        # What was wrong with the answers to a fault's own requests.
+        self.wrong = []
 
     @property
     def sent(self):

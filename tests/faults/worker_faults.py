@@ -33,6 +33,15 @@ def freeze_at(point):
     return freeze
 
 
+def with_vectors(strike):
+    def checked(rig, load):
+        strike(rig, load)
+        rows = [rig.redis.hget(key, "k0-0") for m in load.models for key in rig.redis.keys(f"*:{m.space}:rows")]
+        assert len(rows) == len(load.models) and all(row.partition(b"\n")[2] for row in rows), "a row has no vector"
+
+    return checked
+
+
 def raise_in_agents(rig, load):
     for role in ROLES:
         rig.spring(f"{role}-before-write", "raise")
@@ -89,7 +98,7 @@ def heat_one_space(rig, load):
     assert not missed, f"quiet spaces got {missed}"
 
     def codes():
-        records = read_topic(rig.servers.kafka.address, rig.topic("bundles"))
+        records = read_topic(rig.bootstrap, rig.topic("bundles"))
         found = [(json.loads(r.value).get("error") or {}).get("code") for r in records if r.key == b"hot"]
         return len(found) >= len(load.flood) and set(found)
 
