@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from forebay.schemas.errors import SetupError
-from forebay.stack.logs import tell
+from forebay.stack.process import tell
 from forebay.stack.programs import find_java, find_kafka_jars, find_redis, from_conda_forge
 
 # This wheel holds identical copies, for networks that cannot reach tiktoken's own host.

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from forebay.agents.loading import Loaders
+from forebay.agents.scheduler import Loaders
 from forebay.client import Client, connect
 from forebay.client.transports.local import LocalBackend
 from forebay.schemas.codec import check, encode

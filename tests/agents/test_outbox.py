@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from forebay.agents.intake_queue import IntakeQueue, Lane, Waiting
-from forebay.agents.outbox import Outbox
+from forebay.agents.intake_queue import IntakeQueue, Lane, Outbox, Waiting
 
 PLACE = ("memory", 0)
 

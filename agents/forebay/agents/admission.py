@@ -8,13 +8,14 @@ from functools import partial
 from time import monotonic
 from typing import TypeVar
 
+from cachetools import TTLCache
+
 from forebay.agents import metrics
 from forebay.agents.answering import Answerer, EncodedReply, Job, error_reply
 from forebay.agents.faust_app import Batch
-from forebay.agents.loading import Loaders
 from forebay.agents.role import Role, WorkerContext
-from forebay.agents.scheduler import SpaceScheduler
-from forebay.agents.snapshotting import Snapshotter
+from forebay.agents.runtime import release_free_memory
+from forebay.agents.scheduler import Loaders, SpaceScheduler
 from forebay.agents.watches import Watches
 from forebay.core.tables.records import verdict_on_receipts
 from forebay.schemas.bundle import Problem
@@ -23,6 +24,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused, SetupError, Unavailable
 from forebay.schemas.outputs import Confirmation, LatestErasure
 from forebay.schemas.request import Confirm, Request
+from forebay.streams import snapshots
 from forebay.streams.broker import Record
 from forebay.streams.following import Follower, SpacePosition
 from forebay.streams.index_cache import IndexCache
@@ -34,6 +36,8 @@ from forebay.streams.tracing import traced
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+# A space's requests wait while its index is encoded, so that is not done more often than this.
+_SNAPSHOT_PAUSE_SECONDS = 300
 _OVERLOADED = Problem(code=ErrorCode.OVERLOADED, message="too many requests are waiting; try again later")
 _LATE = Problem(code=ErrorCode.DEADLINE_EXCEEDED, message="the request waited behind others, or for its space to load")
 _FAILED = Problem(code=ErrorCode.INTERNAL, message="Forebay failed on this request; the worker's log has the place")
@@ -51,7 +55,7 @@ class AdmissionRole(Role):
         self._answerer = Answerer(shared.toolkit, self.follower, self.cache, shared.ledger.admin.largest_value)
         self._scheduler = SpaceScheduler(shared.settings.max_waiting)
         self._watches = Watches(self, self.follower, self.cache, self._in_turn)
-        self._snapshotter = Snapshotter(self.follower, self.cache, self._in_turn, shared.settings.snapshot_rows)
+        self._snapshotted: TTLCache[str, None] = TTLCache(100_000, _SNAPSHOT_PAUSE_SECONDS)
         self._erasures_seen = [SpacePosition()] * shared.ledger.partitions
 
     async def handle(self, batch: Batch) -> None:
@@ -79,7 +83,7 @@ class AdmissionRole(Role):
         self.spawn(self._ack_after(batch, serving))
 
     def chores(self) -> list[tuple[float, Callable[[], Awaitable[None]]]]:
-        return [(0.1, self._watches.tick), (1, self._forget_erased), (2, self._snapshotter.tick)]
+        return [(0.1, self._watches.tick), (1, self._forget_erased), (2, self._save_snapshots)]
 
     async def stop(self) -> None:
         await super().stop()
@@ -174,6 +178,18 @@ class AdmissionRole(Role):
             *answer,
             Outgoing("bundles", request.space.encode(), reply.value, request.reply_partition, echoed(record)),
         ]
+
+    async def _save_snapshots(self) -> None:
+        for space in self.cache.larger_than(rows) if (rows := self.settings.snapshot_rows) else ():
+            partition = self.follower.partition_of(space)
+            if space in self._snapshotted or not await asyncio.to_thread(snapshots.is_stale, partition, space):
+                continue
+            if space in self.cache:
+                self._snapshotted[space] = None
+                encoded = await self._in_turn(space, partial(self.cache.encode, space))
+                await asyncio.to_thread(snapshots.save, partition, space, *encoded)
+                del encoded
+                await asyncio.to_thread(release_free_memory)
 
     async def _forget_erased(self) -> None:
         """A cached space must lose erased content even if nobody asks for it again."""

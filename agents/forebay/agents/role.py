@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, ClassVar, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 import orjson
 
 from forebay.agents import metrics
-from forebay.agents.arrivals import Arrivals
 from forebay.agents.faust_app import Batch, RoleApp
+from forebay.core.tables.store import RECEIPTS, WriteBatch
 from forebay.schemas.errors import Unavailable
 from forebay.streams.ledger import Ledger
 from forebay.streams.outputs import fitted
@@ -25,6 +26,27 @@ from forebay.streams.topics import ROLES, Outgoing, named
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class Arrivals:
+    """Wakes a waiting request once this process has applied its receipt. Use it only on the event loop's thread."""
+
+    def __init__(self) -> None:
+        self._awaited: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
+        # The ledger partitions that this process folded when it last looked.
+        self.partitions: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._awaited)
+
+    def of(self, space: str, receipt: str) -> asyncio.Event:
+        return self._awaited.setdefault((space, receipt), asyncio.Event())
+
+    def announce(self, write_batch: WriteBatch) -> None:
+        for (space, receipt), arrived in list(self._awaited.items()):
+            if receipt in write_batch.writes.get((space, RECEIPTS), ()):
+                del self._awaited[space, receipt]
+                arrived.set()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ It reads ahead of the encoder, so that a record behind another space's import do
 """
 
 import asyncio
+import logging
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,22 +15,28 @@ import orjson
 from aiokafka import TopicPartition
 
 from forebay.agents import metrics
-from forebay.agents.expiry import expired
 from forebay.agents.faust_app import Batch
-from forebay.agents.intake_queue import IntakeQueue, Waiting
-from forebay.agents.outbox import Outbox, Taken
+from forebay.agents.intake_queue import IntakeQueue, Outbox, Taken, Waiting
 from forebay.agents.role import Role, WorkerContext
 from forebay.agents.runtime import yield_to_requests
+from forebay.core.letters import dead_letter
+from forebay.schemas.bundle import Problem
 from forebay.schemas.codec import decode
+from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord
-from forebay.streams.broker import Place, Record
+from forebay.schemas.outputs import Origin
+from forebay.streams import clock
+from forebay.streams.broker import EARLIEST, Admin, Place, Record
 from forebay.streams.encoder import CORES
 from forebay.streams.intake import take_in
-from forebay.streams.topics import FOREIGN, SOURCES
+from forebay.streams.outputs import letter_record
+from forebay.streams.topics import FOREIGN, SOURCES, Outgoing, named
 
 _MOST_THREADS = 8
 # More threads for one text use more CPU in total, which is only worth it if the encoder has been idle for this long.
 _IDLE_SECONDS = 0.01
+log = logging.getLogger(__name__)
+_REMEDY = "expired before they were consumed; have their producers send them again, and raise retention"
 
 
 class SourceRole(Role):
@@ -193,3 +200,21 @@ def _countdown(count: int, at_zero: Callable[[], None]) -> Callable[[], None]:
             at_zero()
 
     return step
+
+
+def expired(admin: Admin, handled: dict[Place, int]) -> list[Outgoing]:
+    """Log and dead-letter what retention deleted past each partition's commit and the offset that was `handled`."""
+    starts = {place: start for place, start in admin.offsets(handled, EARLIEST).items() if start > handled[place]}
+    committed = admin.committed("source") if starts else {}
+    letters = []
+    for place, start in starts.items():
+        # A group with no commit at all may just have been idle for longer than Kafka remembers.
+        # An operator's topic was not Forebay's to read before its first commit there.
+        has_begun = place in committed if place[0].startswith(FOREIGN) else bool(committed)
+        if (has_begun or handled[place]) and (first := max(committed.get(place, 0), handled[place])) < start:
+            origin = Origin(topic=named(admin.settings, place[0]), partition=place[1], offset=first)
+            log.error("records %s", _REMEDY, extra={**origin.model_dump(), "count": start - first})
+            problem = Problem(code=ErrorCode.DEADLINE_EXCEEDED, message=f"offsets {first} to {start - 1} {_REMEDY}")
+            event_id = f"expired:{origin.topic}:{origin.partition}:{first}"
+            letters.append(letter_record(dead_letter(b"", origin, None, event_id, problem, clock.now())))
+    return letters

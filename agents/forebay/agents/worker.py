@@ -11,12 +11,11 @@ from typing import Any
 
 from forebay.agents import metrics
 from forebay.agents.admission import AdmissionRole
-from forebay.agents.expiry import expired
 from forebay.agents.graduation import GraduationRole
 from forebay.agents.health import WorkerHealth, exit_stuck, watch_pulse
 from forebay.agents.role import Role, WorkerContext
 from forebay.agents.runtime import tune_interpreter
-from forebay.agents.source import SourceRole
+from forebay.agents.source import SourceRole, expired
 from forebay.agents.supervision import Supervisor, TopicsChanged
 from forebay.agents.table import TableRole
 from forebay.core.answers import entry_of

@@ -10,8 +10,7 @@ from pathlib import Path
 from time import sleep
 
 from forebay.stack.kafka_server import KafkaServer
-from forebay.stack.logs import tail, tell
-from forebay.stack.process import is_free
+from forebay.stack.process import is_free, tail, tell
 from forebay.stack.redis_server import RedisServer
 from forebay.stack.server import Server
 from forebay.stack.services import GatewayProcess, Service, WorkerProcess

@@ -1,4 +1,4 @@
-"""What a server needs of the machine: a loopback port, and a process that a later command can find again."""
+"""What a server needs of the machine: a loopback port, a process that a later command can find again, and a log."""
 
 import os
 import random
@@ -7,6 +7,7 @@ import socket
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from time import monotonic, sleep
 from typing import Self
 
@@ -20,6 +21,8 @@ LOOPBACK = "127.0.0.1"
 # That also holds for a Redis Cluster node's second port, which is 10,000 higher.
 _CHOICES = range(10_000, 20_000)
 _handed_out: set[int] = set()
+_TAIL_BYTES = 8192
+_TAIL_LINES = 25
 
 
 @dataclass(frozen=True)
@@ -99,3 +102,24 @@ def free_port() -> int:
             _handed_out.add(port)
             return port
     raise SetupError(f"found no free port on {LOOPBACK} from {_CHOICES.start} to {_CHOICES.stop}")
+
+
+def tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def size_of(log: Path) -> int:
+    return log.stat().st_size if log.exists() else 0
+
+
+def read_from(log: Path, offset: int) -> str:
+    with log.open("rb") as file:
+        file.seek(offset)
+        return file.read().decode(errors="replace")
+
+
+def tail(log: Path, offset: int = 0) -> str:
+    """The last lines after `offset`, without Java's stack frames, which would crowd out the cause."""
+    lines = read_from(log, max(offset, size_of(log) - _TAIL_BYTES)).splitlines()
+    telling = [line for line in lines if line.strip() and not line.startswith("\tat ")]
+    return "\n".join([f"The end of {log}:", *(f"  {line}" for line in telling[-_TAIL_LINES:] or ["(empty)"])])

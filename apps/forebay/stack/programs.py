@@ -4,9 +4,12 @@ Each attempt fills a folder of its own in the user's cache, and only a finished 
 The folder is never renamed, because conda packages hold their own path.
 """
 
+import hashlib
 import os
 import re
 import shutil
+import ssl
+import struct
 import subprocess
 import sys
 import tempfile
@@ -18,8 +21,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from forebay.schemas.errors import SetupError
-from forebay.stack.logs import tail, tell
-from forebay.stack.truststore import write_truststore
+from forebay.stack.process import tail, tell
 
 KAFKA_VERSION = "4.3.2"
 _LOG4J_VERSION = "2.25.5"
@@ -31,6 +33,7 @@ _ARTIFACTS = (
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _PROGRESS_SECONDS = 5
 _FETCH_SECONDS = 1800
+_MAGIC, _FORMAT_VERSION, _TRUSTED_CERTIFICATE = 0xFEEDFEED, 2, 2
 
 
 def find_java() -> Path:
@@ -158,3 +161,25 @@ def run_fetch(what: str, command: Sequence[str], folder: Path, environment: Mapp
     if child.returncode:
         raise SetupError(f"could not fetch {what}. {tail(log)}")
     tell(f"Fetched {what} in {monotonic() - began:.0f} s")
+
+
+def write_truststore(path: Path) -> bool:
+    """Write the authorities that Python trusts, as a JKS file. False if Python cannot list any.
+
+    A fetched Java knows only the public ones, so Maven would fail behind a company's proxy. `keytool` is not used
+    because it imports one certificate a run.
+    """
+    certificates = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not certificates:
+        return False
+    body = struct.pack(">III", _MAGIC, _FORMAT_VERSION, len(certificates))
+    for number, certificate in enumerate(certificates):
+        body += struct.pack(">I", _TRUSTED_CERTIFICATE) + _string(str(number)) + struct.pack(">Q", 0)
+        body += _string("X.509") + struct.pack(">I", len(certificate)) + certificate
+    # The format ends in a digest of the password (here empty), this fixed phrase and the body.
+    path.write_bytes(body + hashlib.sha1(b"Mighty Aphrodite" + body, usedforsecurity=False).digest())
+    return True
+
+
+def _string(text: str) -> bytes:
+    return struct.pack(">H", len(text)) + text.encode("ascii")

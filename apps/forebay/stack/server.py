@@ -8,8 +8,7 @@ from time import monotonic, sleep
 from typing import Self
 
 from forebay.schemas.errors import SetupError
-from forebay.stack.logs import read_from, size_of, tail
-from forebay.stack.process import LOOPBACK, ProcessId, free_port, is_free
+from forebay.stack.process import LOOPBACK, ProcessId, free_port, is_free, read_from, size_of, tail
 
 
 class Server(ABC):
