@@ -29,24 +29,34 @@ from forebay.tuning.tune import Course, tune
 
 HERE, PACKAGE = Path(__file__).parent, Path(forebay.core.relevance.__file__).parent
 _OPEN_SUITES = ("documents", "follow-ups", "languages", "off-topic", "preferences", "tools")
+_OWN_SUITES = ("chats", "long-chats", "hops", "manuals")
 
 
 def open_suites(folder: Path) -> list[Suite]:
-    own = [
-        read_suite(path) for path in (HERE / "chats", HERE / "long-chats", HERE / "hops", HERE / "manuals", EVERYDAY)
+    own = {path.name: read_suite(path) for path in [*(HERE / name for name in _OWN_SUITES), EVERYDAY]}
+    linked = _as_notes("linked", own["hops"])
+    prompts = _asked_of("prompts", own["chats"], read_suite(folder / "restraint"))
+    errands = _asked_of("errands", linked, own["everyday"])
+    return [*(read_suite(folder / name) for name in _OPEN_SUITES), *own.values(), prompts, linked, errands]
+
+
+def _as_notes(name: str, documents: Suite) -> Suite:
+    """The documents as memories with no titles, which only their names link."""
+    notes = [
+        each.model_copy(update={"source": "memory", "text": each.text.partition("\n")[2]})
+        for each in documents.candidates
     ]
-    prompts = _asked_of(own[0], read_suite(folder / "restraint"))
-    return [*(read_suite(folder / name) for name in _OPEN_SUITES), *own, prompts]
+    return Suite(name, notes, documents.requests)
 
 
-def _asked_of(chats: Suite, restraint: Suite) -> Suite:
-    """The self-contained prompts alone, asked of this project's chats in turn."""
-    hosts = {labelled.request.space: labelled for labelled in chats.requests}.values()
+def _asked_of(name: str, store: Suite, prompts: Suite) -> Suite:
+    """The prompts that need nothing, asked of the store's spaces in turn."""
+    hosts = {labelled.request.space: labelled for labelled in store.requests}.values()
     requests = [
         replace(host, request=host.request.model_copy(update={"query": prompt.request.query}), needed=frozenset())
-        for prompt, host in zip(restraint.requests, cycle(hosts))
+        for prompt, host in zip((each for each in prompts.requests if not each.needed), cycle(hosts))
     ]
-    return Suite("prompts", chats.candidates, requests)
+    return Suite(name, store.candidates, requests)
 
 
 def self_contained_direction(suites: list[Suite], encoder: Encoder) -> Floats:

@@ -122,7 +122,7 @@ class EndpointReader:
         if not (self._key.isascii() and self._key.isprintable()):
             raise SetupError(f"{KEY_VARIABLE} holds a character that a header cannot carry")
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._client = httpx.Client(headers=headers, timeout=httpx.Timeout(120, connect=10))
+        self._client = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
         self._settings: dict[str, Any] = {"temperature": 0, "max_tokens": reply_tokens}
 
     def reply(self, prompt: Prompt) -> Reply | None:

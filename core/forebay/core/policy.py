@@ -110,10 +110,13 @@ class Policy(Model):
     window: WindowPolicy = WindowPolicy()
     gate: WriteGateRules = WriteGateRules()
 
-    def lean(self) -> "Policy":
-        """The built-in policy `lean`, which is this one with new results thinned."""
+    def built_in(self) -> list["Policy"]:
+        """This policy as `lean`, which thins new results, and as `fast`, which matches by words alone."""
         own = self.model_dump()
-        return Policy.model_validate({**own, "name": "lean", "window": {**own["window"], "thin_results": True}})
+        changes = ("lean", "window", {"thin_results": True}), ("fast", "relevance", {"embed_requests": False})
+        return [
+            Policy.model_validate({**own, "name": name, table: own[table] | values}) for name, table, values in changes
+        ]
 
     @cached_property
     def stamp(self) -> PolicyStamp:

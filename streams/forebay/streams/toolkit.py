@@ -59,7 +59,8 @@ class Toolkit:
         self.policies = {policy.name: policy for policy in loaded}
         if len(self.policies) < len(loaded):
             raise SetupError("two policy files have one `name`; a request could not tell them apart")
-        self.policies.setdefault("lean", self.default_policy.lean())
+        for policy in self.default_policy.built_in():
+            self.policies.setdefault(policy.name, policy)
 
     @property
     def encoder(self) -> Encoder | None:
@@ -146,6 +147,8 @@ class Toolkit:
         )
 
     def _embed_ask(self, ask: Ask, threads: int = 1) -> dict[str, Embedding]:
+        if not self._policy(ask.policy).relevance.embed_requests:
+            return {}
         found = {candidate.id: embedding for candidate in ask.candidates if (embedding := self._embed(candidate))}
         if ask.vector and ask.encoder:
             found[""] = supplied_embedding(ask.vector, ask.encoder)

@@ -3,6 +3,7 @@
 import pytest
 
 from forebay.client import Refused, connect
+from forebay.core.relevance.signals import REQUEST_SIGNALS
 
 QUERY = "Which database does the event store run on?"
 TEXT = "The event store runs on the PostgreSQL database."
@@ -48,6 +49,21 @@ def test_a_reason_names_its_particulars(client, fields, others, told):
         put(client, id, **{"text": f"Unrelated words of {id}.", **more})
     client.admit("s", QUERY, 100, id="r")
     assert told in client.why("s", "r", "x").stories[0].summary
+
+
+@pytest.mark.parametrize("source", ["memory", "retrieval"])
+def test_restraint_is_given_as_the_reason_only_if_the_scorer_applied_it(tmp_path, source):
+    # The need is 0.5. Each kind's own factor puts the floor on the other side of that.
+    request = dict.fromkeys([*REQUEST_SIGNALS, "base"], 0)
+    weights = "".join(f"{name} = {weight}\n" for name, weight in request.items())
+    (path := tmp_path / "policy.toml").write_text(
+        f"[relevance]\nfloor = 0.9\nneed_floor = {0.4 if source == 'memory' else 0.6}\n"
+        f"[relevance.words_only.request]\n{weights}"
+    )
+    with connect(encoder="none", policies=[path]) as client:
+        put(client, "x", source=source)
+        client.admit("s", QUERY, 100, id="r")
+        assert ("need nothing of its kind" in client.why("s", "r", "x").stories[0].summary) == (source == "memory")
 
 
 def test_a_task_step_is_explained_by_its_continuity(client):

@@ -114,6 +114,31 @@ def test_a_document_that_the_best_one_names_is_lifted(either: Encoder | None) ->
     assert admitted(score(documents, "Where did the author of the novel Salt Road grow up?", either))[:2] == [0, 1]
 
 
+def test_a_note_that_shares_a_rare_name_with_the_best_one_enters(encoder: Encoder) -> None:
+    notes = [
+        "The loyalty app is run by the Heron squad.",
+        "Anything that the Heron squad owns is paged through beacon.",
+        "Anything that the Otter squad owns is paged through siren.",
+        ROTA,
+        STORE,
+    ]
+    assert admitted(score(notes, "The loyalty app is down. Who do I wake?", encoder))[:2] == [0, 1]
+
+
+def test_a_speakers_name_does_not_outweigh_the_topic(encoder: Encoder) -> None:
+    days = [
+        ("Thanks, Ben! Great to hear from you.", "You too, Annabel!"),
+        ("I have taken up the cello.", "How lovely."),
+        ("Bye, Ben, take care!", "See you, Annabel."),
+    ]
+    turns = [
+        {"text": f"{name}: {text}", "producer": name, "thread": f"day{day}"}
+        for day, texts in enumerate(days)
+        for name, text in zip(("Annabel", "Ben"), texts, strict=True)
+    ]
+    assert admitted(score(turns, "Which musical instrument is Annabel learning?", encoder))[0] == 2
+
+
 def test_each_part_of_a_request_gets_its_tool(either: Encoder | None) -> None:
     tools = [
         tool("getWeather", "Current weather for a city."),

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from forebay.client import connect
+from forebay.streams.encoder import Encoder
 from forebay.tuning.suite import read_suite
 
 DOCUMENTS = {
@@ -83,6 +84,14 @@ def test_a_fact_about_the_user_enters_unnamed_and_a_verb_decides_nothing():
         client.put("s", id="db", source="memory", text="The event store runs on PostgreSQL.")
         for verb in ("Fix", "Rewrite"):
             assert recalled(client.admit("s", f"{verb} this query: SELECT * FROM events", 1000))[0] == "db"
+
+
+def test_the_fast_policy_matches_by_words_and_never_embeds_the_request(monkeypatch):
+    with connect() as client:
+        client.put("s", id="db", source="memory", text="The event store runs on PostgreSQL.")
+        client.put("s", id="rota", source="memory", text="The on-call rota changes every Monday.")
+        monkeypatch.delattr(Encoder, "embed_query")
+        assert recalled(client.admit("s", "Why is the event store slow?", 1000, policy="fast")) == ["db"]
 
 
 def test_a_short_item_is_worth_a_smaller_chance_than_a_page_whatever_the_budget():

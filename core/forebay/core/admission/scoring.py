@@ -114,7 +114,9 @@ def _relevance(view: View, query: Query, recalled: Mask, has_state: bool, policy
     rules, alone = policy.relevance, replace(query, context=())
     scores = view.index.relevance.score(alone if has_state else query, view.visible, rules, also)
     need, invalid = _need(scores), view.invalid[scores.slots] & scores.shortlisted
-    if (has_state or np.any(scores.probabilities[invalid] >= rules.floor / MOST_LIFT)) and recalled.any():
+    # Many invalid rows make the request's words look common, so they can do harm even when none of them scores.
+    is_crowded = 3 * invalid.sum() > len(need.of) or np.any(scores.probabilities[invalid] >= rules.floor / MOST_LIFT)
+    if (has_state or is_crowded) and recalled.any():
         wanted = [slot for slot in also if recalled[slot]]
         again = _need(view.index.relevance.score(query, recalled, rules, wanted))
         apart = {slot: probability for slot, probability in need.of.items() if not recalled[slot]}

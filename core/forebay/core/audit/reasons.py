@@ -113,7 +113,7 @@ def _irrelevant(miss: Miss) -> str:
         before = after
     if signals:
         shares_words = any(value > 0 for name, (value, _) in signals.items() if name in ("words", "rare_words"))
-        is_restrained = signals["need"][0] < miss.question.policy.relevance.need_floor
+        is_restrained = need.relevance.is_restrained(slot)
         weakness = "The request seems to need nothing of its kind." if is_restrained else "It matches the query weakly."
         sentences.append(weakness if shares_words else "It shares no word with the query.")
     lower = f", or lower `relevance.floor` below {need.of[slot]:.2g}" if need.of.get(slot, 0) >= 0.001 else ""

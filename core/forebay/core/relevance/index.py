@@ -1,6 +1,7 @@
 """A space's relevance index. A score depends on the request, the policy and the set of visible rows, and no more."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,8 @@ class RelevanceIndex:
         return None
 
     def matches(self, query: Query, visible: Mask, policy: RelevancePolicy, also: Sequence[int] = ()) -> Matches:
+        # A task's stored turns may have lent the query their vectors.
+        query = query if policy.embed_requests else replace(query, embedding=None)
         search = ShortlistSearch(
             self._rows, self._candidate_at, query, visible, policy.shortlist, policy.centred_encoders
         )

@@ -1,12 +1,14 @@
-"""Follows documents that mention one another by title, for questions whose answer takes several steps."""
+"""Follows documents that mention one another by title, and notes that share a name, for questions of several steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from forebay.core.relevance.arrays import Floats, Mask, Slots, highest
 from forebay.core.relevance.outline import outline
+from forebay.core.relevance.postings import COUNT_BITS
 from forebay.core.relevance.rows import Rows, Shape, title_terms
 from forebay.core.relevance.terms import split_words
 from forebay.core.relevance.words import titled
@@ -15,6 +17,9 @@ from forebay.schemas.candidate import Candidate
 _CHARS_READ = 1500
 _MOST_STEPS = 3
 _FOLLOWED_A_STEP = 4
+_MOST_SHARING_A_NAME = 3
+# A word with a capital that does not open a sentence, or a number of several digits.
+_NAME = regex.compile(r"(?<=[\w,] )\p{Lu}\p{L}+|\b\d{3,}\b")
 
 
 class Link(NamedTuple):
@@ -56,6 +61,18 @@ class Links:
             followed.update(sources)
             last = [self._link(source, step) for source in sources]
             links = links + last
+        return links
+
+    def by_rare_names(self, leaders: Slots, asked: Container[str]) -> list[Link]:
+        """A note has no title, so it leads to the few that share a name with it: a team, a plan, a ticket's number."""
+        details, links = self._rows.details.take(leaders), []
+        for source in dict.fromkeys(leaders[(details["thread"] == 0) & (details["shape"] == 0)].tolist()):
+            names = title_terms(_NAME.findall(self._candidate_at(source).text))
+            postings, sizes = self._rows.postings.gather(name for name in names if name not in asked)
+            slots, of_name = (postings >> COUNT_BITS).astype(np.intp), np.arange(len(sizes)).repeat(sizes)
+            others = self._visible[slots] & (slots != source)
+            is_rare = np.bincount(of_name, others, len(sizes)) <= _MOST_SHARING_A_NAME
+            links.append(Link(source, slots[others & is_rare[of_name]], 1))
         return links
 
     def _link(self, source: int, steps: int) -> Link:

@@ -82,6 +82,14 @@ class Matches:
     def found(self) -> Floats:
         return self.found_around[:, self.own]
 
+    @property
+    def found_in_thread(self) -> Floats:
+        """The highest `found` among the rivals of each slot's thread."""
+        threads = distinct(self.details["thread"]).searchsorted(self.details["thread"])
+        order = threads.argsort()
+        starts = threads[order].searchsorted(np.arange(threads.max() + 1))
+        return np.asarray(np.maximum.reduceat((self.found * self.rivals)[:, order], starts, axis=1)[:, threads])
+
     def summed(self, found: Floats) -> Floats:
         """Sum over the terms. The root keeps a long request from making all matches look decisive, or all slight."""
         return np.asarray(found.sum(axis=0) / (self.search.words.total_weight + 1) ** 0.5)
@@ -122,8 +130,13 @@ class Matches:
         return np.asarray(self._closest_and_first[1][0])
 
     @cached_property
-    def distinct_cosines_around(self) -> Floats:
-        return self.meaning.distinct_cosines(self._around)
+    def distinct_cosines(self) -> Floats:
+        return self.meaning.distinct_cosines(self.slots)
+
+    @cached_property
+    def topic_cosines_around(self) -> Floats:
+        turns = self.rivals & self.kinds["turn"]
+        return self.meaning.topic_cosines(self._around, self.slots[turns], self.details["producer"][turns])
 
     @cached_property
     def context_cosines(self) -> Floats:
@@ -159,4 +172,4 @@ class Matches:
         # Where few documents have a title, a short first line is more often a stray heading than a subject.
         documents = self.rivals & self.kinds.get("passage", False)
         trust = (self.has(Shape.TITLED) & documents).sum() / max(documents.sum(), 1)
-        return np.asarray(links[:, self.own] * trust**2)
+        return np.asarray(links[:, self.own] * np.where(self.kinds.get("note", False), 1, trust**2))

@@ -67,12 +67,17 @@ class MeaningMatch:
 
     def distinct_cosines(self, slots: Slots) -> Floats:
         """Like `cosines`, with the part of the request's vector that a sample of the space cannot explain."""
-        sample, wanted = self._bank.directions(self._places(self._sample)[:, 0]), self._direction
-        explained = np.linalg.solve(sample @ sample.T + _RIDGE * np.eye(len(sample)), sample @ wanted) @ sample
-        rest = wanted - explained
+        rest = self._unexplained(self._bank.directions(self._places(self._sample)[:, 0]))
         # Rounded, so that the last digits of the solution cannot change a score.
         scale = round(float(np.linalg.norm(rest)) / (1 - self._background), 4)
         return np.asarray(self._closest(quantised(rest)[None], slots)[0][0] * scale)
+
+    def topic_cosines(self, slots: Slots, turns: Slots, speakers: NDArray[np.int64]) -> Floats:
+        """The same, with the part that each speaker's sum of `turns` cannot explain. A name outweighs a topic."""
+        groups = (distinct(speakers)[:, None] == speakers).astype(np.float64)
+        groups /= np.sqrt(groups.sum(axis=1, keepdims=True))
+        rest = self._unexplained(groups @ self._bank.directions(self._places(turns)[:, 0]))
+        return np.asarray(self._closest(quantised(rest)[None], slots)[0][0] / (1 - self._background))
 
     def self_contained(self) -> float:
         """The request's cosine with a shipped direction. It is 0 for an encoder that the direction was not made for."""
@@ -90,6 +95,11 @@ class MeaningMatch:
         """Visible slots with a vector, chosen and ordered by the hashes of their ids."""
         slots, hashes = (self._visible & (self._rows.bank_of == self._number)).nonzero()[0], self._rows.tie_breaks
         return highest(hashes[slots] >> 1, slots, hashes, _SAMPLE)
+
+    def _unexplained(self, vectors: Floats) -> Floats:
+        """What is left of the request's direction after a ridge regression on the vectors."""
+        overlaps = vectors @ vectors.T + _RIDGE * np.eye(len(vectors))
+        return np.asarray(self._direction - np.linalg.solve(overlaps, vectors @ self._direction) @ vectors)
 
     def _closest(self, wanted: NDArray[np.int8], slots: Slots) -> tuple[Floats, Floats]:
         places = self._places(slots).T.ravel()

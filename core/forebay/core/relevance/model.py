@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import log
+from math import exp, log
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +19,8 @@ _DIGITS = 8
 _RESTRAINT_MARGIN = 0.1
 # Short facts are often needed without being named, so almost any request looks a little as if it needs one.
 # An agent that is given no tool cannot act at all, so tools get the benefit of the doubt.
-_NEED_FLOORS = {"note": 2.2, "tool": 0.7}
+# A long passage resembles even its own question only a little, and a weak one is still priced out by its size.
+_NEED_FLOORS = {"note": 1.6, "tool": 0.7, "passage": 0.4}
 # Up to this many visible candidates, `share_of_best` holds in full.
 _SMALL_SPACE = 50
 
@@ -31,6 +32,7 @@ class Judgement:
     weights: Mapping[str, float]
     values: Mapping[str, Floats]
     need: float
+    is_restrained: bool
     probabilities: Floats
 
 
@@ -48,6 +50,10 @@ class Scores:
     given_scores: Floats = field(default_factory=lambda: np.zeros(0))
     judgements: tuple[tuple[Mask, Judgement], ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def is_restrained(self, slot: int) -> bool:
+        """Whether the request was judged to need nothing of this slot's kind."""
+        return any(judgement.is_restrained and slot in self.slots[scored] for scored, judgement in self.judgements)
 
     def signals(self, slot: int) -> dict[str, tuple[float, float]]:
         """Each signal that counted, with its value and its contribution. These add up to the slot's log-odds."""
@@ -75,8 +81,12 @@ def score_matches(matches: Matches, policy: RelevancePolicy, warnings: tuple[str
         for scored, model in ((of_kind & compared, policy.with_vectors), (of_kind & ~compared, policy.words_only)):
             if scored.any():
                 weights = model[kind]
-                values = measure(matches, rivals, *weights.signals)
-                judgements.append((scored, judgement := judge(*values, rivals, kind, visible, weights, policy)))
+                of_request, of_candidates = weights.signals
+                request = measure(matches, rivals, of_request, [])[0]
+                if (matches.rivals & ~of_kind).any() and _need(request, kind, weights, policy)[1]:
+                    of_candidates = of_candidates[:1]  # None can enter, so one signal is enough to put them in order.
+                values = measure(matches, rivals, [], of_candidates)[1]
+                judgements.append((scored, judgement := judge(request, values, rivals, kind, visible, weights, policy)))
                 probabilities[scored] = judgement.probabilities[scored]
     given = matches.search.rows.given_scores[slots].astype(np.float64)
     probabilities = with_given_scores(probabilities, given, policy).round(_DIGITS)
@@ -102,22 +112,27 @@ def judge(
     weights: Weights,
     policy: RelevancePolicy,
 ) -> Judgement:
-    of_request, of_candidate = weights.request, weights.candidate
-    need = sum(value * of_request.get(name, 0) for name, value in request.items()) + of_request.get(BASE, 0)
-    need = round(float(sigmoid(need)), 9)
+    of_candidate, (need, is_restrained) = weights.candidate, _need(request, kind, weights, policy)
     # Not a matrix product, whose last digits vary with a column's position.
     sums = sum((value * of_candidate.get(name, 0) for name, value in values.items()), np.zeros(len(rivals)))
     of_rivals = np.logaddexp.reduce(sums[rivals], initial=-np.inf)
     competition = np.where(rivals, of_rivals, np.logaddexp(of_rivals, sums))
     chances = sigmoid(sums + of_candidate.get(BASE, 0) + of_candidate.get(COMPETITION, 0) * competition)
-    is_out = np.full(len(rivals), need < policy.need_floor * _NEED_FLOORS.get(kind, 1))
+    is_out = np.full(len(rivals), is_restrained)
     if kind == "passage":
         # A probability of 0.05 is promising among thousands of passages, and poor among ten.
         share = policy.share_of_best * min(1, _SMALL_SPACE / max(visible_count, 1))
         is_out |= chances < share * chances.max(initial=0, where=rivals)
     scale = np.where(is_out, need * policy.floor * _RESTRAINT_MARGIN, need)
     values = {**values, BASE: np.ones(len(rivals)), COMPETITION: competition}
-    return Judgement(of_candidate, values, need, scale * chances)
+    return Judgement(of_candidate, values, need, is_restrained, scale * chances)
+
+
+def _need(request: Mapping[str, float], kind: Kind, weights: Weights, policy: RelevancePolicy) -> tuple[float, bool]:
+    """The probability that the request needs this kind, and whether that is too low for any to enter."""
+    log_odds = sum(value * weights.request.get(name, 0) for name, value in request.items())
+    need = round(1 / (1 + exp(min(-log_odds - weights.request.get(BASE, 0), 500))), 9)
+    return need, need < policy.need_floor * _NEED_FLOORS.get(kind, 1)
 
 
 def with_given_scores(probabilities: Floats, given: Floats, policy: RelevancePolicy) -> Floats:

@@ -53,9 +53,9 @@ class Strictness(Model):
     """How many times `floor` and `price` each kind of candidate needs."""
 
     tool: Factor = Field(1, description="A missing tool stops a job, and a spare one seldom misleads.")
-    turn: Factor = Field(3.5, description="An answer is often spread over several turns of a chat.")
-    passage: Factor = Field(4, description="A document's passage that nearly answers is likely to mislead.")
-    note: Factor = Field(7, description="So is a short fact.")
+    turn: Factor = Field(3.7, description="An answer is often spread over several turns of a chat.")
+    passage: Factor = Field(4.2, description="A document's passage that nearly answers is likely to mislead.")
+    note: Factor = Field(6, description="So is a short fact.")
     follow_up: Factor = Field(
         2.3, description="In place of `passage` after earlier turns, when several are often needed."
     )
@@ -73,13 +73,17 @@ class RelevancePolicy(Model):
     )
     need_floor: Share = Field(
         0.21,
-        description="A request less likely than this to need a kind gets none. Notes need 2.2 times it, and tools 0.7.",
+        description="A request less likely than this to need a kind gets none of it. "
+        "Notes need 1.6 times this, tools 0.7 times, and passages 0.4 times.",
     )
     share_of_best: Share = Field(
         0.15, description="The share of the best passage's probability that another needs. It falls past 50 visible."
     )
     cost_exponent: Share = Field(
         0.3, description="After the most likely item, packing ranks by probability over tokens raised to this power."
+    )
+    embed_requests: bool = Field(
+        True, description="If false, a request is matched by words alone, which is quicker. Its own `vector` is unused."
     )
     shortlist: int = Field(40, ge=3, le=10_000, description="How many candidates each way of searching puts forward.")
     score_midpoint: Share = Field(0.85, description="The producer's `score` that alone gives a probability of a half.")

@@ -77,8 +77,7 @@ class ShortlistSearch:
             # The answer is often beside the turn that matches.
             best = np.concatenate([ranking[: self._few] for ranking in rankings])
             found += self.rows.threads.around(best, self.visible)
-        if self.rows.title_count:
-            found += self._linked(rankings, scores, matched)
+        found += self._linked(rankings, scores, matched)
         slots = distinct(np.concatenate([*rankings, *found]))
         slots = slots[slots != NO_SLOT]
         return np.asarray(slots[self.rows.tie_breaks[slots].argsort()])
@@ -115,11 +114,13 @@ class ShortlistSearch:
         return highest(values[slots], slots, self.rows.tie_breaks, count)
 
     def _linked(self, rankings: list[Slots], scores: Floats, matched: Slots) -> list[Slots]:
-        by_slot = np.zeros(len(self.visible))
-        by_slot[matched] = scores
         links = Links(self.rows, self._candidate_at, self.visible, self._few)
-        named = links.titled_in(self.wording.words)
-        self.named = highest(by_slot[named], named, self.rows.tie_breaks, _HOPS_FROM)
         leaders = np.concatenate([ranking[:_HOPS_FROM] for ranking in rankings])
-        self.links = links.follow(self.named, leaders, by_slot)
+        self.links = links.by_rare_names(leaders, self.wording.terms)
+        if self.rows.title_count:
+            by_slot = np.zeros(len(self.visible))
+            by_slot[matched] = scores
+            named = links.titled_in(self.wording.words)
+            self.named = highest(by_slot[named], named, self.rows.tie_breaks, _HOPS_FROM)
+            self.links += links.follow(self.named, leaders, by_slot)
         return [self.named, *(link.targets for link in self.links)]

@@ -6,7 +6,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from forebay.core.relevance.arrays import Floats, Mask, distinct
+from forebay.core.relevance.arrays import Floats, Mask
 from forebay.core.relevance.dates import DAY
 from forebay.core.relevance.matches import Matches
 from forebay.core.relevance.rows import KINDS, Kind
@@ -56,20 +56,11 @@ def rare_words(m: Matches) -> Floats:
 
 @_signal(CANDIDATE_SIGNALS, 1, "turn")
 def window_words(m: Matches) -> Floats:
-    """The same for it and two turns on each side. An answer seldom repeats the words of its question."""
-    window = m.found
+    """The same for two turns on each side, and less for its thread. An answer seldom repeats its question's words."""
+    window = np.maximum(m.found, 0.25 * m.found_in_thread)
     for columns, share in ((m.before, 0.8), (m.earlier, 0.7), (m.after, 0.6), (m.later, 0.5)):
         window = np.maximum(window, share * m.found_around[:, columns])
     return m.summed(window)
-
-
-@_signal(CANDIDATE_SIGNALS, 1, "turn")
-def thread_words(m: Matches) -> Floats:
-    """The highest `rare_words` in its thread."""
-    threads = distinct(m.details["thread"]).searchsorted(m.details["thread"])
-    best = np.zeros(len(threads))
-    np.maximum.at(best, threads, m.strength * m.rivals)
-    return np.maximum(best[threads], m.strength)
 
 
 @_signal(CANDIDATE_SIGNALS, 1)
@@ -78,7 +69,7 @@ def part_words(m: Matches) -> Floats:
     return np.asarray(m.bm25.max(axis=0) - m.bm25[0])
 
 
-@_signal(CANDIDATE_SIGNALS, 1, vectors=True)
+@_signal(CANDIDATE_SIGNALS, 1, "tool", "passage", "note", vectors=True)
 def meaning(m: Matches) -> Floats:
     """The cosine of its closest passage."""
     return np.asarray(m.cosines[0])
@@ -93,14 +84,14 @@ def purpose_meaning(m: Matches) -> Floats:
 @_signal(CANDIDATE_SIGNALS, 1, "passage", "note", vectors=True)
 def distinct_meaning(m: Matches) -> Floats:
     """Its cosine with what sets the request apart from the rest of the space. Small talk resembles everything."""
-    return np.asarray(m.distinct_cosines_around[m.own])
+    return m.distinct_cosines
 
 
 @_signal(CANDIDATE_SIGNALS, 1, "turn", vectors=True)
 def window_meaning(m: Matches) -> Floats:
-    """The mean `distinct_meaning` of the two turns before it and the one after."""
-    columns = np.array([m.earlier, m.before, m.after])
-    return np.asarray(m.distinct_cosines_around[columns].sum(axis=0) / np.maximum((columns > 0).sum(axis=0), 1))
+    """The mean cosine of it, two turns before and one after, with what is typical of each speaker taken out."""
+    columns = np.array([m.earlier, m.before, m.own, m.after])
+    return np.asarray(m.topic_cosines_around[columns].sum(axis=0) / np.maximum((columns > 0).sum(axis=0), 1))
 
 
 @_signal(CANDIDATE_SIGNALS, 1, "tool", "note", vectors=True)
@@ -141,9 +132,9 @@ def named_title(m: Matches) -> Floats:
     return np.asarray(m.links[0])
 
 
-@_signal(CANDIDATE_SIGNALS, 1, "passage")
+@_signal(CANDIDATE_SIGNALS, 1, "passage", "note")
 def linked(m: Matches) -> Floats:
-    """A good match mentions its title, times how far its own `words` falls short."""
+    """A good match mentions its title or, if a note, shares a rare name, times how far its own `words` falls short."""
     return np.asarray(m.links[1] * (1 - m.bm25[0]))
 
 

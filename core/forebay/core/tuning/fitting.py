@@ -1,7 +1,7 @@
 """Measures a request with the code that scores it, and fits each kind's weights to what was measured."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from forebay.core.relevance.signals import CANDIDATE_SIGNALS, REQUEST_SIGNALS, S
 
 _PULL_TO_ZERO, _PULL_TO_FITTED, _PULL_ON_BASE = 2.0, 60.0, 0.2
 _LEAST_SPREAD = 0.1
+# The chats of a fresh fit are model-written. Their questions are closer in meaning to their answers than people's are.
+_TRUST_IN_WRITTEN_CHATS = 0.05
 _BOUNDS = {1: (0, None), -1: (None, 0), 0: (None, None)}
 
 
@@ -76,6 +78,8 @@ def fit_policy(lessons: Sequence[Lesson], start: RelevancePolicy, *, fresh: bool
             # Where every request needs something, there is nothing to learn about which do not.
             if not all(lesson.is_answerable for lesson in own):
                 request = _fit_request(own, None if fresh else request)
+            if fresh and (model, kind) == ("with_vectors", "turn"):
+                own = [replace(lesson, weight=lesson.weight * _TRUST_IN_WRITTEN_CHATS) for lesson in own]
             if answerable := [lesson for lesson in own if lesson.need]:
                 candidate = _fit_candidates(answerable, None if fresh else candidate)
             by_kind[kind] = Weights(candidate=candidate, request=request)
