@@ -63,7 +63,7 @@ def test_a_long_run_clears_the_file_that_it_left_and_keeps_the_one_in_use(local)
     assert "value_left_7 =" in local.recall("s", {"handle": handle}, **step.recall)
     # The cleared part ends in a cache mark, and what carries it is reported as altered.
     marked = [at for at, message in enumerate(step.request["messages"]) if "cache_control" in json.dumps(message)]
-    assert marked == [4, len(session.messages) - 1] and 4 in step.altered
+    assert marked == [6, len(session.messages) - 1] and 6 in step.altered
     assert {each.result for each in local.replay("s")} == {"identical"}
 
 
@@ -93,6 +93,24 @@ def test_cheaper_reads_put_off_clearing(local):
         return min((step for step, _ in causes(session)), default=71)
 
     assert first_break("claude-opus-4-5") < first_break("claude-fable-5-1")
+
+
+def test_an_old_file_keeps_the_passage_that_the_agent_works_on_and_names_from_the_rest(local):
+    def function(name):
+        return [f"def {name}(order):", *(f"    order.add(the {n} part of {name}, with care)" for n in range(20)), ""]
+
+    lines = [line for n in range(40) for line in function(f"charge_kind_{n}")]
+    source = "\n".join(f"{number:6}→{line}" for number, line in enumerate(lines, 1))
+    session = Session(local)
+    session.work(source, path="src/billing.py")
+    for _ in range(30):
+        session.work("Done.", command="grep charge_kind_17 src/billing.py" if _ > 25 else "make")
+    step = session.work("Done.", 400)
+    [kept] = (block["content"] for block in step.request["messages"][2]["content"])
+    assert "\n".join(function("charge_kind_17")) in re.sub(r"\d+→", "", kept) and "380→" in kept
+    assert "part of charge_kind_30" not in kept and "charge_kind_30" in kept.splitlines()[-1]
+    assert "part of charge_kind_30" in local.recall("s", {"query": "charge_kind_30"}, **step.recall)
+    assert {each.result for each in local.replay("s")} == {"identical"}
 
 
 def result_of(step):

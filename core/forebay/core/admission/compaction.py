@@ -4,35 +4,32 @@ The passes in `compact` remove the least useful things first. What the user said
 what governs the agent, which goes only if the request cannot be sent with it.
 """
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import NamedTuple
 
 from forebay.core.admission.packing import too_many_pins
 from forebay.core.admission.tools import Toolset
-from forebay.core.admission.trimming import Trimmer
+from forebay.core.admission.trimming import Trimmer, after_cleared_part, has_cache_lapsed
 from forebay.core.admission.turns import pack_pins
-from forebay.core.admission.usefulness import usefulness
+from forebay.core.admission.usefulness import WORTH_ITS_ROOM, Plan, Usefulness
 from forebay.core.admission.window import ContextWindow
 from forebay.core.formats import Message, Text, governing, read_native
 from forebay.core.index import OBSERVATION
 from forebay.core.layouts.base import Rendered
 from forebay.schemas.codes import BreakCause, Reason
 
-# A result of this usefulness stays whole, up to the high-water mark.
-_IN_USE = 1.2
-# Of so many results before the newest, a file counts as in use, since most edits are of one that was just read.
-_RECENT_RESULTS = 2
-_NAMES_A_FILE = re.compile(r'path"|file"|\w[./][a-z]', re.IGNORECASE)
-# The shares of the room that are kept for the latest calls, and for the names that cleared results held.
-_TRAIL, _MENTIONS = 0.05, 0.1
+# The share of the room that is kept for the latest calls.
+_TRAIL = 0.05
+# Old turns that are worth their room may stay up to this share of the high-water mark, or have this share of the room.
+_USEFUL_SHARE, _LEAST_USEFUL_SHARE = 0.8, 0.2
+# The part that was compacted before stays in the cache, unless compacting it again would free this share of it.
+_WORTH_REWRITING = 0.5
+# The search for a plan that fits spans this factor in worth, and halves it so many times.
+_WORTH_RANGE, _HALVINGS = 1000, 7
 _USERS_SHARE = 0.5
 _LATEST_TURNS = 2
-# A marker with more tokens than this is worth keeping its call for.
-_MANY_NAMES = 50
 # Past this share of the room, the oldest results that govern the agent are treated like any other.
 _GOVERNING_SHARE = 0.7
 # A turn of the user's with more than this share of the window is a paste.
@@ -125,13 +122,14 @@ def _offer_recall(window: ContextWindow, is_about_to_cut: bool) -> None:
         window.causes.add(BreakCause.TOOLS)
 
 
-class _Plan(NamedTuple):
-    """`room` is what the pins and tools leave. The marks are sizes of the whole window."""
-
-    room: int
-    low: int
-    high: int
-    in_use: set[int]
+def governing_turns(window: ContextWindow) -> list[int]:
+    """The turns that govern the agent, oldest first."""
+    turns = window.in_place("turn")
+    messages = [
+        read_native(each) or Message("system" if each.kind == "instruction" else "user", (Text(each.text),))
+        for each in map(window.view.candidate, turns)
+    ]
+    return [turns[at] for at in sorted(governing(messages, window.rules.protect))]
 
 
 class Compactor:
@@ -142,13 +140,7 @@ class Compactor:
 
     @cached_property
     def governing(self) -> list[int]:
-        """The turns that govern the agent, oldest first."""
-        window, turns = self._window, self._window.in_place("turn")
-        messages = [
-            read_native(each) or Message("system" if each.kind == "instruction" else "user", (Text(each.text),))
-            for each in map(self._view.candidate, turns)
-        ]
-        slots = [turns[at] for at in sorted(governing(messages, window.rules.protect))]
+        window, slots = self._window, governing_turns(self._window)
         fixed = [*window.in_place("tool"), *window.pins.slots]
         over = window.cost(slots) - (window.limit - window.cost(fixed)) * _GOVERNING_SHARE
         for slot in list(filter(self._is_result, slots)):
@@ -175,48 +167,58 @@ class Compactor:
         window, trim = self._window, self._trim
         self._toolset.narrow()
         trim.measure()
-        turns, words = self._optional("turn"), self._users_words()
-        results = list(filter(self._is_result, turns))
-        worths = usefulness(window, results)
-        worths |= {
-            slot: max(worths[slot], _IN_USE) for slot in results[-_RECENT_RESULTS:] if self._is_about_a_file(slot)
-        }
-        if is_new_question:
-            worths |= dict.fromkeys(window.asked_about([slot for slot in turns if slot not in words]), _IN_USE)
-        by_worth = sorted(worths, key=worths.__getitem__)
-        plan = self._plan(reserve, words, [slot for slot in reversed(by_worth) if worths[slot] >= _IN_USE])
-        unused = [slot for slot in by_worth if slot not in plan.in_use and self._is_result(slot)]
-        data = [slot for slot in self._optional("data", "pin") if slot not in window.need.standing]
-        data.sort(key=lambda slot: window.need.of.get(slot, 0.0))
-        stale = [slot for slot in data if window.need.of.get(slot, 0.0) < window.policy.relevance.floor]
-        bulky = (slot for slot in turns if slot not in words and window.cost([slot]) > plan.room / 4)
-        for_names = int(plan.room * _MENTIONS) if unused else 0
-
-        trim.until(plan.low - for_names, stale, trim.remove)
-        trim.until(plan.low - for_names, unused, trim.clear)
-        trim.list_names(results, int(plan.room * _MENTIONS))
-        trim.until(plan.low, filter(self._is_answer, turns[:-_LATEST_TURNS]), trim.clear)
-        trim.until(plan.low, self._trail(turns, words | plan.in_use | set(self.governing)), trim.remove)
-        trim.until(plan.high, data, trim.remove)
-        trim.until(plan.high, bulky, trim.clear)
-        last = self._last_to_go()
-        trim.until(plan.high, takewhile(lambda slot: slot not in words, last), trim.remove)
-        self._shorten_pastes(words, trim.size - plan.high, least=plan.room // 8)
-        trim.until(plan.high, last, trim.remove)
-        self._squeeze(window.limit - reserve)
-
-    def _plan(self, reserve: int, words: set[int], useful: list[int]) -> _Plan:
-        """Choose the target sizes. The low mark rises with what is in use, so stale output is cut the most."""
-        window, rules = self._window, self._window.rules
-        standing = window.cost(self._standing()) + self._trim.size - window.cost(window.items)
+        turns, words, rules = self._optional("turn"), self._users_words(), window.rules
+        # The marks are sizes of the whole window, and the room is what the pins and tools leave.
+        standing = window.cost(self._standing()) + trim.size - window.cost(window.items)
         room, present = window.limit - standing - reserve, window.cost(self.present - set(self._standing()))
         # A request that leaves no manifest has no later step to keep room for.
         low_water = 1.0 if window.request.continuity == "off" else rules.low_water
-        needed = present + window.cost(words) + room * (_TRAIL + _MENTIONS)
-        in_use = self._fitting(useful, int(room * rules.high_water - needed))
-        high = max(room * max(rules.high_water, low_water), present + self._users_claim(room) + room * _TRAIL)
-        low = min(max(room * low_water, needed + window.cost(in_use)), high, room)
-        return _Plan(room, standing + int(low), standing + int(high), in_use)
+        high = standing + int(
+            max(room * max(rules.high_water, low_water), present + self._users_claim(room) + room * _TRAIL)
+        )
+        needed = standing + present + window.cost(words) + room * _LEAST_USEFUL_SHARE
+        low = int(min(max(standing + room * low_water, needed), high, standing + room))
+        useful = min(max(standing + room * rules.high_water * _USEFUL_SHARE, low), high)
+        data = [slot for slot in self._optional("data", "pin") if slot not in window.need.standing]
+        data.sort(key=lambda slot: window.need.of.get(slot, 0.0))
+        stale = [slot for slot in data if window.need.of.get(slot, 0.0) < window.policy.relevance.floor]
+
+        trim.until(low, stale, trim.remove)
+        if trim.size > low:
+            old, spare = [slot for slot in turns if slot not in words], int(high - needed)
+            trim.carry_out(self._plan(old, low, useful, high, spare, is_new_question))
+        trim.until(high, data, trim.remove)
+        trim.until(high, (slot for slot in turns if slot not in words and window.cost([slot]) > room / 4), trim.clear)
+        last = self._last_to_go()
+        trim.until(high, takewhile(lambda slot: slot not in words, last), trim.remove)
+        self._shorten_pastes(words, trim.size - high, least=room // 8)
+        trim.until(high, last, trim.remove)
+        self._squeeze(window.limit - reserve)
+
+    def _plan(self, old: list[int], low: int, useful: float, high: int, spare: int, is_new_question: bool) -> Plan:
+        """Keep what is worth its room, but fill the window to `low` at least, and to `useful` at most.
+
+        What was just read or is asked about stays whole within `spare` tokens, and may take the window up to `high`.
+        """
+        window, size, usefulness = self._window, self._trim.size, Usefulness(self._window, old)
+        whole = self._fitting([*(window.asked_about(old) if is_new_question else ()), *usefulness.just_read()], spare)
+        useful = max(useful, high - spare + window.cost(whole))
+        whole.update(self._last_answer(old, set()))
+
+        removable = set(self._removable("turn", but_for=whole))
+        worth, left = WORTH_ITS_ROOM, size - usefulness.plan(WORTH_ITS_ROOM, whole, removable).saved
+        if not low <= left <= useful:
+            mark, worth = (low, worth) if left < low else (useful, worth * _WORTH_RANGE)
+            for halving in range(1, _HALVINGS + 1):
+                lower = worth / _WORTH_RANGE ** (0.5**halving)
+                worth = lower if size - usefulness.plan(lower, whole, removable).saved <= mark else worth
+        anew = usefulness.plan(worth, whole, removable)
+        if not has_cache_lapsed(window) and (cached := window.in_place("turn")[: after_cleared_part(window)]):
+            whole.update(cached)
+            rest = usefulness.plan(worth, whole, set(self._removable("turn", but_for=whole)))
+            if size - rest.saved <= high and anew.saved - rest.saved < window.cost(cached) * _WORTH_REWRITING:
+                return rest
+        return anew
 
     def _users_claim(self, room: int) -> float:
         """Return the tokens reserved for the user's earlier turns, which no tool result may take."""
@@ -319,32 +321,19 @@ class Compactor:
         kept = self.present.union(self._window.pins.slots, self.governing)
         return [slot for slot, item in self._window.items.items() if item.place in places and slot not in kept]
 
-    def _removable(self, *places: str) -> list[int]:
+    def _removable(self, *places: str, but_for: Collection[int] = ()) -> list[int]:
         """An item goes with its group, so one that shares a group with what governs the agent can only be cleared."""
-        groups = {self._view.candidate(slot).group for slot in self.governing} - {None}
+        groups = {self._view.candidate(slot).group for slot in (*self.governing, *but_for)} - {None}
         return [slot for slot in self._optional(*places) if self._view.candidate(slot).group not in groups]
 
     def _fitting(self, slots: list[int], room: int) -> set[int]:
         """The first of these that fit the room."""
         chosen: set[int] = set()
-        for slot in slots:
+        for slot in dict.fromkeys(slots):
             if (cost := self._window.cost([slot])) <= room:
                 chosen.add(slot)
                 room -= cost
         return chosen
-
-    def _trail(self, turns: list[int], kept: set[int]) -> list[int]:
-        """The old calls and answers that may go, oldest first. Those whose markers list many names go last."""
-        view, items = self._view, self._window.items
-        latest = self._last_answer(turns, kept)
-        groups = {view.candidate(slot).group for slot in kept} - {None}
-        trail = [s for s in turns if s not in kept and s not in latest and view.candidate(s).group not in groups]
-        listing = {
-            view.candidate(s).group
-            for s in trail
-            if s in items and items[s].lists_names and items[s].tokens > _MANY_NAMES
-        }
-        return sorted(trail, key=lambda slot: (group := view.candidate(slot).group) is not None and group in listing)
 
     def _users_words(self) -> set[int]:
         """The user's turns, and the answers that are shorter than the sign that would stand in their place."""
@@ -372,11 +361,6 @@ class Compactor:
 
     def _is_result(self, slot: int) -> bool:
         return bool(self._view.flags[slot] & OBSERVATION)
-
-    def _is_about_a_file(self, result: int) -> bool:
-        group = self._view.candidate(result).group
-        calls = (slot for slot in (self._view.group(group) if group else ()) if not self._is_result(slot))
-        return any(_NAMES_A_FILE.search(self._view.candidate(slot).text) for slot in calls)
 
     def _is_answer(self, slot: int) -> bool:
         """Whether it is an answer with tool calls, whose arguments can be shortened and stay readable."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from math import log
 
+from forebay.core.layouts.markers import LINE_NUMBER
 from forebay.schemas.continuity import Spans
 
 GAP = "[…]"
@@ -26,6 +27,7 @@ _DIGITS = re.compile(r"\d+")
 _FOCUS_TERMS = 48
 _STEM_CHARS = 6
 _GAP_CHARS = 12
+_LEAST_PASSAGE_CHARS, _MOST_PASSAGE_CHARS = 600, 1800
 
 
 class Excerpter:
@@ -89,6 +91,17 @@ def spliced(text: str, spans: Spans, marker: str = GAP, later: str = GAP) -> str
         parts += [text[start:stop]] if stop > start else []
         end = stop
     return "".join(parts).removesuffix("\n")
+
+
+def passages_of(text: str) -> list[tuple[int, int]]:
+    """Split a text into runs of lines that end, where they can, at a blank line."""
+    spans, is_open = list[tuple[int, int]](), False
+    for start, end in _pieces(text):
+        first = spans.pop()[0] if is_open and spans[-1][1] == start else start
+        spans.append((first, end))
+        is_blank = end - first > _LEAST_PASSAGE_CHARS and not LINE_NUMBER.sub("", text[start:end]).strip()
+        is_open = not is_blank and end - first < _MOST_PASSAGE_CHARS
+    return spans
 
 
 def focus_terms(focus: str) -> list[str]:

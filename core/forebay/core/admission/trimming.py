@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from forebay.core.admission.usefulness import mentions
+from forebay.core.admission.usefulness import Plan
 from forebay.core.admission.window import ContextWindow
 from forebay.core.layouts.base import Placed
 from forebay.schemas.codes import Reason
@@ -49,33 +49,36 @@ class Trimmer:
                 self._shorten(slot, share)
             room -= window.cost([slot])
 
-    def list_names(self, results: Iterable[int], tokens: int) -> None:
-        """Let the markers list names that their results held. The agent keeps those facts, and sees what to recall."""
-        window, items = self._window, self._window.items
-        cleared = [slot for slot in results if slot in items and (items[slot].spans == () or items[slot].lists_names)]
-        self.size -= window.cost(cleared)
-        listed = mentions(window, cleared, tokens)
-        for slot in cleared:
-            marker = replace(items[slot], lists_names=slot in listed)
-            window.put(slot, window.turn_forms.cut(slot, marker, listed.get(slot, ())))
-        self.size += window.cost(cleared)
+    def carry_out(self, plan: Plan) -> None:
+        window = self._window
+        for slot in (slot for slot in plan.removed if slot in window.items):
+            self.remove(slot)
+        for slot, spans in plan.kept.items():
+            if spans:
+                bare = replace(window.items[slot], keeps_media=False, lists_names=True, is_thinned=False)
+                self._put(slot, window.turn_forms.cut(slot, bare, spans))
+            else:
+                self.clear(slot)
 
     def _shorten(self, slot: int, tokens: int) -> None:
-        window, item = self._window, self._window.items[slot]
-        short = self._shorter(slot, item, tokens)
-        if (saved := window.layout.cost(item) - window.layout.cost(short)) > 0:
-            self.size -= saved
-            window.put(slot, short)
-            window.cleared.append(item.candidate.id)
+        window = self._window
+        short = window.turn_forms.shorter(slot, window.items[slot], tokens, window.forms, window.focus)
+        if window.layout.cost(short) < window.cost([slot]):
+            self._put(slot, short)
 
-    def _shorter(self, slot: int, item: Placed, tokens: int) -> Placed:
-        """A producer's own shorter form is preferred to a cut, and its `min_form` may forbid one."""
-        window, forms = self._window, self._window.forms.stored(slot)[1:]
-        own = [replace(item, form=form.form, text=form.text, tokens=form.tokens, spans=None) for form in forms]
-        if fitting := [form for form in own if window.layout.cost(form) <= tokens]:
-            return fitting[0]
-        if item.place != "turn" or not window.forms.may_cut(slot) or (own and tokens <= 0):
-            return own[-1] if own else item
-        if tokens <= 0:
-            return window.turn_forms.cleared(slot, item)
-        return window.turn_forms.within(slot, item, tokens, window.focus)
+    def _put(self, slot: int, item: Placed) -> None:
+        window = self._window
+        self.size += window.layout.cost(item) - window.cost([slot])
+        window.put(slot, item)
+        window.cleared.append(item.candidate.id)
+
+
+def after_cleared_part(window: ContextWindow) -> int:
+    """How many turns come before the cache mark that follows the last cleared one."""
+    turns = enumerate(window.in_place("turn"), 1)
+    return max((at for at, slot in turns if not window.items[slot].keeps_media), default=0)
+
+
+def has_cache_lapsed(window: ContextWindow) -> bool:
+    terms, previous = window.request.cache, window.previous
+    return previous is None or bool(terms and window.view.at - previous.at > terms.seconds * 1_000_000)

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from forebay.core.admission.excerpt import OUTPUT_EDGES, Excerpter, spliced
+from forebay.core.admission.forms import Forms
 from forebay.core.admission.view import View
 from forebay.core.formats import as_text, native_value, read_message, read_native, with_short_strings
 from forebay.core.layouts.base import Layout, Placed
-from forebay.core.layouts.markers import cleared_marker, cut_marker, repeat_marker, with_fewer_numbers
+from forebay.core.layouts.markers import cleared_marker, cut_marker, names_marker, repeat_marker, with_fewer_numbers
 from forebay.core.layouts.providers.roles import has_fixed_shape
 from forebay.core.row import continuation_id
 from forebay.core.tokens import Counter
@@ -42,10 +43,19 @@ class TurnForms:
         elif spans and not item.lists_names:
             text = spliced(whole_text(self._view, slot), spans, cut_marker(id))
         else:
-            whole = whole_text(self._view, slot) if spans else ""
-            text = cleared_marker(id, [whole[start:end] for start, end in spans])
+            text = _digest(id, whole_text(self._view, slot) if spans else "", spans)
         count = self._counter.count(text) if tokens is None else tokens
         return replace(item, form="excerpt", text=text, tokens=count, spans=spans)
+
+    def shorter(self, slot: int, item: Placed, tokens: int, forms: Forms, focus: str = "") -> Placed:
+        """A producer's own shorter form is preferred to a cut, and its `min_form` may forbid one."""
+        stored = forms.stored(slot)[1:]
+        own = [replace(item, form=form.form, text=form.text, tokens=form.tokens, spans=None) for form in stored]
+        if fitting := [form for form in own if self._layout.cost(form) <= tokens]:
+            return fitting[0]
+        if item.place != "turn" or not forms.may_cut(slot) or (own and tokens <= 0):
+            return own[-1] if own else item
+        return self.within(slot, item, tokens, focus) if tokens > 0 else self.cleared(slot, item)
 
     def cleared(self, slot: int, item: Placed) -> Placed:
         """Return the turn's shortest form, without its media."""
@@ -71,3 +81,13 @@ class TurnForms:
     def has_fixed_shape(self, item: Placed) -> bool:
         message = read_native(item.candidate)
         return message is not None and has_fixed_shape(native_value(item.candidate), message)
+
+
+def _digest(id: str, text: str, spans: Spans) -> str:
+    """What is left of an old result: some passages, and names from the rest. A name is a span with no white space."""
+    passages = tuple((start, end) for start, end in spans if any(map(str.isspace, text[start:end])))
+    names = [text[start:end] for start, end in spans if (start, end) not in passages]
+    if not passages:
+        return cleared_marker(id, names)
+    shown = with_fewer_numbers(spliced(text, passages, cut_marker(id)))
+    return f"{shown}\n{names_marker(id, names)}" if names else shown

@@ -41,7 +41,7 @@ class Placed:
     step: int = 0
     # What a shortened turn keeps of its text. A message with a fixed shape keeps that much of each string instead.
     spans: Spans | None = None
-    # The spans are names that the marker of a cleared result lists.
+    # The spans are what is left of an old result: passages with fewer line numbers, and names for its marker.
     lists_names: bool = False
     # The spans leave out only what is shown above, and most line numbers are left out too.
     is_thinned: bool = False

@@ -33,6 +33,10 @@ def cleared_marker(id: str, names: Sequence[str] = ()) -> str:
     return f"[cleared, handle {handle_of(id)}{'; it mentions ' if names else ''}{' '.join(names)}]"
 
 
+def names_marker(id: str, names: Sequence[str]) -> str:
+    return f"[…cut, handle {handle_of(id)}; the cut parts mention {' '.join(names)}]"
+
+
 def repeat_marker(id: str) -> str:
     return f"[…forebay: these lines are the same as shown above, handle {handle_of(id)}…]"
 
