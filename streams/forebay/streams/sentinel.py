@@ -3,6 +3,7 @@
 redis-py asks Sentinel only for a new connection. A primary that was replaced while it ran goes on answering the old
 connections for ten seconds or more, from tables that miss what its successor has been given since.
 """
+# mypy: allow-untyped-calls
 
 import threading
 from time import monotonic

@@ -242,7 +242,8 @@ def _files(window: ContextWindow) -> dict[int, set[str]]:
         window.check()
         parts = message.parts if (message := read_native(window.view.candidate(slot))) else ()
         by_call |= {call.id: _files_in(call) for call in calls_in(parts)}
-        files[slot] = {file for each in (*calls_in(parts), *results_in(parts)) for file in by_call.get(each.id, ())}
+        ids = [call.id for call in calls_in(parts)] + [result.id for result in results_in(parts)]
+        files[slot] = {file for id in ids for file in by_call.get(id, ())}
     return files
 
 
