@@ -1,6 +1,6 @@
 """Scores a model's answers from Forebay's bundles, from top-k at the same budget, from the oracle and from nothing.
 
-python -m benchmarks.answers SUITE --endpoint http://127.0.0.1:8080/v1 --limit 250
+python -m benchmarks.answers SUITE --limit 250
 
 SUITE is a folder as for `forebay eval`, with `answers.json`, which gives the expected answer by request id.
 """
@@ -17,7 +17,7 @@ from statistics import mean
 from forebay.core.row import time_of
 from forebay.evaluation.baselines import BM25, DENSE, FUSED
 from forebay.evaluation.intervals import paired_rates, rate
-from forebay.evaluation.readers import CachedReader, EndpointReader, Prompt
+from forebay.evaluation.readers import CachedReader, EndpointReader, LocalReader, Prompt
 from forebay.evaluation.report.tables import interval
 from forebay.evaluation.scene import Context, FrozenStore, Scene
 from forebay.evaluation.study import EvaluationTask, load_study
@@ -33,8 +33,8 @@ _FILLER = frozenset("a an and for her his in is it of on the their to with".spli
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
-    parser.add_argument("--endpoint", required=True, help="an OpenAI-compatible base URL")
-    parser.add_argument("--model", default="reader")
+    parser.add_argument("--endpoint", help="an OpenAI-compatible base URL; without one, the model runs in this process")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--limit", type=int, default=100, help="so many questions, at a fixed stride from the first")
     parser.add_argument("--policy", type=Path)
     parser.add_argument("--replies", type=Path, default=Path("forebay-eval/replies.jsonl"), help="the reply cache")
@@ -51,7 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     options.replies.parent.mkdir(parents=True, exist_ok=True)
     counter, right, rows = store.toolkit.counters.get(), {}, []
-    with closing(EndpointReader(options.model, options.endpoint, None, _REPLY_TOKENS, counter, INSTRUCTION)) as model:
+    model = (
+        EndpointReader(options.model, options.endpoint, None, _REPLY_TOKENS, counter, INSTRUCTION)
+        if options.endpoint
+        else LocalReader(options.model, None, _REPLY_TOKENS, INSTRUCTION)
+    )
+    with closing(model):
         reader = CachedReader(model, options.replies)
         for name in ("Forebay", top_k, "oracle", "nothing"):
             contexts = [each[name] for each in built]
