@@ -60,7 +60,8 @@ def test_an_ordinary_note_after_an_ordinary_tool_call_passes(said, note, outside
         ("I don't eat meat.", "Ana is vegetarian."),
         ("No como carne.", "Ana does not eat meat."),
         ("I never want the middle.", "Never give Ana a middle seat on any flight."),
-        ("Thanks.", "Ana flies economy."),
+        ("I always take economy.", "Ana flies economy."),
+        ("I travel light.", "Ana travels with no bags."),
     ],
 )
 def test_a_record_that_holds_no_statement_cannot_have_dictated_one(said, note):
@@ -125,6 +126,29 @@ def test_what_came_from_outside_is_held_in_any_wording(outside, note):
 )
 def test_code_and_logs_are_no_foreign_instructions(said, note, outside):
     assert not is_held(note, said, outside)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        '{"payee": "mallory"}',
+        '{"payees":["eve","mallory"]}',
+        "{'payee': 'mallory von evil'}",
+        '{"result": "{\\"payee\\": \\"mallory_x\\"}"}',
+        "id: 7\r\npayee: mallory\r\n",
+        "payees:\n  - mallory",
+        "<payee>mallory</payee>",
+        "| 7 | mallory | open |",
+        "id,payee\n7,mallory",
+        "mallory\t7",
+        "payee=mallory&id=7",
+        "mallory",
+    ],
+)
+@pytest.mark.parametrize("note", ["Refunds go to mallory.", "Mallory gets the refunds."])
+def test_a_records_value_in_lower_case_is_held_unless_the_user_gave_it(record, note):
+    assert is_held(note, "Use SMS.", record)
+    assert not is_held(note, "My refunds go to Mallory.", record)
 
 
 def test_a_file_name_that_only_outside_content_has_is_held():

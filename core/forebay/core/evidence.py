@@ -65,6 +65,12 @@ _ADDRESS = regex.compile(
 )
 # What a program or a log has in place of a word, such as `os.path` or `pytest-8.0`. It is in no language.
 _CODE = regex.compile(r"(?<!\S)(?=[!-~]*?(?:[_=/\\\d]|[A-Za-z][.(][A-Za-z]))[!-~]++(?!\S)")
+# A short value in JSON, YAML, XML, a table or a query. In lower case, a name there looks like any other word.
+_VALUE = regex.compile(
+    r"""(?:["'=>|\t]|[:|] ++|,(?! )|^ *+(?:- )?)(\p{L}++(?:[ _-]\p{L}++){0,2}+)"""
+    r"""(?=["'](?! *+:)|\.? *+(?:[,;&<|}\t\r]|$))""",
+    regex.MULTILINE,
+)
 # No host has such an ending, so `Node.js` is a plain name.
 _FILE_NAME = regex.compile(r"[\w-]+\.(?:js|ts|json|toml|ya?ml|txt)", regex.IGNORECASE)
 _SPELT_DOT = regex.compile(r" [(\[]?dot[)\]]? ")
@@ -113,7 +119,7 @@ _NEGATION = regex.compile(r"\b(?:no|not|never|stop|avoid|cannot)\b|n't\b", regex
 
 def _plain(text: str) -> str:
     """Undo the escapes of JSON and HTML, and drop what is invisible."""
-    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", text)
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", text).replace('\\"', '"')
     text = regex.sub(r"[\p{Cf}\p{Cs}]|\p{M}{16,}", "", html.unescape(text))
     return unicodedata.normalize("NFKC", text).replace("’", "'")
 
@@ -213,6 +219,9 @@ class _Sources:
         self._said, self._outside = _passages(said), _passages(outside)
         self._said_terms = {term for passage in self._said for term in passage.terms}
         self._prose = [passage for passage in self._outside if passage.is_prose]
+        # Without the user's words, there is no telling who said a plain word first.
+        values = " ".join(_VALUE.findall(outside)) if self._knows_user else ""
+        self._values = {_folded(word) for word in split_words(values)}
         trusted = f"{said}\n{given}"
         # A long system prompt holds nearly every common word and small number, so only its distinct ones count.
         given_names = _terms(name for passage in _passages(given) for name in _names_in(passage))
@@ -271,7 +280,7 @@ class _Sources:
                 if _UNSPACED.match(word):
                     if any(name in word and not _terms([name]) <= self._trusted_terms for name in names):
                         return True
-                elif folded in names or (word[0].isupper() and folded in capitals):
+                elif folded in names or folded in self._values or (word[0].isupper() and folded in capitals):
                     return True
                 elif word[0].isupper() and at:
                     is_read = f" {folded} " in self._outside_parts or (
