@@ -6,6 +6,7 @@ Redis lists the work that is due. A record on the `due` topic only wakes the age
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from forebay.agents.faust_app import Batch
@@ -44,10 +45,14 @@ class GraduationRole(Role):
         await self.in_thread(self._settle, self._settlers)
 
     def _settle(self, settlers: dict[int, Settler]) -> None:
+        judge = replace(self.toolkit.judge, store_of=self._store_of)
         for number, settler in settlers.items():
             store = RedisStore(self.shared.tables.partition(number))
-            if entries := settler.settle(self.toolkit.judge, store, clock.now(), partial(self._prefetch, store)):
+            if entries := settler.settle(judge, store, clock.now(), partial(self._prefetch, store)):
                 self.send_from_thread([self.ledger.append(entry) for entry in entries])
+
+    def _store_of(self, space: str) -> RedisStore:
+        return RedisStore(self.shared.tables.partition(self.ledger.partition_of(space)))
 
     def _prefetch(self, store: RedisStore, wanted: Mapping[Table, Iterable[str]]) -> None:
         self.beat()

@@ -10,7 +10,9 @@ from forebay.core.duplicates import is_duplicate, is_in_force
 from forebay.core.policy import Policy
 from forebay.core.row import Row, confidence_of, digest, time_of
 from forebay.core.scopes import TASK, Labels, values
+from forebay.core.sharing import plain_id, shared_prefix
 from forebay.core.tables.fold import apply
+from forebay.core.tables.grants import granted
 from forebay.core.tables.records import Due, Head, outcome_of, verdict_on_receipts
 from forebay.core.tables.space import Ending, Space, SpaceReader
 from forebay.core.tables.store import DUE, EARLIER, ENDED, HEADS, OF_TASK, RECEIPTS, ROWS, Store, Table, WriteBatch
@@ -51,6 +53,8 @@ class Judge:
     replacement: WriteGate | None = None
     # Gives vectors to a tool call or result that was stored without any, if the replacement gate keeps it.
     embed: Callable[[Candidate], Embedding | None] = lambda _: None
+    # The tables of a shared space, if they may be in another partition than those that are judged.
+    store_of: Callable[[str], Store] | None = None
 
     def verdicts(self, store: Store, due: Due, rows: list[Row]) -> list[Verdict]:
         """The oldest item is judged first, and each one sees the graduates before it as memory."""
@@ -60,7 +64,7 @@ class Judge:
         read = {row.candidate.id for row in rows if row.candidate.retain or self.replacement is not None}
         read = set() if due.discard else read
         outside = _from_outside(space, read)
-        inherited = _inherited_labels(space, read)
+        inherited = _inherited_labels(space, read, self.store_of or (lambda _: store))
         judged: list[tuple[Candidate, Verdict]] = []
         for row in sorted(rows, key=lambda row: (time_of(row.candidate), row.candidate.id)):
             gained, mixes_scopes = _gained(row.candidate.scope, inherited.get(row.candidate.id, {}))
@@ -115,12 +119,12 @@ def _disputes(candidate: Candidate, ruling: Ruling, at: int) -> tuple[str, ...]:
     return candidate.supersedes if is_correction else ()
 
 
-def _inherited_labels(space: SpaceReader, ids: set[str]) -> dict[str, Inherited]:
+def _inherited_labels(space: SpaceReader, ids: set[str], store_of: Callable[[str], Store]) -> dict[str, Inherited]:
     """Collect the labels of each id's parents, and through working state those of their parents too."""
     found: dict[str, Inherited] = {}
     children: dict[str, list[str]] = {id: [] for id in ids}
     for id in (upward := list(ids)):
-        if (head := space.head(id)) is None:
+        if (head := space.head(id) or _shared_head(space, id, store_of)) is None:
             continue
         scope = head.present_scope
         is_working = TASK in scope and head.state != "graduated"
@@ -139,6 +143,14 @@ def _inherited_labels(space: SpaceReader, ids: set[str]) -> dict[str, Inherited]
                 own |= {label: sets | own.get(label, set()) for label, sets in news.items()}
                 downward.append(child)
     return found
+
+
+def _shared_head(space: SpaceReader, id: str, store_of: Callable[[str], Store]) -> Head | None:
+    """The head of `@SPACE/ID`, if this space draws on that one and the candidate is no working state."""
+    for name in granted(space.store, space.name) if id.startswith("@") else ():
+        if id.startswith(shared_prefix(name)) and (head := SpaceReader(store_of(name), name).head(plain_id(id))):
+            return head if TASK not in head.scope or head.state == "graduated" else None
+    return None
 
 
 def _scopes_behind_drafts(space: SpaceReader, id: str, head: Head) -> list[Labels]:

@@ -45,6 +45,20 @@ def test_updates_revocations_and_grants_reach_the_tenant_and_replay(client, spac
     assert client.why(space, revoked.request, id).stories[0].reason == "revoked"
 
 
+def test_a_graduate_gains_the_labels_of_a_shared_parent_and_of_no_other_spaces(client, space, book):
+    for name, role in ((book, "staff"), (f"{space}-other", "board")):
+        client.wait(name, [client.put(name, id="pay", source="memory", text="The bonus is 9%.", scope={"role": role})])
+    parents = [f"@{book}/pay", f"@{space}-other/pay"]
+    note = {"id": "note", "source": "state", "text": "Bonuses are 9% this year.", "derived_from": parents}
+    client.put(space, **note, retain=True, scope={"task": "t"})
+    client.wait(space, [client.end_task(space, "t")])
+    [held] = client.reviews(space)
+    assert held.candidate.scope == {"task": "t", "role": "staff"}
+    client.publish({"type": "review", "space": space, "id": "note", "decision": "approve"})
+    assert "note" not in seen(client.admit(space, "What are the bonuses this year?", 200))
+    assert "note" in seen(client.admit(space, "What are the bonuses this year?", 200, scope={"role": "staff"}))
+
+
 def test_an_erasure_reaches_bundles_repeats_and_explanations(client, space, book):
     request = {"id": "r", "event_id": "once", "space": space, "query": QUERY, "budget": 200}
     assert "30 days" in client.ask(request).text
