@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from forebay.stack import KafkaServer, RedisServer
-from forebay.stack.services import without_connection_settings
+from forebay.stack.members import without_connection_settings
 from forebay.streams.settings import Settings
 from support.servers import settings_for
 

@@ -10,7 +10,7 @@ from forebay.client.transports.local import LocalBackend
 from forebay.schemas.codec import check, encode
 from forebay.schemas.ledger import Embedding
 from forebay.streams.broker import KafkaSender
-from forebay.streams.embedding_cache import EmbeddingCache
+from forebay.streams.encoder import EmbeddingCache
 from forebay.streams.settings import Settings
 from forebay.streams.topics import Outgoing
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from forebay.stack.kafka_server import MAX_MESSAGE_BYTES
+from forebay.stack.members import MAX_MESSAGE_BYTES
 from forebay.stack.programs import KAFKA_VERSION
 from forebay.streams.settings import Settings
 

@@ -14,7 +14,7 @@ from time import monotonic
 from faults.campaign import TAKEOVER_SECONDS, run_faults
 from faults.catalogue import FAULTS
 from faults.rig import own_servers, rig_for
-from forebay.stack.services import without_connection_settings
+from forebay.stack.members import without_connection_settings
 
 _MUTANTS = ("no-fence", "early-ack", "stale-shared", "kept-grant", "no-run-id")
 _HEADINGS = ("Fault", "Events", "Bundles", "Lost", "Applied twice", "Wrong bundles", "Recovery, s")

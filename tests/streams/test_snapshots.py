@@ -14,9 +14,9 @@ from forebay.core.admission.admit import admit
 from forebay.schemas.request import Request
 from forebay.streams import clock, snapshots
 from forebay.streams.broker import Admin
-from forebay.streams.following import Follower
 from forebay.streams.index_cache import IndexCache
 from forebay.streams.ledger import Ledger
+from forebay.streams.redis_stores import Follower
 from forebay.streams.redis_tables import Tables
 from forebay.streams.settings import Settings
 from forebay.streams.snapshots import decode_index, decompressed, encode_index

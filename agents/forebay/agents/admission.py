@@ -26,10 +26,9 @@ from forebay.schemas.outputs import Confirmation, LatestErasure
 from forebay.schemas.request import Confirm, Request
 from forebay.streams import snapshots
 from forebay.streams.broker import Record
-from forebay.streams.following import Follower, SpacePosition
 from forebay.streams.index_cache import IndexCache
 from forebay.streams.outputs import default_event_id, echoed, refuse, timestamp_of
-from forebay.streams.redis_stores import latest_erasure
+from forebay.streams.redis_stores import Follower, SpacePosition, latest_erasure
 from forebay.streams.redis_tables import Partition, RequestOrder
 from forebay.streams.topics import Outgoing
 from forebay.streams.tracing import traced

@@ -21,8 +21,8 @@ from forebay.schemas.limits import MAX_BUNDLE_BYTES
 from forebay.schemas.outputs import Outcome
 from forebay.schemas.request import Confirm, Request
 from forebay.streams import clock
-from forebay.streams.following import Follower
 from forebay.streams.index_cache import IndexCache
+from forebay.streams.redis_stores import Follower
 from forebay.streams.redis_tables import PartitionMoved, RequestKeys, RequestOrder
 from forebay.streams.toolkit import Toolkit
 

@@ -18,8 +18,8 @@ from forebay.schemas.errors import SetupError, Unavailable
 from forebay.schemas.ledger import NO_SPACE
 from forebay.schemas.limits import MAX_BUNDLE_BYTES
 from forebay.streams import clock
-from forebay.streams.following import Follower, SpacePosition
 from forebay.streams.index_cache import IndexCache
+from forebay.streams.redis_stores import Follower, SpacePosition
 from forebay.streams.redis_tables import Partition
 from forebay.streams.topics import CORRELATION, Outgoing, watch_correlation
 

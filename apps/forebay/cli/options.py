@@ -126,7 +126,7 @@ def format_scope(scope: Mapping[str, str | Sequence[str]]) -> str:
 
 
 def _stack_address() -> str | None:
-    from forebay.stack.state import holds_stack, locked_state
+    from forebay.stack.local import holds_stack, locked_state
 
     if not holds_stack(_STACK):
         return None

@@ -4,9 +4,8 @@ from forebay.client.asynchronous import AsyncClient
 from forebay.client.blocking import Client
 from forebay.client.connecting import connect, connect_async
 from forebay.client.subscription import Subscription
-from forebay.schemas.bundle import Bundle
+from forebay.schemas.bundle import Bundle, Step
 from forebay.schemas.errors import ForebayError, InvalidRecord, Refused, SetupError, Unavailable
-from forebay.schemas.step import Step
 
 __all__ = [
     "AsyncClient",

@@ -24,7 +24,7 @@ from forebay.client.publisher import Publisher, checked_as
 from forebay.client.stamps import new_id, stamped
 from forebay.client.subscription import Subscription
 from forebay.client.transports.base import Backend, Result
-from forebay.schemas.bundle import Bundle
+from forebay.schemas.bundle import Bundle, Step
 from forebay.schemas.codec import check, to_data
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import InvalidRecord, Refused
@@ -49,7 +49,6 @@ from forebay.schemas.queries import (
 )
 from forebay.schemas.reports import Explanation, Funnel, History, PipelineStatus, Remembered, Replayed, Tuning
 from forebay.schemas.request import Confirm, Request
-from forebay.schemas.step import Step
 
 
 class Client(Publisher):

@@ -10,12 +10,10 @@ from typing import Any, Literal, Required, TypedDict
 
 from pydantic import SecretStr
 
-from forebay.schemas.candidate import Candidate, Claim, Provenance
+from forebay.schemas.candidate import Candidate, Claim, Native, Provenance
 from forebay.schemas.continuity import CacheTerms, Recall, Transcript
-from forebay.schemas.events import Part
+from forebay.schemas.events import Part, Usage
 from forebay.schemas.fields import Authority, Format, ShortForm, Source, StoredForm
-from forebay.schemas.native import Native
-from forebay.schemas.usage import Usage
 
 # A datetime, RFC 3339 text, or epoch seconds or milliseconds.
 Time = datetime | str | float

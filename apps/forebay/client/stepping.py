@@ -14,14 +14,13 @@ from forebay.core.formats import FORMATS, parse_object
 from forebay.core.scopes import TASK, Labels, values, without_task
 from forebay.ingest.bodies import Body
 from forebay.ingest.drafts import ContentOwner, PutDraft
-from forebay.schemas.bundle import Bundle
+from forebay.schemas.bundle import Bundle, Step
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import Refused, Unavailable
 from forebay.schemas.events import Put
 from forebay.schemas.fields import from_micros
 from forebay.schemas.limits import DEFAULT_DEADLINE_MS
-from forebay.schemas.step import Step
 from forebay.streams import clock
 
 _QUERY_CHARS = 4000

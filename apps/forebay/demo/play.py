@@ -11,12 +11,11 @@ from time import monotonic
 from unittest.mock import patch
 
 from forebay.client import Client, Refused, SetupError, connect
-from forebay.demo.scene_context import SceneContext, SceneFailed
-from forebay.demo.scenes import SCENES
+from forebay.demo.scenes import SCENES, SceneContext, SceneFailed
 from forebay.demo.screen import Screen
 from forebay.stack import running
 from forebay.stack.local import interrupt_once
-from forebay.stack.services import without_connection_settings
+from forebay.stack.members import without_connection_settings
 from forebay.streams.counters import Counters
 from forebay.streams.encoder import load_encoder
 from forebay.streams.settings import load_settings

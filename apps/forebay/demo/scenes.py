@@ -3,19 +3,84 @@
 Most budgets are small, so that a bundle can be read at a glance.
 """
 
+import json
 from collections import Counter
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from zlib import crc32
 
-from forebay.client import Subscription
+from forebay.client import Bundle, Client, Subscription
+from forebay.core.formats import chat_call
 from forebay.demo.history import memories
-from forebay.demo.long_loop import a_long_loop_stays_cached
-from forebay.demo.scene_context import TASK, SceneContext, SceneFailed, admitted, expect
+from forebay.demo.screen import Screen
+from forebay.schemas.bundle import Item, Step
+from forebay.schemas.continuity import RECALL_TOOL
+from forebay.schemas.fields import ExactSource
 from forebay.schemas.outputs import Verdict
 from forebay.terminal.output import counted
 
+TASK = "orders-migration"
+
 T = TypeVar("T")
 _PATIENCE_SECONDS = 30
+
+# The long loop.
+_LOOP_BUDGET = 3000
+_LOOP_TASK = "verify-copy"
+_REQUEST = "Compare each table with its copy on pg-1."
+_FINDING = "Warning: forty coupons have no currency, so the copy gave them euros."
+_QUESTION = "Was there a warning about the coupons?"
+_TABLES = (
+    "orders coupons customers addresses carts payments refunds invoices shipments parcels carriers returns products "
+    "prices stock warehouses suppliers reviews vouchers taxes sessions wishlists"
+)
+_TOOL = {
+    "name": "compare",
+    "description": "Compare a table with its copy, shard by shard.",
+    "parameters": {"type": "object", "properties": {"table": {"type": "string"}}},
+}
+
+
+class SceneFailed(Exception):
+    """The results are not what the scene is about to say."""
+
+
+def expect(holds: object, what: str) -> None:
+    if not holds:
+        raise SceneFailed(f"expected {what}")
+
+
+def admitted(bundle: Bundle, id: str) -> Item:
+    for item in bundle.items:
+        if item.id == id:
+            return item
+    raise SceneFailed(f"expected {id} in the bundle")
+
+
+@dataclass
+class SceneContext:
+    """What the scenes act with: agents that share one space."""
+
+    client: Client
+    screen: Screen
+    space: str
+    bundles: list[Bundle] = field(default_factory=list)
+
+    def put(self, agent: str, id: str, text: str, source: ExactSource = "state", **fields: Any) -> None:
+        """An agent adds to the task's working state."""
+        self.client.put(self.space, id=id, source=source, text=text, producer=agent, scope={"task": TASK}, **fields)
+
+    def ask(self, agent: str, id: str, query: str, budget: int, task: str = TASK) -> Bundle:
+        """Each question stands alone, so it extends no earlier bundle."""
+        self.screen.act(agent, "asks", query)
+        scope = {"task": task, "agent": agent}
+        return self.show(self.client.admit(self.space, query, budget, id=id, scope=scope, continuity="off"))
+
+    def show(self, bundle: Bundle) -> Bundle:
+        self.bundles.append(bundle)
+        self.screen.bundle(bundle)
+        return bundle
 
 
 def pins_come_first(context: SceneContext) -> str:
@@ -108,6 +173,68 @@ def _next(subscription: Subscription[T], what: str) -> T:
     if (output := subscription.get(_PATIENCE_SECONDS)) is None:
         raise SceneFailed(f"expected {what} within {_PATIENCE_SECONDS} s")
     return output
+
+
+class _Agent:
+    """The agent of the long loop. Its tool's output is made up here; every figure shown comes from a real bundle."""
+
+    def __init__(self, context: SceneContext) -> None:
+        self._stage = context
+        self.messages: list[dict[str, Any]] = [{"role": "system", "content": "You check database migrations."}]
+        self.steps: list[Step] = []
+
+    def step(self, label: str) -> Step:
+        context, request = self._stage, {"tools": [{"type": "function", "function": _TOOL}], "messages": self.messages}
+        step = context.client.step(context.space, _LOOP_TASK, request, _LOOP_BUDGET, offer_recall=True)
+        self.steps.append(step)
+        context.bundles.append(step.bundle)
+        context.screen.step(label, step.bundle)
+        return step
+
+    def call(self, name: str, arguments: dict[str, str], result: str) -> None:
+        id = f"call_{len(self.messages)}"
+        call = chat_call(id, name, json.dumps(arguments))
+        self.messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        self.messages.append({"role": "tool", "tool_call_id": id, "content": result})
+
+
+def a_long_loop_stays_cached(context: SceneContext) -> str:
+    agent = _Agent(context)
+    context.screen.act("lead", "asks the checker", _REQUEST)
+    agent.messages.append({"role": "user", "content": _REQUEST})
+    context.screen.steps_heading(_LOOP_BUDGET)
+    for table in _TABLES.split():
+        agent.call("compare", {"table": table}, "\n".join(_report(table)))
+        agent.step(table)
+    agent.messages.append({"role": "assistant", "content": "Every table has been compared."})
+    context.screen.act("lead", "asks", _QUESTION)
+    agent.messages.append({"role": "user", "content": _QUESTION})
+    asked = agent.step("question")
+    expect(_FINDING not in json.dumps(asked.request), "the old result to have been cleared")
+    expect(RECALL_TOOL in json.dumps(asked.request["tools"]), "the recall tool to be offered")
+    arguments = {"query": "warning coupons"}
+    context.screen.act("checker", f"calls {RECALL_TOOL}", json.dumps(arguments))
+    recalled = context.client.recall(context.space, arguments, **asked.recall)
+    agent.call(RECALL_TOOL, arguments, recalled)
+    expect(_FINDING in json.dumps(agent.step("recall").request), "the recall to bring the warning back")
+    context.screen.facts({"recalled": next(line for line in recalled.splitlines() if _FINDING in line)})
+
+    reports = [step.bundle.continuity for step in agent.steps if step.bundle.continuity]
+    causes = [report.cause for report in reports if report.cause]
+    expect(causes and set(causes) == {"overflow"}, "the prefix to break only when the window was full")
+    cached, sent = sum(report.reused for report in reports), sum(step.bundle.tokens for step in agent.steps)
+    return (
+        f"{len(causes)} of {len(reports)} steps broke the prefix, so a prompt cache could serve {cached / sent:.0%} of "
+        f"the {sent:,} tokens sent. What was cleared came back verbatim."
+    )
+
+
+def _report(table: str) -> Iterator[str]:
+    for shard in range(1, 13):
+        rows = crc32(f"{table} {shard}".encode()) % 900 + 100
+        yield f"{table} shard {shard}: {rows} rows in the source, {rows} in the copy, sums match"
+    if table in _FINDING:
+        yield _FINDING
 
 
 SCENES: dict[str, Callable[[SceneContext], str]] = {

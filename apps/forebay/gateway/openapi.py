@@ -13,7 +13,7 @@ from pydantic.json_schema import models_json_schema
 from forebay.gateway.answers import JSON, Access, Failure, Health, Published
 from forebay.gateway.bodies import RecallCall, Recalled, StepCall
 from forebay.gateway.heartbeat import Heartbeat
-from forebay.schemas.bundle import Bundle
+from forebay.schemas.bundle import Bundle, Step
 from forebay.schemas.events import Event
 from forebay.schemas.listings import CandidatePage, RequestPage, SpacePage
 from forebay.schemas.outputs import Confirmation, DeadLetter, MemoryChange, Verdict
@@ -29,7 +29,6 @@ from forebay.schemas.reports import (
     Tuning,
 )
 from forebay.schemas.request import Confirm, Request
-from forebay.schemas.step import Step
 
 Schema = dict[str, Any]
 _REF = "#/components/schemas/{model}"

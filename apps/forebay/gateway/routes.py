@@ -17,7 +17,7 @@ from forebay.gateway.openapi import ANY_EVENT, array, documented, ref
 from forebay.gateway.state import Calling
 from forebay.gateway.streaming import EVENTS, LINES, EventStream, json_lines
 from forebay.gateway.tenant import Tenant
-from forebay.schemas.bundle import Bundle
+from forebay.schemas.bundle import Bundle, Step
 from forebay.schemas.codec import encode, encode_output
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, Unavailable
@@ -27,7 +27,6 @@ from forebay.schemas.outputs import Confirmation, MemoryChange, Outcome, Verdict
 from forebay.schemas.queries import QUERIES, Export, Query
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.schemas.request import Confirm, Request
-from forebay.schemas.step import Step
 
 agents = APIRouter(prefix="/v1", tags=["agents"])
 Wait = Annotated[

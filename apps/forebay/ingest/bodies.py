@@ -46,11 +46,10 @@ from forebay.ingest.plain import plain
 from forebay.ingest.tools import tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas import exact_json
-from forebay.schemas.bundle import Bundle
+from forebay.schemas.bundle import Bundle, Step
 from forebay.schemas.continuity import Origins
 from forebay.schemas.errors import InvalidRecord
 from forebay.schemas.limits import MAX_LINKS, MAX_MESSAGES, MAX_NAME_CHARS
-from forebay.schemas.step import Step
 from forebay.streams.prices import model_terms
 
 # What the model is shown beside the messages and tools is counted as one tool that is always sent.

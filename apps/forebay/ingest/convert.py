@@ -6,8 +6,7 @@ from typing import Any
 from forebay.core.formats import FORMATS
 from forebay.ingest.documents import document_drafts
 from forebay.ingest.drafts import ContentOwner, as_new_event
-from forebay.ingest.exported_runs import with_joined_results
-from forebay.ingest.shapes import checked_format, take_apart
+from forebay.ingest.shapes import checked_format, take_apart, with_joined_results
 from forebay.ingest.tools import result_drafts, tool_drafts
 from forebay.ingest.transcripts import MessageList
 from forebay.schemas.errors import InvalidRecord

@@ -20,10 +20,10 @@ from forebay.schemas.fields import from_micros
 from forebay.schemas.ledger import NO_SPACE, Entry
 from forebay.streams import clock
 from forebay.streams.broker import EARLIEST, LATEST, Admin, Place, Record, is_being_restored, read_range, read_topic
+from forebay.streams.intake import unpack
 from forebay.streams.ledger import Ledger, LedgerKeys
 from forebay.streams.outputs import default_event_id, letter_record, timestamp_of
 from forebay.streams.topics import SOURCES, Outgoing
-from forebay.streams.unpacking import unpack
 
 _WORKER_SECONDS = 10
 

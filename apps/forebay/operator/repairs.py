@@ -6,8 +6,8 @@ from itertools import islice
 from time import monotonic
 
 from forebay.client.transports.sqlite import FileBackend
+from forebay.core.audit.inventory import rows_to_embed
 from forebay.core.audit.journal import in_order
-from forebay.core.audit.reembedding import rows_to_embed
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row
 from forebay.core.tables.store import RECEIPTS, WriteBatch
@@ -22,7 +22,7 @@ from forebay.schemas.ledger import NO_SPACE, Entry
 from forebay.streams import clock
 from forebay.streams.broker import EARLIEST, LATEST, Record, read_range
 from forebay.streams.encoder import Encoder
-from forebay.streams.intake import take_event
+from forebay.streams.intake import take_event, unpack
 from forebay.streams.outputs import default_event_id
 from forebay.streams.redis_stores import RedisStore
 from forebay.streams.redis_tables import Partition, PartitionMoved, reaching_redis
@@ -30,7 +30,6 @@ from forebay.streams.sweeper import await_tables
 from forebay.streams.table_writer import TableWriter
 from forebay.streams.toolkit import Toolkit
 from forebay.streams.topics import FOREIGN, SOURCES
-from forebay.streams.unpacking import unpack
 
 _ATTEMPTS = 5
 _ROWS_A_SEND = 100

@@ -4,7 +4,7 @@ from forebay.client.blocking import Client
 from forebay.core.formats import Call, Format, Json, parse_object
 from forebay.integrations.notes import ERASED, Note, Notebook, evidence_in
 from forebay.proxy.callers import Caller
-from forebay.schemas.step import Step
+from forebay.schemas.bundle import Step
 
 _TOOLS: dict[str, tuple[str, Json]] = {
     "remember": (

@@ -29,11 +29,10 @@ from forebay.proxy.steps import log
 from forebay.proxy.transcripts import Transcript, decompressed, mark_of, parsed
 from forebay.proxy.usage import Bill, UpstreamCall, tokens_in
 from forebay.schemas import exact_json
-from forebay.schemas.bundle import Problem
+from forebay.schemas.bundle import Problem, Step
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.continuity import RECALL_TOOL
 from forebay.schemas.errors import error_for
-from forebay.schemas.step import Step
 
 _RECALLS_AT_ONCE = 4
 _MOST_OVERFLOWS = 6

@@ -24,11 +24,11 @@ from forebay.proxy.hidden_recalls import Sources
 from forebay.proxy.memory import answer_note
 from forebay.proxy.options import Options
 from forebay.proxy.usage import ProxyMetrics, tokens_in
+from forebay.schemas.bundle import Step
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import ForebayError, Refused, Unavailable
 from forebay.schemas.events import EndTask, Erase
 from forebay.schemas.limits import MAX_BUDGET, MIB
-from forebay.schemas.step import Step
 
 T = TypeVar("T")
 log = logging.getLogger("forebay.proxy")

@@ -13,10 +13,9 @@ from forebay.core.tokens import Counter as TokenCounter
 from forebay.proxy.budgets import model_of
 from forebay.proxy.callers import Caller
 from forebay.schemas import exact_json
-from forebay.schemas.events import Feedback
+from forebay.schemas.bundle import Step
+from forebay.schemas.events import Feedback, Usage
 from forebay.schemas.limits import MAX_NAME_CHARS
-from forebay.schemas.step import Step
-from forebay.schemas.usage import Usage
 from forebay.streams import prices
 
 log = logging.getLogger("forebay.proxy")

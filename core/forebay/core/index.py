@@ -32,9 +32,8 @@ from forebay.core.row import (
 )
 from forebay.core.scope_index import FREE, ScopeIndex
 from forebay.core.scopes import TASK, values
-from forebay.schemas.candidate import Candidate
+from forebay.schemas.candidate import Candidate, Native
 from forebay.schemas.fields import ExactSource, micros
-from forebay.schemas.native import Native
 
 NEVER = np.iinfo(np.int64).max
 ALWAYS = np.iinfo(np.int64).min

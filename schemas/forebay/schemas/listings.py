@@ -7,8 +7,8 @@ from pydantic import Field
 from forebay.schemas.bundle import Problem, Section
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.continuity import Continuity
+from forebay.schemas.events import Usage
 from forebay.schemas.fields import Format, Model, Scope, Time
-from forebay.schemas.usage import Usage
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000

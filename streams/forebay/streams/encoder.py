@@ -2,13 +2,15 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
+from cachetools import TTLCache, cached
 from numpy.typing import NDArray
 
 from forebay.core.relevance.parts import clipped, split_parts
@@ -33,6 +35,10 @@ _MAX_TOKENS = 192
 _MAX_PART_TOKENS = 64
 _loading = held_during_fork(threading.RLock())
 _loaded: dict[str, "Encoder"] = {}
+
+# A vector says something about its text, so it must not outlive an erasure for long.
+_CACHED_SECONDS = 3600
+_CACHE_ENTRY_BYTES = 800
 
 
 class Encoder:
@@ -171,3 +177,34 @@ def _find(name: str, choices: tuple[str, ...]) -> Path:
 
 def _plainest(choices: tuple[str, ...]) -> str:
     return min(choices, key=len)
+
+
+class EmbeddingCache:
+    """Recent embeddings by a hash of their text. If another thread is embedding that text, the caller waits for it."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._start()
+        after_fork(self._start)  # A child would wait for ever for a text that a thread of the parent was embedding.
+
+    def _start(self) -> None:
+        self._kept: TTLCache[bytes, Embedding] = TTLCache(self._capacity, _CACHED_SECONDS, getsizeof=_size)
+        self._guard = threading.Condition()
+        self.get = cached(self._kept, _key, condition=self._guard)(_embed)
+
+    def expire(self) -> None:
+        with self._guard:
+            self._kept.expire()
+
+
+def _embed(kind: str, text: str, embed: Callable[[], Embedding]) -> Embedding:
+    return embed()
+
+
+def _key(kind: str, text: str, embed: Callable[[], Embedding]) -> bytes:
+    """`kind` tells apart the ways of embedding one text, such as a query and a candidate."""
+    return blake2b(f"{kind}\n{text}".encode(), digest_size=20).digest()
+
+
+def _size(embedding: Embedding) -> int:
+    return len(embedding.data) + _CACHE_ENTRY_BYTES

@@ -11,7 +11,7 @@ from forebay.core.caches import BytesLRU
 from forebay.core.index import SpaceIndex
 from forebay.core.sharing import IndexPart, index_for
 from forebay.streams import snapshots
-from forebay.streams.following import Follower, Page, SpacePosition
+from forebay.streams.redis_stores import Follower, Page, SpacePosition
 from forebay.streams.redis_tables import NO_REQUEST, RequestKeys, SpaceChanges
 from forebay.streams.snapshots import encode_index
 

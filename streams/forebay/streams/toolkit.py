@@ -22,8 +22,7 @@ from forebay.schemas.ledger import LEDGER_FORMAT, Embedding, Entry
 from forebay.schemas.outputs import Origin
 from forebay.schemas.request import Ask, Request
 from forebay.streams.counters import Counters
-from forebay.streams.embedding_cache import EmbeddingCache
-from forebay.streams.encoder import CORES, Encoder, load_encoder, supplied_embedding
+from forebay.streams.encoder import CORES, EmbeddingCache, Encoder, load_encoder, supplied_embedding
 from forebay.streams.secrets import has_secret
 from forebay.streams.settings import Settings
 

@@ -7,8 +7,8 @@ import pytest
 from forebay.cli.main import COMMANDS
 from forebay.cli.options import live_address
 from forebay.schemas.errors import SetupError
+from forebay.stack.local import Member, StackState
 from forebay.stack.process import ProcessId
-from forebay.stack.state import Member, StackState
 from support.commands import FOREBAY, forebay, lines, put
 
 NAMES = [name for group in COMMANDS.values() for name in group]

@@ -20,9 +20,9 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 from forebay.client import connect
 from forebay.ingest.otel_genai import GenAIMapper
 from forebay.schemas.errors import InvalidRecord
+from forebay.streams.intake import unpack
 from forebay.streams.mappers import SourceRecord
 from forebay.streams.settings import load_settings
-from forebay.streams.unpacking import unpack
 from support.provider_rules import check_request, said
 
 ASKED = [{"role": "user", "parts": [{"type": "text", "content": "Hej"}]}]

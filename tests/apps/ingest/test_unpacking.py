@@ -9,9 +9,9 @@ from cloudevents.core.bindings.kafka import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
 
 from forebay.schemas.errors import InvalidRecord, SetupError
+from forebay.streams.intake import unpack
 from forebay.streams.mappers import load_mapper
 from forebay.streams.settings import load_settings
-from forebay.streams.unpacking import unpack
 from support.mappers import install_mappers
 
 PUT = {"type": "put", "space": "acme", "id": "db", "source": "memory", "text": "It runs on PostgreSQL."}

@@ -11,9 +11,9 @@ import pytest
 
 from forebay.schemas.errors import SetupError
 from forebay.stack import down, up
+from forebay.stack.local import Member, StackState
+from forebay.stack.members import without_connection_settings
 from forebay.stack.process import ProcessId
-from forebay.stack.services import without_connection_settings
-from forebay.stack.state import Member, StackState
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import pytest
 from redis import Redis
 
 from forebay.stack import down, running
-from forebay.stack.state import Member, locked_state
+from forebay.stack.local import Member, locked_state
 from forebay.streams.settings import load_settings
 
 FOREBAY = [sys.executable, "-m", "forebay.cli"]

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from forebay.core.audit.bystanders import bystanders
+from forebay.core.audit.settled import bystanders
 from forebay.core.audit.sweep import plan_sweep
 from forebay.core.tables.store import HEADS, MARKS
 from support.core import SECOND, SPACE, World, random_event

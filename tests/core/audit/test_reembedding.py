@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from forebay.core.audit.reembedding import rows_to_embed
+from forebay.core.audit.inventory import rows_to_embed
 from forebay.core.audit.survey import Survey
 from forebay.core.audit.sweep import plan_sweep
 from forebay.core.tables.store import ROWS, UNSWEPT

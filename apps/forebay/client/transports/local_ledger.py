@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from forebay.client.transports.local_outputs import Outputs
 from forebay.core.answers import entry_of
-from forebay.core.audit.bystanders import bystanders
-from forebay.core.audit.settled import SettledErasures
+from forebay.core.audit.settled import SettledErasures, bystanders
 from forebay.core.audit.sweep import Sweep, plan_sweep
 from forebay.core.graduation import Judge, Settler
 from forebay.core.index import SpaceIndex

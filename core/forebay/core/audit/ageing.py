@@ -10,7 +10,7 @@ from forebay.core.tables.store import ROWS, compound
 from forebay.core.tables.watches import StoredWatch, lease_end, read_watch
 from forebay.schemas.events import EndTask, Feedback, Put, Review, Unwatch, Watch
 from forebay.schemas.fields import micros
-from forebay.schemas.ledger import NO_SPACE, Answer, Ended, Entry, Rejected
+from forebay.schemas.ledger import NO_SPACE, Answer, Ended, Entry, Reembedded, Rejected
 from forebay.schemas.outputs import Verdict
 
 
@@ -131,3 +131,18 @@ def _with_ancestors(ids: set[str], parents: Mapping[str, Iterable[str]]) -> set[
         reached |= new
         queue += new
     return reached
+
+
+def spent_vectors(survey: Survey, going: set[int], cutoff: int | None) -> list[int]:
+    """The records of new vectors whose put is gone or `going`, or that were replaced before the replay window."""
+    spent: list[int] = []
+    previous: dict[int, int] = {}
+    for offset, entry in survey.records:
+        if not isinstance(body := entry.body, Reembedded):
+            continue
+        if body.offset in going or body.offset not in survey.entries:
+            spent.append(offset)
+        elif body.offset in previous and cutoff is not None and entry.appended < cutoff:
+            spent.append(previous[body.offset])
+        previous[body.offset] = offset
+    return spent

@@ -1,15 +1,19 @@
 """What a space stores now: each candidate's winning version, and its state."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from forebay.core.audit.listings import SortedRows, SortKey, candidate_key, matches
 from forebay.core.audit.survey import Survey
 from forebay.core.row import Row, candidate_data, time_of
 from forebay.core.scopes import carries, is_owned
+from forebay.core.tables.store import HEADS
+from forebay.core.tables.vectors import is_passing_tool_step
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.events import Put
 from forebay.schemas.fields import micros
+from forebay.schemas.ledger import Reembedded
 from forebay.schemas.listings import CandidateState, StoredCandidate
 from forebay.schemas.queries import CandidateSearch
 
@@ -139,3 +143,18 @@ def _is_early(candidate: Candidate, now: int) -> bool:
 
 def _age(row: Row) -> tuple[int, str]:
     return time_of(row.candidate), row.candidate.id
+
+
+def rows_to_embed(survey: Survey, encoder: str) -> Iterator[Row]:
+    """The stored versions that lack this encoder's vectors. A producer's own vector is never replaced."""
+    tables = survey.tables
+    latest = {offset: entry.embeddings.get("") for offset, entry in survey.records if isinstance(entry.body, Put)}
+    latest |= {e.body.offset: e.embeddings.get("") for _, e in survey.records if isinstance(e.body, Reembedded)}
+    for id in sorted(survey.store.scan(survey.space, HEADS)):
+        held, earlier = tables.held(id), tables.earlier(id)
+        versions = {row.offset: row for row in (tables.row(id), held and held[0], earlier and earlier[1]) if row}
+        for offset, row in versions.items():
+            put, embedding = survey.entries[offset].body, latest[offset]
+            is_done = is_passing_tool_step(row.candidate) if embedding is None else embedding.encoder == encoder
+            if isinstance(put, Put) and not (is_done or put.vector or put.kind == "audit"):
+                yield row

@@ -18,12 +18,11 @@ from forebay.core.tables.fold import Logged
 from forebay.schemas.bundle import Section
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import InvalidRecord
-from forebay.schemas.events import Feedback
+from forebay.schemas.events import Feedback, Usage
 from forebay.schemas.fields import from_micros, micros
 from forebay.schemas.ledger import Answer, Entry
 from forebay.schemas.listings import CandidatePage, PastRequest, RequestPage, SpacePage, StoredCandidate
 from forebay.schemas.queries import ReplayOrder, RequestSearch, Search
-from forebay.schemas.usage import Usage
 
 _PREVIEW_CHARS = 200
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from forebay.core.tables.fold import Logged, fold, spared_in
-from forebay.core.tables.parts import is_put_back
+from forebay.core.tables.puts import is_put_back
 from forebay.core.tables.records import Head, read_receipt
 from forebay.core.tables.space import Space, SpaceReader
 from forebay.core.tables.store import EARLIER, HEADS, RECEIPTS, ROWS, MemoryStore, WriteBatch

@@ -8,9 +8,8 @@ from typing import TypeVar
 import orjson
 
 from forebay.core.answers import entry_of
-from forebay.core.audit.ageing import Ageing
+from forebay.core.audit.ageing import Ageing, spent_vectors
 from forebay.core.audit.erasure import ErasedRecords
-from forebay.core.audit.reembedding import spent_vectors
 from forebay.core.audit.survey import Survey
 from forebay.core.tables.fold import Logged, stand_in_for, with_stand_ins
 from forebay.core.tables.records import FOREVER, Mark, read_receipt

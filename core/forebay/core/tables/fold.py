@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from forebay.core.scopes import TASK, values
-from forebay.core.tables import grants, parts, puts, tasks, vectors, watches, withdrawal
+from forebay.core.tables import grants, puts, tasks, vectors, watches, withdrawal
 from forebay.core.tables.records import FOREVER, Receipt, labels_of, pack, read_receipt
 from forebay.core.tables.space import Space, SpaceReader
 from forebay.core.tables.store import (
@@ -147,7 +147,7 @@ def apply(write_batch: WriteBatch, offset: int, entry: Entry) -> None:
                 tasks.end(space, ended)
         case StoredPolicy():
             pass
-        case body if space.store.get(space.name, RECEIPTS, entry.event_id) and not parts.is_put_back(space, entry):
+        case body if space.store.get(space.name, RECEIPTS, entry.event_id) and not puts.is_put_back(space, entry):
             if isinstance(body, Put):
                 puts.repeat(space, body)
         case _:
@@ -163,7 +163,7 @@ def _apply_event(space: Space, entry: Entry) -> Receipt:
     event = entry.body
     if isinstance(event, Put):
         receipt = puts.put(space, entry, event)
-        parts.withdraw_rest(space, event)
+        puts.withdraw_rest(space, event)
         return receipt
     if isinstance(event, Rejected):
         return Receipt("rejected", space.offset, None, event.error.code, event.error.message)

@@ -1,14 +1,21 @@
-"""One Apache Kafka process that is both broker and KRaft controller."""
+"""The members of the stack: Apache Kafka, Redis, and a worker and the gateway, which are `forebay` commands."""
 
+import os
+import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
+from redis import AuthenticationError, Redis, RedisError, ResponseError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from forebay.stack.process import LOOPBACK, free_port, is_listening
-from forebay.stack.programs import find_java, find_kafka_jars
+from forebay.stack.programs import find_java, find_kafka_jars, find_redis
 from forebay.stack.server import Server
 
 MAX_MESSAGE_BYTES = 36 << 20
@@ -59,9 +66,13 @@ _LOGGING = {
     "rootLogger": "WARN, out",
 }
 
+_CONNECTION_PREFIXES = ("FOREBAY_KAFKA_", "FOREBAY_REDIS_")
+# One broker cannot hold a second replica.
+_CLUSTER_SETTINGS = ("FOREBAY_REPLICATION",)
+
 
 class KafkaServer(Server):
-    """`extra` adds or overrides server properties. It is read again at each start.
+    """One process that is both broker and KRaft controller. `extra` overrides its properties, anew at each start.
 
     To secure the port, set `listeners`, say to `SASL_SSL://127.0.0.1:PORT`. The two plain listeners
     through which the process talks to itself are added to whatever is given.
@@ -136,3 +147,86 @@ def _escaped(value: str) -> str:
 
 def _unicode_escape(character: str) -> str:
     return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())
+
+
+class RedisServer(Server):
+    """It never evicts, and keeps an append-only file. `extra` arguments override ours, anew at each start."""
+
+    name = "redis"
+
+    def __init__(self, directory: Path | str, port: int | None = None, extra: Sequence[str] = ()) -> None:
+        super().__init__(directory, port)
+        self.extra = list(extra)
+
+    def _prepare(self) -> list[str]:
+        options = {
+            "--bind": LOOPBACK,
+            "--port": str(self.port),
+            "--dir": str(self.directory),
+            "--maxmemory-policy": "noeviction",
+            "--appendonly": "yes",
+            # A snapshot would be one more file that holds erased content.
+            "--save": "",
+        }
+        return [str(find_redis()), *(word for option in options.items() for word in option), *self.extra]
+
+    def _answers(self) -> bool:
+        # This line follows the loading of the data, and shows that the port is this process's.
+        if "Ready to accept connections" not in self._log_since_launch():
+            return False
+        if "--tls-port" in self.extra:
+            return True
+        try:
+            with Redis(LOOPBACK, self.port, socket_timeout=2, retry=Retry(NoBackoff(), 0)) as client:
+                return bool(client.ping())
+        except (AuthenticationError, ResponseError):
+            return True
+        except RedisError:
+            return False
+
+
+class Service(Server):
+    port_option: str
+    ready_path: str
+
+    def __init__(self, directory: Path, port: int | None, url: str) -> None:
+        super().__init__(directory, port)
+        self._url = url
+        # It keeps our working directory, for relative paths in settings, but imports nothing from there.
+        self.environment = {**without_connection_settings(os.environ), "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
+
+    def _prepare(self) -> list[str]:
+        return [sys.executable, "-m", "forebay.cli", self.name, "--url", self._url, self.port_option, str(self.port)]
+
+    def _answers(self) -> bool:
+        # Not urllib, which would send this through the user's proxy.
+        with closing(HTTPConnection(LOOPBACK, self.port, timeout=5)) as connection:
+            try:
+                connection.request("GET", self.ready_path)
+                return connection.getresponse().status == 200
+            except (OSError, HTTPException):
+                return False
+
+
+class WorkerProcess(Service):
+    name = "worker"
+    port_option = "--health-port"
+    ready_path = "/ready"
+    # Its first start downloads the encoder.
+    start_seconds = 600
+
+
+class GatewayProcess(Service):
+    name = "gateway"
+    port_option = "--port"
+    ready_path = "/health"
+
+
+def without_connection_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Keep a user's settings for other servers away from the private ones."""
+    # Settings are read in any letter case.
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.upper().startswith(_CONNECTION_PREFIXES) and name.upper() not in _CLUSTER_SETTINGS
+    }
