@@ -93,7 +93,7 @@ def field_table(name: str, parent: str = "") -> str:
 
 def code_table(name: str) -> str:
     enum = MODELS[name]
-    return table(("code", "meaning"), ((f"`{code}`", codes.MEANINGS[enum][code]) for code in enum))
+    return table(("code", "meaning"), ((f"`{code}`", code.meaning) for code in enum))
 
 
 def limit_table() -> str:

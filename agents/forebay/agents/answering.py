@@ -64,10 +64,6 @@ def error_reply(space: str, request: str, problem: Problem) -> EncodedReply:
     return EncodedReply(encode_output(bundle), None, bundle)
 
 
-def reply_of(answered: Answered) -> EncodedReply:
-    return EncodedReply(answered.value, answered.record, answered.bundle)
-
-
 class Answerer:
     def __init__(self, toolkit: Toolkit, follower: Follower, cache: IndexCache, largest_value: int) -> None:
         self._most_bytes = min(MAX_BUNDLE_BYTES, largest_value)
@@ -103,7 +99,7 @@ class Answerer:
             with suppress(Unavailable):  # A Redis that is out of memory can still be read.
                 if first := self._remember(job, index.position, reader, answered):
                     return _unpack(first)
-        reply = reply_of(answered)
+        reply = EncodedReply(answered.value, answered.record, answered.bundle)
         if step := answered.step:
             self._hold((space, reader), replace(step, logged=None))
             reply.on_logged = partial(self._hold, (space, reader), step, only_if_held=True)

@@ -8,9 +8,8 @@ from time import monotonic
 
 import orjson
 
-from forebay.agents.answering import EncodedReply, reply_of
 from forebay.agents.role import Role
-from forebay.core.answers import seal_answer
+from forebay.core.answers import Answered, seal_answer
 from forebay.core.tables.store import SENT
 from forebay.core.tables.watches import read_sent, read_watch
 from forebay.core.watching import Watcher
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 _QUIET_SECONDS, _BUSY_SECONDS = 0.1, 1.0
 _WAKE_SECONDS = 0.25
 _NEVER = 2**63
-InTurn = Callable[[str, Callable[[], EncodedReply | None]], Awaitable[EncodedReply | None]]
+InTurn = Callable[[str, Callable[[], Answered | None]], Awaitable[Answered | None]]
 
 
 @dataclass
@@ -120,7 +119,7 @@ class Watches:
         finally:
             self._looking.discard(space)
 
-    def _look(self, space: str, watcher: Watcher) -> EncodedReply | None:
+    def _look(self, space: str, watcher: Watcher) -> Answered | None:
         index, now = self._cache.refresh(space)[0], clock.now()
         if not watcher.is_due(index.position, now, index.shared):
             return None
@@ -135,12 +134,12 @@ class Watches:
             watcher.shared = dict(index.shared)
             return None
         most_bytes = min(MAX_BUNDLE_BYTES, self._role.ledger.admin.largest_value)
-        return reply_of(seal_answer(question, news, clock.now(), most_bytes)) if news else None
+        return seal_answer(question, news, clock.now(), most_bytes) if news else None
 
-    async def _deliver(self, space: str, id: str, watcher: Watcher, reply: EncodedReply) -> None:
+    async def _deliver(self, space: str, id: str, watcher: Watcher, reply: Answered) -> None:
         """Send the bundle before its ledger record, because a bundle that the ledger calls sent is never sent again."""
         partition = getattr(watcher.stored.entry.body, "reply_partition", None)
         headers = [(CORRELATION, watch_correlation(space, id))]
         await self._role.send([Outgoing("bundles", space.encode(), reply.value, partition, headers)])
-        if reply.answer:
-            await self._role.send([self._role.ledger.append_bytes(space, reply.answer, False, None)])
+        if reply.record:
+            await self._role.send([self._role.ledger.append_bytes(space, reply.record, False, None)])

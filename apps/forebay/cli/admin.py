@@ -18,7 +18,7 @@ from forebay.cli.options import (
     format_scope,
     live_client,
 )
-from forebay.schemas.codes import MEANINGS, ErrorCode, GateReason
+from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused
 from forebay.schemas.reports import PipelineStatus, Remembered
 from forebay.terminal.output import UNANSWERED, counted, emit, moment, one_line, say, show, show_table
@@ -194,6 +194,6 @@ def _describe(item: Remembered) -> str:
     judged = item.verdict
     heading = [
         one_line(f"{judged.id} v{judged.version} in {judged.space}, from task {judged.task}, {moment(judged.time)}"),
-        f"  {judged.reason}. {MEANINGS[GateReason][judged.reason]}",
+        f"  {judged.reason}. {judged.reason.meaning}",
     ]
     return describe_candidate(item.candidate, [*heading, f"  scope: {format_scope(item.candidate.scope)}"])

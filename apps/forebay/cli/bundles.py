@@ -184,17 +184,10 @@ def tail(
 
 
 def _subscribe(client: Client, stream: Stream, space: str | None, from_start: bool) -> Subscription[Any]:
-    match stream:
-        case Stream.BUNDLES:
-            return client.bundles(space, from_start)
-        case Stream.VERDICTS:
-            return client.verdicts(space, from_start)
-        case Stream.GRADUATES:
-            return client.graduates(space, from_start)
-        case Stream.MEMORY_CHANGES:
-            return client.memory_changes(space, from_start)
-        case Stream.DEAD_LETTERS:
-            return _dead_letters(client, space, from_start)
+    if stream is Stream.DEAD_LETTERS:
+        return _dead_letters(client, space, from_start)
+    subscription: Subscription[Any] = getattr(client, stream.name.lower())(space, from_start)
+    return subscription
 
 
 def _dead_letters(client: Client, space: str | None, from_start: bool) -> Subscription[DeadLetter]:

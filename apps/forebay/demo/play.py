@@ -14,7 +14,7 @@ from forebay.client import Client, Refused, SetupError, connect
 from forebay.demo.scenes import SCENES, SceneContext, SceneFailed
 from forebay.demo.screen import Screen
 from forebay.stack import running
-from forebay.stack.local import interrupt_once
+from forebay.stack.local import ENDING_SIGNALS, interrupt_once
 from forebay.stack.members import without_connection_settings
 from forebay.streams.counters import Counters
 from forebay.streams.encoder import load_encoder
@@ -23,7 +23,6 @@ from forebay.terminal.output import FAILED, say, working
 
 _SPARE_TOKENIZER = "gpt2"
 _SPARE_SOURCE = f"{_SPARE_TOKENIZER}=openai-community/gpt2"
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def play(url: str | None, in_process: bool) -> None:
@@ -58,7 +57,7 @@ def _connected(url: str | None, in_process: bool) -> Iterator[tuple[Client, str]
             yield client, "on the pipeline that you named"
         return
     with ExitStack() as held:
-        for number in _ENDINGS:
+        for number in ENDING_SIGNALS:
             held.callback(signal.signal, number, signal.getsignal(number))
         interrupt_once()
         # The scenes are about the default policy. The worker, a child process, reads its settings from here too.
@@ -70,7 +69,7 @@ def _connected(url: str | None, in_process: bool) -> Iterator[tuple[Client, str]
         try:
             yield client, "on real Kafka, Faust and Redis" if address else "in process, with no servers"
         finally:
-            for number in _ENDINGS:  # A Ctrl-C during the clean-up would leave servers running.
+            for number in ENDING_SIGNALS:  # A Ctrl-C during the clean-up would leave servers running.
                 signal.signal(number, signal.SIG_IGN)
 
 

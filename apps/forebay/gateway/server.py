@@ -20,7 +20,7 @@ from forebay.gateway.answers import HttpRefusal, answer_error
 from forebay.gateway.guard import Guard, is_loopback
 from forebay.gateway.openapi import document
 from forebay.gateway.state import Gateway
-from forebay.schemas.codes import MEANINGS, ErrorCode
+from forebay.schemas.codes import Code, ErrorCode
 from forebay.schemas.errors import InvalidRecord, SetupError
 
 _STOP_SECONDS = 10
@@ -100,7 +100,7 @@ def create_app(gateway: Gateway, relay: ASGIApp | None = None) -> FastAPI:
 def _assets() -> dict[str, tuple[bytes, str]]:
     files = {file.name: file.read_bytes() for file in _CONSOLE.iterdir() if file.suffix in _MEDIA}
     # The console explains result codes in the words of the wire format's own tables.
-    meanings = json.dumps({codes.__name__: table for codes, table in MEANINGS.items()})
+    meanings = json.dumps({codes.__name__: {code: code.meaning for code in codes} for codes in Code.__subclasses__()})
     files["meanings.js"] = f"export const meanings = {meanings};\n".encode()
     return {name: (content, _MEDIA[Path(name).suffix]) for name, content in files.items()}
 

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 from forebay.core.admission.task_context import question_in
 from forebay.core.edits import apply_to_bundle
 from forebay.core.formats import (
-    ANTHROPIC,
     CHAT,
     COMMON,
     FORMATS,
@@ -270,7 +269,7 @@ class Body:
             if places and places[0] < apart:
                 continue
             is_whole = len(places) == 1 and (
-                self.format != ANTHROPIC or len(ids) == len(self.messages.pieces(places[0]))
+                not FORMATS[self.format].has_result_blocks or len(ids) == len(self.messages.pieces(places[0]))
             )
             if number in changed or not is_whole:
                 seen.altered[len(seen.picks)] = self._restored(given[number], places)

@@ -21,7 +21,7 @@ _STATE_FILE = "stack.json"
 
 # Each stops before what it depends on, so that a worker can still commit.
 _STOP_ORDER = (GatewayProcess.name, WorkerProcess.name, RedisServer.name, KafkaServer.name)
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Member(BaseModel):
@@ -197,11 +197,11 @@ def interrupt_once() -> None:
     """Make the first Ctrl-C, SIGTERM or SIGHUP raise KeyboardInterrupt, and ignore more during the clean-up."""
 
     def interrupt(*_: object) -> None:
-        for number in _ENDINGS:
+        for number in ENDING_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt
 
-    for number in _ENDINGS:
+    for number in ENDING_SIGNALS:
         # What `nohup` told us to ignore stays ignored.
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, interrupt)

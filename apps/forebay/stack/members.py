@@ -1,5 +1,6 @@
 """The members of the stack: Apache Kafka, Redis, and a worker and the gateway, which are `forebay` commands."""
 
+import json
 import os
 import sys
 import uuid
@@ -134,19 +135,8 @@ class KafkaServer(Server):
 
 
 def _write_properties(path: Path, properties: Mapping[str, str]) -> None:
-    path.write_text("".join(f"{name}={_escaped(value)}\n" for name, value in properties.items()))
-
-
-def _escaped(value: str) -> str:
-    """Java reads properties as Latin-1, with backslash escapes for UTF-16 units."""
-    return "".join(
-        character if " " <= character <= "~" and character != "\\" else _unicode_escape(character)
-        for character in value
-    )
-
-
-def _unicode_escape(character: str) -> str:
-    return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())
+    """Java reads properties as Latin-1, with the backslash escapes that JSON has."""
+    path.write_text("".join(f"{name}={json.dumps(value)[1:-1]}\n" for name, value in properties.items()))
 
 
 class RedisServer(Server):

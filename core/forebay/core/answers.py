@@ -152,8 +152,8 @@ def code_version() -> str:
     return version("forebay")
 
 
-def entry_of(space: str, event_id: str, now: int, body: Body) -> Entry:
-    return Entry(format=LEDGER_FORMAT, space=space, event_id=event_id, appended=now, body=body)
+def entry_of(space: str, event_id: str, now: int, body: Body, **more: Any) -> Entry:
+    return Entry(format=LEDGER_FORMAT, space=space, event_id=event_id, appended=now, body=body, **more)
 
 
 def record_answer(question: Question, admission: Admission, now: int, is_checkpoint: bool = True) -> Entry:
@@ -186,14 +186,7 @@ def record_answer(question: Question, admission: Admission, now: int, is_checkpo
         extends=previous.id if previous and not is_checkpoint else "",
         manifest=manifest,
     )
-    return Entry(
-        format=LEDGER_FORMAT,
-        space=request.space,
-        event_id=request.event_id or request.id,
-        appended=now,
-        body=answer,
-        embeddings=dict(question.embeddings),
-    )
+    return entry_of(request.space, request.event_id or request.id, now, answer, embeddings=dict(question.embeddings))
 
 
 def question_of(entry: Entry, answer: Answer, policy: Policy, counter_for: Callable[[str | None], Counter]) -> Question:

@@ -52,9 +52,6 @@ class Watcher:
         admission = admit(index, question)
         self.position, self.wake_at = index.position, _next_change(index, question.request)
         self.shared = dict(index.shared)
-        return self.news(admission)
-
-    def news(self, admission: Admission) -> Admission | None:
         bundle = admission.bundle
         now = summarise(self.last.sequence + 1 if self.last else 1, bundle.error, bundle.items, admission.offsets)
         if (change := difference(self.last, now)) is None:

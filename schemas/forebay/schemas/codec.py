@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 from datetime import date
 from difflib import get_close_matches
 from math import isfinite
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 from pydantic import BaseModel, ValidationError
@@ -15,24 +15,12 @@ from forebay.schemas import exact_json
 from forebay.schemas.bundle import Bundle
 from forebay.schemas.candidate import Candidate
 from forebay.schemas.errors import InvalidRecord
-from forebay.schemas.events import EndTask, Erase, Event, Feedback, GrantAccess, Put, Review, Revoke, Unwatch, Watch
+from forebay.schemas.events import Event
 from forebay.schemas.limits import MAX_DEPTH, MAX_NAME_CHARS, MAX_RECORD_BYTES
 from forebay.schemas.request import Confirm, Request
 
 WireRecord = Event | Request | Confirm
-RECORD_TYPES: dict[str, type[WireRecord]] = {
-    "put": Put,
-    "revoke": Revoke,
-    "erase": Erase,
-    "end_task": EndTask,
-    "feedback": Feedback,
-    "review": Review,
-    "watch": Watch,
-    "unwatch": Unwatch,
-    "grant": GrantAccess,
-    "request": Request,
-    "confirm": Confirm,
-}
+RECORD_TYPES: dict[str, type[WireRecord]] = {each.model_fields["type"].default: each for each in get_args(WireRecord)}
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _FAULTS_NAMED = 5

@@ -15,6 +15,7 @@ import orjson
 from forebay.core.tokens import UNCOUNTABLE, Paragraph
 from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
+from forebay.streams.encoder import TOKENIZER_FILE, find_file, open_tokenizer
 from forebay.streams.forking import held_during_fork
 
 TIKTOKEN_NAMES = ("o200k_base", "cl100k_base")
@@ -148,21 +149,11 @@ def _tiktoken(name: str) -> Callable[[str], Sequence[int]]:
 
 
 def _hugging_face(source: str) -> Callable[[str], Sequence[int]]:
-    from tokenizers import Tokenizer
-
     path = Path(source).expanduser()
-    if not path.exists():
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        cached = try_to_load_from_cache(source, "tokenizer.json")
-        path = Path(cached if isinstance(cached, str) else hf_hub_download(source, "tokenizer.json"))
-    config = orjson.loads((path / "tokenizer.json" if path.is_dir() else path).read_bytes())
+    config = orjson.loads((path if path.is_file() else find_file(source, (TOKENIZER_FILE,))).read_bytes())
     # Each of these would falsify the count. Text that spells a special token is ordinary text, as with tiktoken.
-    config |= {"padding": None, "truncation": None}
     config["added_tokens"] = [token for token in config.get("added_tokens", ()) if not token.get("special")]
     if config["model"].get("dropout"):
         config["model"]["dropout"] = None
-    tokenizer = Tokenizer.from_str(orjson.dumps(config).decode())
-    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on.
-        tokenizer = tokenizer.compile()
+    tokenizer = open_tokenizer(config)
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids

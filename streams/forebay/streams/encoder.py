@@ -30,7 +30,7 @@ _MODEL_FILES = (
     "model.onnx",
     "model.safetensors",
 )
-_TOKENIZER_FILE = "tokenizer.json"
+TOKENIZER_FILE = "tokenizer.json"
 _MAX_TOKENS = 192
 _MAX_PART_TOKENS = 64
 _loading = held_during_fork(threading.RLock())
@@ -49,13 +49,9 @@ class Encoder:
     """
 
     def __init__(self, name: str, model_file: Path, tokenizer_file: Path) -> None:
-        from tokenizers import Tokenizer
-
         self.name = name
-        settings = orjson.loads(tokenizer_file.read_bytes()) | {"padding": None, "truncation": None}
-        tokenizer = Tokenizer.from_str(orjson.dumps(settings).decode())
-        # From tokenizers 1.0, only a compiled tokenizer encodes.
-        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        settings = orjson.loads(tokenizer_file.read_bytes())
+        self._tokenizer = open_tokenizer(settings)
         word_pieces = settings["model"].get("type") == "WordPiece"
         self._readability = Readability(settings["model"]["vocab"]) if word_pieces else None
 
@@ -63,7 +59,7 @@ class Encoder:
         if model_file.suffix == ".safetensors":
             from forebay.streams.bert import Bert
 
-            self._bert = Bert(model_file, _find(name, ("config.json",)))
+            self._bert = Bert(model_file, find_file(name, ("config.json",)))
         else:
             self._session = cache(partial(_open_session, model_file))
             after_fork(self._leave_sessions)
@@ -123,6 +119,15 @@ def supplied_embedding(vector: Sequence[float], encoder: str) -> Embedding:
     return Embedding(encoder=encoder, size=len(vector), data=quantised(np.asarray(vector, np.float64)).tobytes())
 
 
+def open_tokenizer(config: dict[str, Any]) -> Any:
+    """The Hugging Face tokenizer that a tokenizer.json describes, except that it neither pads nor truncates."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(orjson.dumps(config | {"padding": None, "truncation": None}).decode())
+    # From tokenizers 1.0, only a compiled tokenizer encodes.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 def _open_session(model_file: Path, threads: int) -> Any:
     # Otherwise the import starts a telemetry thread, and every forked child hangs or crashes when it exits.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -138,18 +143,18 @@ def _open_session(model_file: Path, threads: int) -> Any:
 
 def _load(name: str) -> Encoder:
     try:
-        return Encoder(name, _find(name, _MODEL_FILES), _find(name, (_TOKENIZER_FILE,)))
+        return Encoder(name, find_file(name, _MODEL_FILES), find_file(name, (TOKENIZER_FILE,)))
     # onnxruntime, tokenizers and the hub's client have no common base for their errors.
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise SetupError(
             f"cannot load the encoder {name!r}: {cause.rstrip('.')}. Set FOREBAY_ENCODER to a Hugging Face model or a "
-            f"folder that has {_TOKENIZER_FILE} and model.onnx or model.safetensors, "
+            f"folder that has {TOKENIZER_FILE} and model.onnx or model.safetensors, "
             "or to `none` to match by words alone"
         ) from error
 
 
-def _find(name: str, choices: tuple[str, ...]) -> Path:
+def find_file(name: str, choices: tuple[str, ...]) -> Path:
     """The first of the files that the folder has, else that the cache has, else that the hub has."""
     folder = Path(name).expanduser()
     if folder.is_dir() or name.startswith(("/", ".", "~")):

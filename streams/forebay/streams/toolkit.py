@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from forebay.core.admission.admit import Question
+from forebay.core.answers import entry_of
 from forebay.core.formats import without_tool_credentials
 from forebay.core.graduation import Judge
 from forebay.core.policy import Policy, parse_policy
@@ -18,7 +19,7 @@ from forebay.schemas.codes import ErrorCode
 from forebay.schemas.errors import Refused, SetupError
 from forebay.schemas.events import Event, Feedback, GrantAccess, Put, Watch
 from forebay.schemas.fields import from_micros
-from forebay.schemas.ledger import LEDGER_FORMAT, Embedding, Entry
+from forebay.schemas.ledger import Embedding, Entry
 from forebay.schemas.outputs import Origin
 from forebay.schemas.request import Ask, Request
 from forebay.streams.counters import Counters
@@ -97,16 +98,9 @@ class Toolkit:
             self._policy(event.policy)
             self.counters.get(event.tokenizer)
             embeddings = self._embed_ask(event)
-        return Entry(
-            format=LEDGER_FORMAT,
-            space=event.space,
-            event_id=event_id,
-            appended=now,
-            body=event,
-            origin=origin,
-            counts=counts,
-            embeddings=embeddings,
-            empty_spaces=tuple(filter(self.is_empty_space, event.shared)) if isinstance(event, GrantAccess) else (),
+        empty = tuple(filter(self.is_empty_space, event.shared)) if isinstance(event, GrantAccess) else ()
+        return entry_of(
+            event.space, event_id, now, event, origin=origin, counts=counts, embeddings=embeddings, empty_spaces=empty
         )
 
     def resolve_request(

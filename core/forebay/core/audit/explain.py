@@ -1,5 +1,6 @@
 """Why a candidate entered a past bundle, or did not."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -152,10 +153,7 @@ def _budget_needed(view: View, question: Question, id: str) -> int | None:
     low = question.request.ceiling
     while not enters(high := min(2 * low + 16, MAX_BUDGET)):
         low = high
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if enters(middle) else (middle, high)
-    return high
+    return bisect_left(range(high), True, low + 1, key=enters)
 
 
 def unseen(id: str) -> str:

@@ -12,7 +12,7 @@ from forebay.core.row import authority_of, is_tool, squashed
 from forebay.core.scopes import TASK
 from forebay.schemas.bundle import Item
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.codes import MEANINGS, Reason
+from forebay.schemas.codes import Reason
 from forebay.schemas.fields import from_micros
 
 _MOST_LINKS_FOLLOWED = 1000
@@ -63,7 +63,7 @@ def grounds(view: View, question: Question, slot: int, item: Item) -> str:
 def particulars(miss: Miss, reason: Reason) -> str:
     """Explain a miss. It names only candidates that the request could see, and ids that those name themselves."""
     told = _PARTICULARS[reason](miss) if reason in _PARTICULARS else None
-    return told or MEANINGS[Reason][reason]
+    return told or reason.meaning
 
 
 def _revoked(miss: Miss) -> str:

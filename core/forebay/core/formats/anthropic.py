@@ -74,6 +74,7 @@ class Anthropic(Format):
     tools_preamble = 530
     rules = _RULES
     has_system_blocks = True
+    has_result_blocks = True
 
     def rules_for(self, model: object) -> Rules:
         most_bytes = next((most for sign, most in _CLOUD_BYTES.items() if sign in str(model)), _RULES.most_bytes)

@@ -60,6 +60,8 @@ class Format(ABC):
     text_block = "text"
     # Its leading instructions are blocks under `instructions_key`, and not messages.
     has_system_blocks = False
+    # The results of a turn's calls are blocks of one message, beside whatever else the user says.
+    has_result_blocks = False
     # A member that no other provider's request has.
     telltale_key: str | None = None
 

@@ -12,7 +12,7 @@ import orjson
 from forebay.core.scopes import TASK, Labels
 from forebay.schemas.bundle import Bundle, Problem
 from forebay.schemas.candidate import Candidate
-from forebay.schemas.codes import MEANINGS, ErrorCode, NoticeCode
+from forebay.schemas.codes import ErrorCode, NoticeCode
 from forebay.schemas.fields import from_micros
 from forebay.schemas.outputs import Decision, LatestErasure, Notice, Outcome
 
@@ -79,7 +79,8 @@ class Receipt(NamedTuple):
         error = Problem(code=ErrorCode(self.code), message=self.message or "") if self.code else None
         warning = None
         if self.notice:
-            warning = Notice(code=NoticeCode(self.notice), message=self.message or MEANINGS[NoticeCode][self.notice])
+            code = NoticeCode(self.notice)
+            warning = Notice(code=code, message=self.message or code.meaning)
         return Outcome(status=self.status, error=error, count=self.taken, warning=warning, decision=self.decision)
 
 
@@ -150,7 +151,5 @@ def verdict_on_receipts(outcomes: Mapping[str, Outcome], is_overdue: bool) -> tu
 def with_write_warnings(bundle: Bundle, outcomes: Mapping[str, Outcome]) -> Bundle:
     """Tell the reader which of its own writes did not do what it may expect. The bundle's hash does not cover this."""
     counts = Counter(outcome.warning.code for outcome in outcomes.values() if outcome.warning)
-    told = [
-        f"{code}: {count:,} of the events in `after`. {MEANINGS[NoticeCode][code]}" for code, count in counts.items()
-    ]
+    told = [f"{code}: {count:,} of the events in `after`. {code.meaning}" for code, count in counts.items()]
     return bundle.model_copy(update={"warnings": (*bundle.warnings, *sorted(told))}) if told else bundle
