@@ -114,13 +114,15 @@ class Course:
         }
 
 
-def tune(course: Course, start: RelevancePolicy, progress: Progress, *, fresh: bool = False) -> Tuned:
+def tune(
+    course: Course, start: RelevancePolicy, progress: Progress, *, fresh: bool = False, trust_in_chats: float = 1
+) -> Tuned:
     fitted = []
     with progress("fits") as report:
         # No task is in the last fold, so the last fit sees them all.
         for held_out in range(FOLDS + 1):
             lessons = [lesson for lesson in course.lessons if lesson.task.fold != held_out]
-            fitted.append(fit_policy(lessons, start, fresh=fresh))
+            fitted.append(fit_policy(lessons, start, fresh=fresh, trust_in_chats=trust_in_chats))
             report(len(fitted), FOLDS + 1)
     return Tuned(fitted[-1], course.figures([start] * FOLDS), course.figures(fitted))
 

@@ -3,10 +3,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 import pytest
 
 from forebay.core.policy import Policy
+from forebay.core.tuning.fitting import Lesson, fit_policy
 from forebay.schemas.errors import SetupError
 from forebay.streams.toolkit import load_policy
 from forebay.tuning.suite import read_suite
@@ -87,3 +89,14 @@ def test_a_faulty_suite_names_its_fault(
 ) -> None:
     with pytest.raises(SetupError, match=message):
         read_suite(write_suite(tmp_path / "suite", records, labels))
+
+
+def test_a_fresh_fit_learns_as_much_from_a_users_chats_as_from_their_notes() -> None:
+    needed, signals = np.array([1.0, 0, 0]), {"words": np.array([0.9, 0.4, 0.1])}
+    lessons = [
+        Lesson(kind, "with_vectors", np.arange(3), needed, np.ones(3), True, 1, 3, {}, signals)
+        for kind in ("turn", "note") * 20
+    ]
+    fitted = fit_policy(lessons, Policy().relevance, fresh=True).with_vectors
+    assert fitted["turn"].candidate == fitted["note"].candidate
+    assert fitted["turn"].candidate["words"] > 0

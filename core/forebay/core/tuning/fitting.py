@@ -18,8 +18,6 @@ from forebay.core.relevance.signals import CANDIDATE_SIGNALS, REQUEST_SIGNALS, S
 
 _PULL_TO_ZERO, _PULL_TO_FITTED, _PULL_ON_BASE = 2.0, 60.0, 0.2
 _LEAST_SPREAD = 0.1
-# The chats of a fresh fit are model-written. Their questions are closer in meaning to their answers than people's are.
-_TRUST_IN_WRITTEN_CHATS = 0.05
 _BOUNDS = {1: (0, None), -1: (None, 0), 0: (None, None)}
 
 
@@ -68,8 +66,13 @@ def _names(signals: Mapping[str, Signal[Any]], kind: Kind, vectors: bool) -> lis
     return [name for name, signal in signals.items() if kind in signal.kinds and (vectors or not signal.needs_vectors)]
 
 
-def fit_policy(lessons: Sequence[Lesson], start: RelevancePolicy, *, fresh: bool = False) -> RelevancePolicy:
-    """Fit the weights. They are pulled towards `start`, so that a few labels cannot ruin them, or with `fresh` to 0."""
+def fit_policy(
+    lessons: Sequence[Lesson], start: RelevancePolicy, *, fresh: bool = False, trust_in_chats: float = 1
+) -> RelevancePolicy:
+    """Fit the weights. They are pulled towards `start`, so that a few labels cannot ruin them, or with `fresh` to 0.
+
+    `trust_in_chats` is how much a lesson counts that ranks a chat's turns by their vectors.
+    """
     fitted = {"with_vectors": dict(start.with_vectors), "words_only": dict(start.words_only)}
     for model, by_kind in fitted.items():
         for kind in KINDS:
@@ -78,8 +81,8 @@ def fit_policy(lessons: Sequence[Lesson], start: RelevancePolicy, *, fresh: bool
             # Where every request needs something, there is nothing to learn about which do not.
             if not all(lesson.is_answerable for lesson in own):
                 request = _fit_request(own, None if fresh else request)
-            if fresh and (model, kind) == ("with_vectors", "turn"):
-                own = [replace(lesson, weight=lesson.weight * _TRUST_IN_WRITTEN_CHATS) for lesson in own]
+            if (model, kind) == ("with_vectors", "turn"):
+                own = [replace(lesson, weight=lesson.weight * trust_in_chats) for lesson in own]
             if answerable := [lesson for lesson in own if lesson.need]:
                 candidate = _fit_candidates(answerable, None if fresh else candidate)
             by_kind[kind] = Weights(candidate=candidate, request=request)
