@@ -49,10 +49,12 @@ class Reader(Protocol):
     identity: str
     # In the reader's own tokens, where it is known.
     window: int | None
+    # So many calls of `replies` may run at once, each with one prompt or with several of `batch_chars` in all.
     concurrency: int
+    batch_chars: int
 
-    def reply(self, prompt: Prompt) -> Reply | None:
-        """Return the model's reply, or None if the prompt exceeds its window. A prompt is never cut to fit."""
+    def replies(self, prompts: Sequence[Prompt]) -> list[Reply | None]:
+        """Return the model's replies, with None where a prompt exceeds its window. A prompt is never cut to fit."""
 
     def close(self) -> None:
         """Release whatever the reader holds open."""
@@ -89,17 +91,23 @@ class CachedReader:
     def replies(self, prompts: Sequence[Prompt]) -> list[Reply | None]:
         keys = [sha256(orjson.dumps([self.reader.identity, prompt])).hexdigest() for prompt in prompts]
         new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in self._replies}
+        batches: list[dict[str, Prompt]] = []
+        for key, prompt in sorted(new.items(), key=lambda each: len(each[1].text)):  # Like lengths need little padding.
+            if not batches or (len(batches[-1]) + 1) * len(prompt.text) > self.reader.batch_chars:
+                batches.append({})
+            batches[-1][key] = prompt
         pool = ThreadPoolExecutor(self.reader.concurrency)
         try:
-            list(pool.map(self._ask, new, new.values()))
+            list(pool.map(self._ask, batches))
         finally:
             pool.shutdown(cancel_futures=True)
         return [self._replies[key] for key in keys]
 
-    def _ask(self, key: str, prompt: Prompt) -> None:
-        reply = self._replies[key] = self.reader.reply(prompt)
-        if reply is not None:
-            self._append(orjson.dumps([key, reply.text, reply.cut_off]))
+    def _ask(self, prompts: dict[str, Prompt]) -> None:
+        for key, reply in zip(prompts, self.reader.replies(list(prompts.values())), strict=True):
+            self._replies[key] = reply
+            if reply is not None:
+                self._append(orjson.dumps([key, reply.text, reply.cut_off]))
 
     def _append(self, line: bytes) -> None:
         with self._writing, self._path.open("ab") as file:
@@ -109,7 +117,7 @@ class CachedReader:
 class EndpointReader:
     """A model behind an OpenAI-compatible chat completions endpoint."""
 
-    concurrency = 4
+    concurrency, batch_chars = 4, 0
 
     def __init__(
         self, name: str, url: str, window: int | None, reply_tokens: int, counter: Counter, system: str = ""
@@ -124,6 +132,9 @@ class EndpointReader:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._client = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
         self._settings: dict[str, Any] = {"temperature": 0, "max_tokens": reply_tokens}
+
+    def replies(self, prompts: Sequence[Prompt]) -> list[Reply | None]:
+        return list(map(self.reply, prompts))
 
     def reply(self, prompt: Prompt) -> Reply | None:
         tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in prompt.tools]
@@ -201,7 +212,7 @@ def _without_refused(settings: dict[str, Any], complaint: str) -> dict[str, Any]
 class LocalReader:
     """A Hugging Face model in this process, decoded greedily. It needs the `reader` extra."""
 
-    concurrency = 1
+    concurrency, batch_chars = 1, 3500
 
     def __init__(self, name: str, window: int | None, reply_tokens: int, system: str = "") -> None:
         if name.startswith(("/", ".")) and not Path(name).is_dir():
@@ -224,31 +235,42 @@ class LocalReader:
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise SetupError(f"cannot load the reader {name!r}: {cause}; a hosted model needs --endpoint") from error
         self._model = model.to("cuda" if on_gpu else "cpu").eval()
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         limits = (self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", None))
         self.window = window or min((limit for limit in limits if limit and limit < _NO_LIMIT), default=None)
         self.name, self._reply_tokens = name, reply_tokens
         self._opening = [{"role": "system", "content": system}] if system else []
         self.identity = f"local {name} {self._model.dtype} {self.window} {reply_tokens} {system}".rstrip()
 
-    def reply(self, prompt: Prompt) -> Reply | None:
+    def replies(self, prompts: Sequence[Prompt]) -> list[Reply | None]:
+        room = (self.window or _NO_LIMIT) - self._reply_tokens * self._continues
+        fitting = {at: ids for at, ids in enumerate(map(self._encode, prompts)) if len(ids) <= room}
+        replies: list[Reply | None] = [None] * len(prompts)
+        if not fitting:
+            return replies
+        side = "left" if self._continues else "right"
+        batch = self._tokenizer.pad({"input_ids": list(fitting.values())}, padding_side=side, return_tensors="pt")
+        pad = self._tokenizer.pad_token_id
+        outputs = self._model.generate(
+            **batch.to(self._model.device),
+            max_new_tokens=self._reply_tokens,
+            do_sample=False,
+            num_beams=1,
+            pad_token_id=pad,
+        )[:, batch["input_ids"].shape[1] if self._continues else 1 :]
+        for at, output in zip(fitting, outputs, strict=True):
+            is_cut_off = len(output) >= self._reply_tokens and int(output[-1]) != pad
+            replies[at] = Reply(self._tokenizer.decode(output, skip_special_tokens=True), is_cut_off)
+        return replies
+
+    def _encode(self, prompt: Prompt) -> list[int]:
         text = prompt.text
         if prompt.tools:
             text += f"\nTools: {orjson.dumps(prompt.tools).decode()}\nReply with one call, as tool(parameter=value)."
         if is_chat := bool(self._tokenizer.chat_template):
             turns = [*self._opening, {"role": "user", "content": text}]
             text = self._tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
-        encoded = self._tokenizer(text, return_tensors="pt", add_special_tokens=not is_chat).to(self._model.device)
-        size = encoded["input_ids"].shape[1]
-        if self.window and size + self._reply_tokens * self._continues > self.window:
-            return None
-        output = self._model.generate(
-            input_ids=encoded["input_ids"],
-            attention_mask=encoded["attention_mask"],
-            max_new_tokens=self._reply_tokens,
-            do_sample=False,
-            num_beams=1,
-        )[0][size if self._continues else 1 :]
-        return Reply(self._tokenizer.decode(output, skip_special_tokens=True), len(output) >= self._reply_tokens)
+        return list(self._tokenizer.encode(text, add_special_tokens=not is_chat))
 
     def close(self) -> None:
         """There is nothing to release but memory."""
