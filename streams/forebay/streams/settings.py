@@ -167,7 +167,10 @@ def load_settings(address: str | None = None, **overrides: Any) -> Settings:
 
 def _parse_address(address: str) -> dict[str, Any]:
     """Read `kafka://HOST:PORT[,HOST:PORT][/PREFIX][?redis=HOST:PORT]`, or a bare `HOST:PORT`."""
-    expected = "an address reads kafka://HOST:PORT[/PREFIX][?redis=HOST:PORT]; credentials go in the environment"
+    expected = (
+        "an address reads kafka://HOST:PORT[/PREFIX][?redis=HOST:PORT], with credentials in the environment, "
+        "or sqlite:///FILE, or is a gateway's URL"
+    )
     try:
         parts = urlsplit(address.strip() if "://" in address else f"kafka://{address.strip()}")
     except ValueError:

@@ -188,6 +188,23 @@ def test_copying_the_open_file_loses_no_later_write(path):
             assert other.stdout.read() == b"3\n"
 
 
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_no_write_is_acknowledged_once_the_file_has_gone(path, is_replaced):
+    with opened(path) as client:
+        client.put("s", id="a", source="memory", text="First.")
+        path.rename(moved := path.with_name("moved.db"))
+        if is_replaced:
+            path.write_text("Another program's.")
+        for _ in range(2):
+            with pytest.raises(SetupError, match="moved, replaced or deleted"):
+                client.put("s", id="b", source="memory", text="Second.")
+    if is_replaced:
+        assert path.read_text() == "Another program's."
+    else:
+        with opened(moved) as client:
+            assert stored_ids(client) == {"a"}
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_child_shares_the_file_and_outlasts_its_parents_client(path):
     client, (closed, tell) = opened(path), os.pipe()

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic, sleep
@@ -62,6 +62,7 @@ class LedgerFile:
             with self._explained():
                 _create_if_missing(path)
                 self._check_header()
+                self._inode = _inode_of(path)
             if self.run("PRAGMA quick_check(1)") != [("ok",)]:
                 raise self.damaged("its pages do not fit together")
             self.epoch = self._state().epoch
@@ -145,6 +146,9 @@ class LedgerFile:
         """The next use opens it again."""
         with self.lock:
             if self._connection:
+                if not os.path.exists(self.path):  # SQLite would leave a moved file's last writes under the old name.
+                    with suppress(sqlite3.Error):
+                        self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 self._connection.close()
             self._connection = None
 
@@ -184,23 +188,21 @@ class LedgerFile:
             raise SetupError(f"{self.path} has format {format}, which a newer release wrote; upgrade Forebay")
 
     def _connected(self) -> sqlite3.Connection:
-        # A program that reads or copies the file drops its own locks by closing it. Another process then takes itself
-        # for the last, and deletes the write-ahead log, in which further writes would be lost.
-        if self._connection and not self._connection.in_transaction and self._wal_inode != self._find_wal():
-            self.close()
+        if not self.in_transaction:
+            if _inode_of(self.path) != self._inode:
+                self.close()
+                raise SetupError(f"{self.path} was moved, replaced or deleted while this program had it open")
+            # A program that reads or copies the file drops its own locks by closing it. Another process then takes
+            # itself for the last, and deletes the write-ahead log, in which further writes would be lost.
+            if _inode_of(f"{self.path}-wal") != self._wal_inode:
+                self.close()
         if self._connection is None:
             address = f"{self.path.as_uri()}?mode=rw"
             connection = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
             self._connection, self._wal_inode = connection, -1  # Until it is set up, the next use begins again.
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA schema_version")
-            self._wal_inode = self._find_wal()
+            self._wal_inode = _inode_of(f"{self.path}-wal")
         return self._connection
-
-    def _find_wal(self) -> int | None:
-        try:
-            return os.stat(f"{self.path}-wal").st_ino
-        except FileNotFoundError:
-            return None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -217,6 +219,13 @@ class LedgerFile:
                 case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
                     raise SetupError(f"cannot use {self.path}: {error}; it and its folder must be writable") from None
             raise self.damaged(error) from None
+
+
+def _inode_of(path: Path | str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _create_if_missing(path: Path) -> None:
