@@ -1,6 +1,6 @@
 """Measures what `forebay tune --space` gains on later requests, with a suite's labels given as feedback.
 
-python -m benchmarks.learning SUITE
+python -m benchmarks.learning SUITE [--without SIGNAL...]
 
 The suite's spaces become the scopes of one space, and its requests are asked in a shuffled order. The first get
 feedback, and those after the 500th get none: they are only replayed with each policy that tuning writes.
@@ -15,10 +15,12 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from forebay.client import Client, connect
+from forebay.core.relevance.policy import MODELS
 from forebay.evaluation.study import EvaluationTask, Study, load_study
 from forebay.schemas.codec import to_data
 from forebay.schemas.events import Put
 from forebay.streams.counters import Counters
+from forebay.streams.policy_file import save_policy
 from forebay.streams.settings import load_settings
 from forebay.terminal.output import show_table
 
@@ -29,13 +31,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
     parser.add_argument("--seed", type=int, default=0, help="of the order of the requests")
+    parser.add_argument("--without", nargs="+", default=[], metavar="SIGNAL", help="start with these weights at 0")
     options = parser.parse_args()
     study = load_study(options.suite)
     tasks = Random(options.seed).sample(study.tasks, len(study.tasks))
     if len(tasks) <= SIZES[-1]:
         parser.error(f"the suite needs more than {SIZES[-1]} requests")
-    with connect(local_history_bytes=2**30) as client, TemporaryDirectory() as folder:
-        rows = [row for names in ("shown", "all") for row in _rows(client, study, tasks, names, Path(folder, "p.toml"))]
+    zeros = {"candidate": dict.fromkeys(options.without, 0)}
+    with TemporaryDirectory() as folder:
+        save_policy(file := Path(folder, "policy.toml"), {"relevance": dict.fromkeys(MODELS, zeros)})
+        with connect(local_history_bytes=2**30, policies=[file]) as client:
+            rows = [row for names in ("shown", "all") for row in _rows(client, study, tasks, names, file)]
     show_table(["feedback names", "requests", "result", "gain", "margin", "recall", "waste"], rows)
 
 

@@ -134,6 +134,8 @@ def test_only_notes_outlive_the_proxy(upstream):
         Agent(proxy.url, "openai-chat", stream=False).say(f"{SAID} It rains.")
     kept = [each.candidate.text for each in proxy.client.candidates("default").items]
     assert kept == ["staging host: Our staging host is heron-4."]
+    [stored] = proxy.client.candidates("default").items
+    assert proxy.client.history("default", stored.candidate.id).happenings == ()
     assert all(past.erased for past in proxy.client.requests("default").items)
 
 

@@ -52,6 +52,20 @@ def test_it_learns_what_is_never_used_and_replay_shows_the_change(client, space,
     assert "brochure39A" in replayed.change.left and "note39" not in replayed.change.left
 
 
+def test_it_learns_which_of_two_equal_matches_is_the_one_that_gets_used(yard, tmp_path):
+    stock(yard, "s")
+    for n in range(200):
+        ask(yard, "s", n % 10, id=f"q{n}")
+        yard.feedback("s", f"q{n}", used=[f"brochure{n % 10}{'AB'[n % 2]}"])
+    tuning = yard.tune("s", file := tmp_path / "tuned.toml")
+    assert (tuning.result, tuning.after.recall) == ("better", 1) and "brochure" not in file.read_text()
+    with connect(encoder="none", policies=[file]) as tuned:
+        stock(tuned, "s")
+        for n, used, other in ((8, "A", "B"), (9, "B", "A")):
+            scores = {item.id: item.score for item in tuned.admit("s", f"Where is crate k{n}x stored?", 300).items}
+            assert scores[f"brochure{n}{used}"] > 3 * scores.get(f"brochure{n}{other}", 0)
+
+
 def test_through_a_gateway_the_file_is_written_by_the_caller(tmp_path):
     with serving(None) as front, front.client() as client:
         stock(client, "s")

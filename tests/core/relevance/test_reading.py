@@ -77,10 +77,10 @@ def test_a_weight_that_names_no_kind_is_for_all_that_have_it() -> None:
     assert dates == {"tool": None, "turn": 0, "passage": None, "note": 0}
 
 
-def test_every_signal_has_a_shipped_weight() -> None:
+def test_every_signal_has_a_shipped_weight_unless_it_comes_from_use() -> None:
     models = [*RelevancePolicy().with_vectors.values(), *RelevancePolicy().words_only.values()]
     weighed = {name for weights in models for names in weights.signals for name in names}
-    assert weighed == CANDIDATE_SIGNALS.keys() | REQUEST_SIGNALS.keys()
+    assert weighed == (CANDIDATE_SIGNALS.keys() - {"needed_before"}) | REQUEST_SIGNALS.keys()
 
 
 def test_a_short_paragraph_of_a_long_text_gets_its_own_vector() -> None:

@@ -29,7 +29,7 @@ def history(audit: SpaceAudit, id: str, now: int) -> History | None:
         )
         for puts in survey.puts.values()
         for offset, put in puts
-        if id in put.supersedes and offset in survey.won
+        if id in put.supersedes and put.id != id and offset in survey.won
     ]
     for how, holds in survey.taken.items():
         if taken := holds.get(id):

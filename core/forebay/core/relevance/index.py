@@ -67,7 +67,7 @@ class RelevanceIndex:
         search = ShortlistSearch(
             self._rows, self._candidate_at, query, visible, policy.shortlist, policy.centred_encoders
         )
-        return Matches(search, also)
+        return Matches(search, policy.uses, also)
 
     def score(self, query: Query, visible: Mask, policy: RelevancePolicy, also: Sequence[int] = ()) -> Scores:
         """Score the shortlist, and the slots of `also`, which change no other slot's score."""

@@ -1,6 +1,6 @@
 """How a request matches each shortlisted candidate and its neighbours: the measurements that signals are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -25,7 +25,8 @@ class Matches:
     `later` give the columns of five turns in a row, with each slot in the middle. Column 0 is no turn, and all zeros.
     """
 
-    def __init__(self, search: ShortlistSearch, also: Sequence[int] = ()) -> None:
+    def __init__(self, search: ShortlistSearch, uses: Mapping[str, int], also: Sequence[int] = ()) -> None:
+        self.uses = uses
         self.search, rows, visible = search, search.rows, search.visible
         slots = search.shortlist
         self.slots = slots = np.array(list(dict.fromkeys([*slots.tolist(), *also])), np.intp) if len(also) else slots

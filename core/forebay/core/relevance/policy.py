@@ -92,6 +92,9 @@ class RelevancePolicy(Model):
         ("Xenova/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"),
         description="Encoders that give unrelated texts a cosine near 0. The cosines of others are rescaled.",
     )
+    uses: dict[Name, Annotated[int, Field(ge=0, le=10**9)]] = Field(
+        {}, description="By a hash of its id, how many requests needed a candidate. `forebay tune --space` writes it."
+    )
     with_vectors: dict[Kind, Weights] = Field(
         default_factory=dict,
         validate_default=True,

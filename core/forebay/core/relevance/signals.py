@@ -165,6 +165,12 @@ def context_meaning(m: Matches) -> Floats:
     return np.asarray(m.context_cosines * (1 - m.best(m.cosines[0])))
 
 
+@_signal(CANDIDATE_SIGNALS, 1)
+def needed_before(m: Matches) -> Floats:
+    """The logarithm of one plus the policy's `uses` of it. Only `forebay tune --space` gives this a weight."""
+    return np.log1p([m.uses.get(str(hash), 0) for hash in m.search.rows.tie_breaks[m.slots].tolist()])
+
+
 @_signal(REQUEST_SIGNALS, 1, vectors=True)
 def best_meaning(m: Matches, among: Mask) -> float:
     """The highest cosine with the request, averaged with the highest for any of its parts."""

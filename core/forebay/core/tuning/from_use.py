@@ -5,6 +5,7 @@ space's evidence names missing items at all.
 """
 
 from bisect import bisect_right
+from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
@@ -100,6 +101,8 @@ class _Evidence:
     named: set[int]
     shown: set[int]
     is_judged: bool
+    # By slot, the hash of the id of each candidate that was measured or named.
+    hashes: dict[int, str] = field(default_factory=dict)
 
     def label(self, slot: int, prior: float, rate: float) -> tuple[float, float]:
         """The probability that the candidate was needed, and how much that counts in the fit.
@@ -120,12 +123,15 @@ def tune_space(archive: Archive, counter_for: Callable[[str | None], Counter], s
     """The policy that is returned is the very one that was tested, so it has not seen the later requests."""
     uses, replayer = uses_in(archive), Replayer(archive, counter_for)
     start, split = start or _latest_policy(archive), round(len(uses) * _FITTED_SHARE)
-    earlier = [(evidence, *_measure(window)) for window, _, evidence in _revisit(replayer, uses[:split], start)]
+    earlier = [_measure(window, evidence) for window, _, evidence in _revisit(replayer, uses[:split], start)]
+    tally = Tally(seen.hashes[slot] for seen, _, _ in earlier for slot in seen.named)
     expected = sum(p for seen, _, priors in earlier for slot, p in priors.items() if slot not in seen.shown)
     found = sum(len((seen.named - seen.shown).intersection(priors)) for seen, _, priors in earlier)
     rate = min(found / expected, 1) if expected else 0
-    lessons = [_labelled(lesson, seen, priors, rate) for seen, own, priors in earlier for lesson in own]
-    fitted = Policy.model_validate(values := policy_values(start, fit_policy(lessons, start.relevance)))
+    lessons = [_labelled(lesson, seen, priors, rate, tally) for seen, own, priors in earlier for lesson in own]
+    values = policy_values(start, fit_policy(lessons, start.relevance))
+    values["relevance"]["uses"] = dict(sorted(tally.items()))
+    fitted = Policy.model_validate(values)
 
     later, before, after = [], [], []
     for window, question, evidence in _revisit(replayer, uses[split:], start):
@@ -190,21 +196,27 @@ def _chosen_by_score(window: ContextWindow) -> Mask:
     return chosen
 
 
-def _measure(window: ContextWindow) -> tuple[list[Lesson], dict[int, float]]:
+def _measure(window: ContextWindow, evidence: _Evidence) -> tuple[_Evidence, list[Lesson], dict[int, float]]:
     """The request's lessons, not yet labelled, and the starting policy's probability for each slot in them."""
     view, policy = window.view, window.policy.relevance
     among = window.is_data & ~view.invalid
     among[view.working_state] = False
-    if not among.any():
-        return [], {}
-    matches = view.index.relevance.matches(read_task(view, window.query).query, among, policy)
-    priors = score_matches(matches, policy, ()).probabilities
-    lessons = list(lessons_in(matches, np.ones(len(priors)), is_answerable=False))
-    return lessons, dict(zip(matches.slots.tolist(), priors.tolist(), strict=True))
+    lessons, priors = [], {}
+    if among.any():
+        matches = view.index.relevance.matches(read_task(view, window.query).query, among, policy)
+        priors = dict(
+            zip(matches.slots.tolist(), score_matches(matches, policy, ()).probabilities.tolist(), strict=True)
+        )
+        lessons = list(lessons_in(matches, np.ones(len(priors)), is_answerable=False))
+    hashes = {slot: str(view.index.relevance.tie_breaks[slot]) for slot in (*priors, *evidence.named)}
+    return replace(evidence, hashes=hashes), lessons, priors
 
 
-def _labelled(lesson: Lesson, evidence: _Evidence, priors: dict[int, float], rate: float) -> Lesson:
+def _labelled(lesson: Lesson, evidence: _Evidence, priors: dict[int, float], rate: float, tally: Tally[str]) -> Lesson:
     slots = lesson.slots.tolist()
+    # The count leaves out this request, or it would give the answer away.
+    uses = np.log1p([tally[evidence.hashes[slot]] - (slot in evidence.named) for slot in slots])
+    lesson = replace(lesson, candidates=lesson.candidates | {"needed_before": uses})
     needed, known = np.array([evidence.label(slot, priors[slot], rate) for slot in slots], np.float64).T
     # An item that the search did not find may well be of this kind.
     is_answerable = not evidence.named.isdisjoint(slots) or not evidence.named <= priors.keys()
