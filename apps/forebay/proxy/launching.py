@@ -38,8 +38,15 @@ class Launch:
         self.upstreams.append(upstream := Upstream(base_url, f"/upstream-{len(self.upstreams) + 1}"))
         return self.proxy_url + upstream.mount
 
+    def in_place_of(self, default: str) -> str | None:
+        """`--upstream`, without a `/v1` that the clients of this default address add themselves."""
+        return (
+            self.upstream.rstrip("/").removesuffix("/v1") if self.upstream and default == _ANTHROPIC else self.upstream
+        )
+
     def redirect(self, variable: str, default: str) -> None:
-        self.environment[variable] = self.through_proxy(self.upstream or self.environment.get(variable) or default)
+        base_url = self.in_place_of(default) or self.environment.get(variable) or default
+        self.environment[variable] = self.through_proxy(base_url)
 
     def home(self, variable: str, name: str) -> Path:
         return Path(self.environment.get(variable) or Path.home() / name)
@@ -95,7 +102,7 @@ def _claude(launch: Launch) -> None:
             raise SetupError(f"{path} sets {_CLAUDE_URL}; if you trust that address, give it as --upstream")
     configured = launch.environment | member(_read(own_folder / "settings.json", json.loads), "env")
     configured |= member(settings, "env")
-    base_url = launch.upstream or str(configured.get(_CLAUDE_URL) or _ANTHROPIC)
+    base_url = launch.in_place_of(_ANTHROPIC) or str(configured.get(_CLAUDE_URL) or _ANTHROPIC)
     changes = {_CLAUDE_URL: launch.through_proxy(base_url)}
     if base_url.rstrip("/") == _ANTHROPIC and "ENABLE_TOOL_SEARCH" not in configured:
         changes["ENABLE_TOOL_SEARCH"] = "true"  # Behind any other address, it would load every tool into each request.

@@ -52,6 +52,12 @@ def test_a_program_runs_through_the_proxy_and_keeps_its_output_and_status(upstre
     assert "with Forebay, and about $" in done.stderr
 
 
+@pytest.mark.parametrize(("name", "bases"), [("claude", [""]), ("other", ["", "/v1"])])
+def test_anthropics_clients_do_not_get_the_upstreams_version_twice(launch, name, bases):
+    upstreams = launch(name, upstream="https://mine.test/v1")[1]
+    assert list(upstreams.values()) == [f"https://mine.test{base}" for base in bases]
+
+
 def test_a_request_to_stop_reaches_the_agent(monkeypatch):
     monkeypatch.setenv("FOREBAY_ENCODER", "none")
     with started("wrap", "sh", "-c", "echo up; exec sleep 600") as child:
