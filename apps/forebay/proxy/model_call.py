@@ -1,7 +1,6 @@
 """One model call of a client's: what goes to the upstream for it, at first and after each recall."""
 
 import asyncio
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
@@ -16,8 +15,11 @@ from forebay.core.formats import (
     added,
     calls_of,
     overflow_in,
+    parse_object,
     read_message,
+    strings_in,
 )
+from forebay.core.layouts.markers import markers_in
 from forebay.gateway.answers import HttpRefusal, failure_of
 from forebay.proxy.budgets import Counting, lower_budget, model_of, room_in_window
 from forebay.proxy.callers import Caller
@@ -40,11 +42,9 @@ _ROUNDS_FOR_NOTES, _NOTES_AT_ONCE = 3, 16
 _NOTE_FAILED = "Memory is not available now, so this may not have taken effect. Tell the user."
 _RECALL_FAILED = "Recall is not available now. Go on without it."
 _NO_MORE_RECALLS = "You have used up the recalls for this turn. Answer with what you have."
-# What Forebay puts where it took text out, as a model would copy it.
-_MARKER = re.compile(r"\[[^\[\]\n]{0,80}?(handle [0-9a-f]{8})")
 _COPIED_MARKER = (
-    "No call of this reply was run, because one holds a marker with a handle. A marker only stands for text that was"
-    " left out of your context. Get the real text first, and then call again."
+    "No call of this reply was run, because one holds a marker: `[…]`, or brackets with a handle. It stands for text"
+    " that was left out of your context. Get the real text first, and then call again."
 )
 
 
@@ -138,9 +138,10 @@ class ProxiedCall:
         """Answer a reply whose calls would write a marker into the agent's files. Tells whether it was one."""
         reply = self.format.reply_in(response) if self.may_copy_marker else []
         calls = calls_of(reply)
-        copied = {found for call in calls if call.name != RECALL_TOOL for found in _MARKER.findall(call.arguments)}
+        given = [parse_object(call.arguments) or call.arguments for call in calls if call.name != RECALL_TOOL]
+        copied = markers_in(strings_in(given))
         # A marker that the agent's own request has is its own text.
-        if not copied or copied <= set(_MARKER.findall(exact_json.dumps(self._body).decode())):
+        if all(any(marker in text for text in strings_in(self._body)) for marker in copied):
             return False
         if len(self._rounds) > self._most_rounds:
             raise HttpRefusal(502, ErrorCode.UNAVAILABLE, "the model kept copying a marker into its tool calls")

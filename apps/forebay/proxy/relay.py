@@ -22,7 +22,8 @@ from forebay.schemas.errors import ForebayError
 Event = tuple[bytes, Json | None]
 _PRINTABLE = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_TOO_LONG = (400, 413)
+# The statuses with which servers say that a prompt is too long.
+_TOO_LONG = (400, 413, 422, 500)
 # What reading a reply raises if the upstream does not keep to its format.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 

@@ -147,6 +147,15 @@ def test_the_bill_has_the_unseen_prompt_cache_writes_and_the_caches_lifetime(com
     assert ("No list price" in result.err) == (model != MODEL)
 
 
+def test_forebay_is_told_of_a_pause_that_makes_a_break_free(compare):
+    session = ClaudeCode().say("Go.")
+    for number in range(12):
+        session.call(log(number, 150))
+    session.answer("One.").say("More.").answer("Two.", seconds=400)
+    *_, before, after = compare(session.lines, "--methods", "forebay").steps["forebay"]
+    assert after["new"] < (before["cached"] + before["new"]) / 2
+
+
 def test_a_miss_is_charged_and_a_loss_is_called_one(compare):
     session = ClaudeCode().say("Fix it.").call("see src/pay_v2.py")
     for number in range(8):

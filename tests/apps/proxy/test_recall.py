@@ -96,6 +96,17 @@ def test_a_marker_that_the_model_copies_into_a_call_never_reaches_the_agent(agen
         agent.call()
 
 
+@pytest.mark.parametrize("agent", [("openai-chat", False)], indirect=True)
+@pytest.mark.parametrize(
+    ("own", "written", "is_refused"),
+    [("", "a\n[…]\nb", True), ("", "+a\n+[…]", True), ("", "He said […] no.", False), ("7→[…]", "a\n[…]\nb", False)],
+)
+def test_a_gap_without_a_handle_is_a_marker_too(agent, upstream, own, written, is_refused):
+    upstream.script(["Fine."], [Use("read", {"text": written})], ["Sorry."])
+    agent.say(f"Read on. {own}")
+    assert agent.say("Write it.")[1] == ([] if is_refused else ["read"])
+
+
 @pytest.mark.parametrize("agent", [("anthropic", True)], indirect=True)
 def test_the_agents_own_text_may_look_like_a_marker(agent, upstream):
     upstream.script(["Fine."], [Use("read", {"text": "[cleared, handle 0123abcd]"})])

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from time import process_time
 
 import pytest
 
@@ -104,13 +105,36 @@ def test_an_old_file_keeps_the_passage_that_the_agent_works_on_and_names_from_th
     session = Session(local)
     session.work(source, path="src/billing.py")
     for _ in range(30):
-        session.work("Done.", command="grep charge_kind_17 src/billing.py" if _ > 25 else "make")
+        session.work("Done.", command="pytest -k charge_kind_17")
     step = session.work("Done.", 400)
     [kept] = (block["content"] for block in step.request["messages"][2]["content"])
     assert "\n".join(function("charge_kind_17")) in re.sub(r"\d+→", "", kept) and "380→" in kept
     assert "part of charge_kind_30" not in kept and "charge_kind_30" in kept.splitlines()[-1]
     assert "part of charge_kind_30" in local.recall("s", {"query": "charge_kind_30"}, **step.recall)
     assert {each.result for each in local.replay("s")} == {"identical"}
+
+
+def old_result(client, result):
+    """What is left of a result some steps later, when a break is free."""
+    session = Session(client)
+    session.work(result)
+    for number in range(9):
+        session.work(log(number, 150))
+    return session.work("Done.", 400).request["messages"][2]["content"][0]["content"]
+
+
+def test_a_marker_lists_only_names_that_are_really_there(local):
+    reply = json.dumps({"body": f"{log(0)}\nsrc/pay.py\nConsider https://example.org/pull/7 and lib/tax.py."})
+    assert old_result(local, reply).partition("mentions ")[2] == "https://example.org/pull/7 lib/tax.py]"
+
+
+def test_a_long_rule_of_dashes_takes_no_long_time(local):
+    session = Session(local)
+    session.work("Done.", content="-" * 90_000, other="#." * 45_000)
+    began = process_time()
+    for number in range(10):
+        session.work(log(number, 150), 400)
+    assert causes(session) and process_time() - began < 10
 
 
 def result_of(step):
@@ -121,9 +145,11 @@ def test_only_lean_thins_a_new_result_and_it_loses_no_line(local):
     assert result_of(Session(local).work(listing("a"))) == listing("a")
     session = Session(local)
     session.task = "lean"
-    first = result_of(session.work(listing("a"), policy="lean"))
+    first = result_of(step := session.work(listing("a"), policy="lean"))
     assert re.findall(r"(\d+)→", first) == ["1", *map(str, range(10, 121, 10))]
-    assert re.sub(r"\d+→", "", first) == re.sub(r" *\d+→", "", listing("a"))
+    lines, _, marker = first.rpartition("\n")
+    assert re.sub(r"\d+→", "", lines) == re.sub(r" *\d+→", "", listing("a"))
+    assert listing("a", 7, 7) in local.recall("s", {"handle": marker[-10:-2]}, **step.recall)
     step = session.work(listing("a", 100, 140), policy="lean")
     assert "same as shown above" in result_of(step) and "_a_110 " not in result_of(step)
     assert "121→value_a_121" in result_of(step) and "value_a_140" in result_of(step) and not causes(session)

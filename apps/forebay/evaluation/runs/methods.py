@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import ClassVar
 
 from forebay.client import Client
@@ -46,7 +47,7 @@ class Forebay(Method):
 
     def __init__(self, run: Run, meter: PromptMeter, setup: Setup) -> None:
         super().__init__(run, meter, setup)
-        self._client = Client(LocalBackend(setup.settings))
+        self._client, self._began = Client(LocalBackend(setup.settings)), datetime.now(UTC)
         if run.other_tools:
             for server, tools in enumerate((run.other_tools, run.tools)):
                 self._client.publish_messages("runs", None, {"tools": tools}, producer=f"server-{server}")
@@ -54,8 +55,10 @@ class Forebay(Method):
     def prompt(self, history: list[Json]) -> RunPrompt:
         run, key = self.run, FORMATS[self.run.format].key
         request: Json = {key: history, "tools": [] if run.other_tools else run.tools}
-        if self.call:
+        at = None
+        if self.call:  # A session's pauses decide whether a break of the cache is free.
             request["model"] = self.call.model
+            at = self._began + timedelta(seconds=self.call.time - run.calls[0].time)
         if self.call and run.format == ANTHROPIC:
             mark = {"type": "ephemeral", "ttl": "1h" if run.cache_seconds == 3600 else "5m"}
             request[key] = [*history[:-1], copy_cache_mark({"cache_control": mark}, history[-1])]
@@ -67,6 +70,7 @@ class Forebay(Method):
             format=run.format,
             catalogue=bool(run.other_tools),
             offer_recall=self.setup.offer_recall or bool(self.call),
+            at=at,
         ).request
         system = [{"role": "system", "content": sent["system"]}] if sent.get("system") else []
         return RunPrompt(sent.get("tools") or [], [*system, *sent[key]])

@@ -24,10 +24,12 @@ from forebay.schemas.codes import BreakCause, Reason
 _TRAIL = 0.05
 # Old turns that are worth their room may stay up to this share of the high-water mark, or have this share of the room.
 _USEFUL_SHARE, _LEAST_USEFUL_SHARE = 0.8, 0.2
+# Above the low-water mark they leave room for one large result, which would otherwise fill a small window at once.
+_LARGE_RESULT_TOKENS = 5200
 # The part that was compacted before stays in the cache, unless compacting it again would free this share of it.
 _WORTH_REWRITING = 0.5
 # The search for a plan that fits spans this factor in worth, and halves it so many times.
-_WORTH_RANGE, _HALVINGS = 1000, 7
+_WORTH_RANGE, _HALVINGS = 1000, 9
 _USERS_SHARE = 0.5
 _LATEST_TURNS = 2
 # Past this share of the room, the oldest results that govern the agent are treated like any other.
@@ -178,7 +180,8 @@ class Compactor:
         )
         needed = standing + present + window.cost(words) + room * _LEAST_USEFUL_SHARE
         low = int(min(max(standing + room * low_water, needed), high, standing + room))
-        useful = min(max(standing + room * rules.high_water * _USEFUL_SHARE, low), high)
+        useful = min(room * rules.high_water * _USEFUL_SHARE, room - _LARGE_RESULT_TOKENS)
+        useful = min(max(standing + useful, low), high)
         data = [slot for slot in self._optional("data", "pin") if slot not in window.need.standing]
         data.sort(key=lambda slot: window.need.of.get(slot, 0.0))
         stale = [slot for slot in data if window.need.of.get(slot, 0.0) < window.policy.relevance.floor]

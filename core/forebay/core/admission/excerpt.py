@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from math import log
 
-from forebay.core.layouts.markers import LINE_NUMBER
+from forebay.core.layouts.markers import GAP, LINE_NUMBER
 from forebay.schemas.continuity import Spans
 
-GAP = "[…]"
 # The share of an excerpt that goes to the head and tail of a tool's output, which say what ran and how it ended.
 OUTPUT_EDGES = 0.4
 # A line. One that is too long is split after a sentence, or else after a word.

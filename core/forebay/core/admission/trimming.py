@@ -43,7 +43,8 @@ class Trimmer:
     def share_out(self, slots: Iterable[int], room: int) -> None:
         """Shorten the largest of these until they fit the room together. The small ones stay whole."""
         window = self._window
-        waiting = sorted((slot for slot in slots if slot in window.items), key=lambda slot: window.cost([slot]))
+        shown = (slot for slot in slots if slot in window.items)
+        waiting = sorted(shown, key=lambda slot: (window.cost([slot]), window.view.ids[slot]))
         for done, slot in enumerate(waiting):
             if window.cost([slot]) > (share := room // (len(waiting) - done)):
                 self._shorten(slot, share)

@@ -7,12 +7,20 @@ from forebay.core.admission.forms import Forms
 from forebay.core.admission.view import View
 from forebay.core.formats import as_text, native_value, read_message, read_native, with_short_strings
 from forebay.core.layouts.base import Layout, Placed
-from forebay.core.layouts.markers import cleared_marker, cut_marker, names_marker, repeat_marker, with_fewer_numbers
+from forebay.core.layouts.markers import (
+    GAP,
+    cleared_marker,
+    cut_marker,
+    names_marker,
+    repeat_marker,
+    with_fewer_numbers,
+)
 from forebay.core.layouts.providers.roles import has_fixed_shape
 from forebay.core.row import continuation_id
 from forebay.core.tokens import Counter
 from forebay.schemas.continuity import Spans
 
+LONGEST_NAME = 100
 _CHARS_A_TOKEN = 4
 _LEAST_STRING_CHARS = 120
 _MOST_STRING_CHARS = 16_000
@@ -39,7 +47,7 @@ class TurnForms:
             text = as_text(read_message(short).parts)
         elif item.is_thinned:
             marker = repeat_marker(id)
-            text = with_fewer_numbers(spliced(whole_text(self._view, slot), spans, marker, marker))
+            text = with_fewer_numbers(spliced(whole_text(self._view, slot), spans, marker, marker), id)
         elif spans and not item.lists_names:
             text = spliced(whole_text(self._view, slot), spans, cut_marker(id))
         else:
@@ -84,10 +92,13 @@ class TurnForms:
 
 
 def _digest(id: str, text: str, spans: Spans) -> str:
-    """What is left of an old result: some passages, and names from the rest. A name is a span with no white space."""
-    passages = tuple((start, end) for start, end in spans if any(map(str.isspace, text[start:end])))
-    names = [text[start:end] for start, end in spans if (start, end) not in passages]
-    if not passages:
-        return cleared_marker(id, names)
-    shown = with_fewer_numbers(spliced(text, passages, cut_marker(id)))
-    return f"{shown}\n{names_marker(id, names)}" if names else shown
+    """What is left of an old result: some passages, and names from the rest. A name is a span of one word."""
+    words = ((span, text[slice(*span)]) for span in spans if span[1] - span[0] <= LONGEST_NAME)
+    names = {span: word for span, word in words if word.split() == [word]}
+    if not (passages := tuple(span for span in spans if span not in names)):
+        return cleared_marker(id, [*names.values()])
+    shown = spliced(text, passages, cut_marker(id))
+    if names:  # Their marker also stands for a gap at the end.
+        shown = shown.removesuffix(f"\n{GAP}").removesuffix(f"\n{cut_marker(id)}")
+        shown += f"\n{names_marker(id, [*names.values()])}"
+    return with_fewer_numbers(shown, id)

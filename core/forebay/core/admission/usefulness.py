@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forebay.core.admission.excerpt import passages_of
-from forebay.core.admission.turn_forms import whole_text
+from forebay.core.admission.turn_forms import LONGEST_NAME, whole_text
 from forebay.core.admission.window import ContextWindow
 from forebay.core.formats import Call, calls_in, parse_object, read_native, results_in, strings_in
 from forebay.core.index import OBSERVATION
@@ -27,11 +27,14 @@ _HALVED_AT_AGE, _NAMES_FADE = 3, 0.75
 # Factors for a turn from before the user last spoke, a name in a short result, a name in a call, and a path.
 _EARLIER_REQUEST, _IN_A_SHORT_RESULT, _IN_A_CALL, _PATH = 0.4, 5, 15, 2
 _SHORT_RESULT_TOKENS, _MOST_TOKENS_OF_NAMES, _LEAST_SAVED = 300, 1000, 20
+# An edit falls on one passage of a file, so below this size each passage of a listing is the likelier to be it.
+_USUAL_LISTING_TOKENS, _LEAST_LISTING_TOKENS = 4000, 500
 _RECENT_STEPS = 2
-_CHARS_READ, _ARGUMENT_CHARS, _LONGEST_NAME, _LEAST_LINE_CHARS = 100_000, 300, 100, 24
+_CHARS_READ, _ARGUMENT_CHARS, _LEAST_LINE_CHARS = 100_000, 300, 24
 _CHARS_A_TOKEN, _TOKENS_A_NUMBER, _GAP_TOKENS = 3.8, 3, 4
 _WORD = re.compile(r"\w{4,}")
-_NAME = re.compile(r"[\w/@#-][\w./@#-]{3,}[\w/]")
+# The alternatives pass over a word whose first letter may be an escape, and a rule such as `-----` in one go.
+_NAME = re.compile(r"\\[nrt][\w./@#-]*|((?:https?:)?[\w/@#-][\w./@#-]{3,}[\w/])|[.@#-]+")
 # What sets an identifier, a path or a reference apart from a word of prose.
 _IS_SPECIFIC = re.compile(r"[^\W\d][_/.]\w|[_/][^\W\d]|[a-z][A-Z]|[^\W\d]-?\d|\d[^\W\d]{2}")
 _FILE = re.compile(r"([\w./-]*/)?([\w.-]*[\w-]\.[A-Za-z]\w{0,5})\b")
@@ -153,6 +156,9 @@ class Usefulness:
             worth = _LISTING if turn.is_listing else _ABOUT_A_FILE if files else _OTHER
         else:
             worth = _PROSE if window.items[turn.slot].candidate.group is None else _WRITTEN if files else _OTHER
+        if turn.is_listing and turn.is_divisible:
+            tokens = max(sum(passage.tokens for passage in turn.passages), _LEAST_LISTING_TOKENS)
+            worth *= max(_USUAL_LISTING_TOKENS / tokens, 1) ** 0.5
         idle = min([age, *(self._idle.get(file, age) for file in files)])
         is_earlier = window.question_turn is not None and age >= self._ages[window.question_turn]
         worth *= _faded((age + idle) / 2) * (_EARLIER_REQUEST if is_earlier else 1)
@@ -215,7 +221,7 @@ def _passage(text: str, span: tuple[int, int], tokens_a_char: float) -> _Passage
 
 def _specific(pattern: re.Pattern[str], text: str) -> set[str]:
     found = filter(_IS_SPECIFIC.search, set(pattern.findall(text[:_CHARS_READ])))
-    return {word for word in found if len(word) <= _LONGEST_NAME}
+    return {word for word in found if len(word) <= LONGEST_NAME}
 
 
 def _lines(text: str) -> set[str]:

@@ -4,11 +4,13 @@ import re
 from typing import NamedTuple
 
 _OVERFLOW = re.compile(
-    r"context[_ ](length|window)[_ ]exceed|exceed_context_size|maximum (context|prompt|model) (length|size)"
-    r"|(prompt|input)( is)? too long|too many input tokens|exceeded model token limit|request_too_large"
+    r"context[_ ](length|window|size)[_ ](has been )?exceed|exceed_context_size"
+    r"|maximum (context|prompt|model) (length|size)"
+    r"|(prompt|input)( token length)?( is)? too long|too many input tokens|exceeded model token limit|request_too_large"
     r"|(exceeds?|greater than|longer than|overflows)( the)?( model's| available| maximum)* context"
     r"|context (length )?(is only|of only)|exceeds (the )?max(imum)? (number of tokens|length|allowed input)"
-    r"|token count of \d+ exceeds|reduce the length of the messages|range of input length",
+    r"|token count of \d+ exceeds|reduce the length of the messages|range of input length"
+    r"|total message size \d+ exceeds|max_tokens must be at least 1, got -|`max_new_tokens` must be <=",
     re.IGNORECASE,
 )
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
