@@ -24,8 +24,8 @@ from forebay.schemas.codes import BreakCause, Reason
 _TRAIL = 0.05
 # Old turns that are worth their room may stay up to this share of the high-water mark, or have this share of the room.
 _USEFUL_SHARE, _LEAST_USEFUL_SHARE = 0.8, 0.2
-# Above the low-water mark they leave room for one large result, which would otherwise fill a small window at once.
-_LARGE_RESULT_TOKENS = 5200
+# A small window would be full again after one large result, so there the first share falls as far as this one.
+_LARGE_RESULT_TOKENS, _USEFUL_SHARE_IF_SMALL = 5200, 0.6
 # The part that was compacted before stays in the cache, unless compacting it again would free this share of it.
 _WORTH_REWRITING = 0.5
 # The search for a plan that fits spans this factor in worth, and halves it so many times.
@@ -180,8 +180,8 @@ class Compactor:
         )
         needed = standing + present + window.cost(words) + room * _LEAST_USEFUL_SHARE
         low = int(min(max(standing + room * low_water, needed), high, standing + room))
-        useful = min(room * rules.high_water * _USEFUL_SHARE, room - _LARGE_RESULT_TOKENS)
-        useful = min(max(standing + useful, low), high)
+        least, most = (room * rules.high_water * share for share in (_USEFUL_SHARE_IF_SMALL, _USEFUL_SHARE))
+        useful = min(max(standing + min(max(room - _LARGE_RESULT_TOKENS, least), most), low), high)
         data = [slot for slot in self._optional("data", "pin") if slot not in window.need.standing]
         data.sort(key=lambda slot: window.need.of.get(slot, 0.0))
         stale = [slot for slot in data if window.need.of.get(slot, 0.0) < window.policy.relevance.floor]

@@ -86,7 +86,13 @@ class Usefulness:
         self._said = {word: ages[slot] for slot in spoken for word in _specific(_WORD, view.candidate(slot).text)}
         rated = set(slots)
         self._turns = {slot: self._read(slot) for slot in reversed(turns) if slot in rated}
-        self._spread = Counter(w for turn in self._turns.values() for each in turn.passages for w in each.identifiers)
+        # Calls are counted apart. An identifier is no less rare in the results because the agent keeps using it.
+        self._spread = Counter(
+            (word, turn.is_divisible)
+            for turn in self._turns.values()
+            for each in turn.passages
+            for word in each.identifiers
+        )
         self._shown: dict[int, tuple[set[str], set[str]]] = {}
         for turn in self._turns.values():
             self._rate(turn)
@@ -164,7 +170,7 @@ class Usefulness:
         worth *= _faded((age + idle) / 2) * (_EARLIER_REQUEST if is_earlier else 1)
         for at, passage in enumerate(turn.passages):
             used = sorted(word for word in passage.identifiers if self._said.get(word, age) != age)
-            hits = sum(self._spread[word] ** -0.5 * _faded(self._said[word] * 0.3) for word in used)
+            hits = sum(self._spread[word, turn.is_divisible] ** -0.5 * _faded(self._said[word] * 0.3) for word in used)
             # The head of a file has its imports, and that of an output says what ran.
             head = 1 + 0.5 / (1 + at) if turn.is_divisible else 1
             passage.worth = round(worth * head * (1 + hits * 200 / (100 + passage.tokens)) ** 1.5, 6)
