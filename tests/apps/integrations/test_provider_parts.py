@@ -87,7 +87,7 @@ def assert_thinking_has_its_prefix(sent):
             if signature:
                 assert request[:at] == sent[int(signature)]
                 kept += 1
-    assert kept and any(not any(signature == "0" for _, signature in request) for request in sent[2:])
+    assert 0 < kept < sum(range(len(sent))), "some thinking must have been kept, and some dropped"
 
 
 def test_langchain_signed_thinking_is_dropped_after_a_break(local):

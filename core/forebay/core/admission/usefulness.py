@@ -98,9 +98,10 @@ class Usefulness:
             self._rate(turn)
 
     def just_read(self) -> list[int]:
-        """The latest results about a file, newest first. Most edits are of one of these."""
-        results = (slot for slot in self._turns if self._window.view.flags[slot] & OBSERVATION)
-        return [slot for slot in results if self._ages[slot] <= _RECENT_STEPS and self._files[slot]]
+        """The latest results about a file, which most edits are of, and the latest recalls. The newest is first."""
+        view = self._window.view
+        latest = (slot for slot in self._turns if view.flags[slot] & OBSERVATION and self._ages[slot] <= _RECENT_STEPS)
+        return [slot for slot in latest if self._files[slot] or view.candidate(slot).derived_from]
 
     def plan(self, least: float, fixed: Collection[int], removable: Collection[int] = ()) -> Plan:
         """Keep what is worth `least` and is not shown by a newer turn, nor by one that is `fixed` as it is.
