@@ -1,4 +1,4 @@
-# From the checkout's root: docker build -f deploy/Dockerfile -t forebay:0.2.0 .
+# From the checkout's root: docker build -f deploy/Dockerfile -t forebay:0.3.0 .
 
 # The full image has a compiler, for a dependency that has no wheel on this platform.
 FROM python:3.12-bookworm AS build

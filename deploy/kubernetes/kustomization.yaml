@@ -8,7 +8,7 @@ resources:
 # Add `newName` with the place where you pushed deploy/Dockerfile's image.
 images:
   - name: forebay
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # Generated names carry a hash of the content, so a change restarts the pods.
 configMapGenerator:
