@@ -18,8 +18,9 @@ from forebay.core.formats import (
     without_credentials,
 )
 from forebay.core.row import digest
-from forebay.ingest.drafts import ContentOwner, PutDraft, within_record_limit
+from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.media import media_tokens
+from forebay.ingest.oversize import within_record_limit
 from forebay.schemas.errors import InvalidRecord
 
 _RESULT_KEYS = ("isError", "is_error", "structuredContent", "structured_content")

@@ -33,8 +33,9 @@ from forebay.core.formats import (
 )
 from forebay.core.layouts.markers import sources_in
 from forebay.core.row import digest
-from forebay.ingest.drafts import ContentOwner, PutDraft, within_record_limit
+from forebay.ingest.drafts import ContentOwner, PutDraft
 from forebay.ingest.media import media_tokens
+from forebay.ingest.oversize import within_record_limit
 from forebay.ingest.plain import plain
 from forebay.schemas import exact_json
 from forebay.schemas.continuity import RECALL_TOOL
