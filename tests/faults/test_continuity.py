@@ -30,9 +30,9 @@ def test_a_task_outlives_a_worker_and_its_manifest(deploy):
         assert {bundle.continuity.cause for bundle in loop.bundles} == {None, "overflow"}
 
     assert rig.redis.delete(*rig.redis.keys(f"{rig.prefix}:*manifest:*")) == len(live)
-    advance(live, 4)
+    advance(live, 3)  # Anthropic's framing leaves this small window room for two steps after a fresh start.
     for loop in live:
-        miss, *later = loop.bundles[-4:]
+        miss, *later = loop.bundles[-3:]
         assert (miss.continuity.step, miss.continuity.reused) == (1, 0)
         for before, bundle in zip([miss, *later], later, strict=False):
             assert extends(bundle, before)

@@ -38,6 +38,7 @@ _NAME = re.compile(r"\\[nrt][\w./@#-]*|((?:https?:)?[\w/@#-][\w./@#-]{3,}[\w/])|
 # What sets an identifier, a path or a reference apart from a word of prose.
 _IS_SPECIFIC = re.compile(r"[^\W\d][_/.]\w|[_/][^\W\d]|[a-z][A-Z]|[^\W\d]-?\d|\d[^\W\d]{2}")
 _FILE = re.compile(r"([\w./-]*/)?([\w.-]*[\w-]\.[A-Za-z]\w{0,5})\b")
+_FILE_ARGUMENT = re.compile(r"(?:path|file|file_?name)$", re.IGNORECASE)
 
 
 @dataclass
@@ -261,7 +262,10 @@ def _files(window: ContextWindow) -> dict[int, set[str]]:
 
 
 def _files_in(call: Call) -> set[str]:
-    """Within code or a patch, only a path counts."""
-    texts = strings_in(parse_object(call.arguments) or call.arguments)
+    """Within code or a patch, only a path counts. A name such as `Makefile` is known by the argument that holds it."""
+    arguments = parse_object(call.arguments) or {}
+    texts = strings_in(arguments or call.arguments)
     found = ((text, each) for text in texts for each in _FILE.finditer(text[:_ARGUMENT_CHARS]))
-    return {each[2] for text, each in found if each[1] or "\n" not in text}
+    paths = (value for key, value in arguments.items() if _FILE_ARGUMENT.search(key) and isinstance(value, str))
+    named = {each[2] for text, each in found if each[1] or "\n" not in text}
+    return named or {name for path in paths if (name := path.rpartition("/")[2]).strip(".")}
