@@ -1,6 +1,7 @@
 """A whole admission through the in-process client, against its peers and as a space grows."""
 
 import gc
+from collections import defaultdict
 from collections.abc import Callable
 from cProfile import Profile
 from functools import partial
@@ -41,16 +42,17 @@ def admission(bench: Bench) -> Figures:
     vectors = peers.first_vectors([corpus.embedding(number, text) for number, text in enumerate(texts)])
     threads = Toolkit(Settings()).lone_threads
     collection = peers.Collection(texts, vectors, corpus.encoder, threads)
-    bundles: dict[int, list[Bundle]] = {small: [], large: []}
+    bundles: dict[str, list[Bundle]] = defaultdict(list)
 
-    def admit(client: Client, size: int, query: str) -> Bundle:
-        bundles[size].append(bundle := client.admit("s", query, BUDGET))
+    def admit(name: str, client: Client, policy: str, query: str) -> Bundle:
+        bundles[name].append(bundle := client.admit("s", query, BUDGET, policy=policy))
         return bundle
 
     with peers.redis_vector_set(collection, bench.redis) as vector_set:
         calls: dict[str, Callable[[str], object]] = {
-            "admit_10k": partial(admit, client_with(corpus, small), small),
-            "admit_100k": partial(admit, client_with(corpus, large), large),
+            "admit_10k": partial(admit, "admit_10k", client_with(corpus, small), "default"),
+            "admit_100k": partial(admit, "admit_100k", client_with(corpus, large), "default"),
+            "admit_fast_10k": partial(admit, "admit_fast_10k", client_with(corpus, small), "fast"),
             "bm25s_and_scan_10k": peers.bm25s_and_scan(collection),
             "query_encoder": partial(corpus.encoder.embed_query, threads=threads),
         }
@@ -61,10 +63,11 @@ def admission(bench: Bench) -> Figures:
         found = _in_turns(calls, [question.text for question in corpus.questions], bench.sized(240))
     for size in ("10k", "100k"):
         found[f"profile_{size}"] = _profile(calls[f"admit_{size}"], [q.text for q in corpus.questions[500:600]])
-    for name, made in zip(("admit_10k", "admit_100k"), bundles.values(), strict=True):
+    for name, made in bundles.items():
         found[name] |= contents(made)
     return found | {
         "admit_vs_hybrid": found["admit_10k"]["p50"] / found["bm25s_and_scan_10k"]["p50"],
+        "fast_admit_vs_hybrid": found["admit_fast_10k"]["p50"] / found["bm25s_and_scan_10k"]["p50"],
         "admit_growth": found["admit_100k"]["p50"] / found["admit_10k"]["p50"],
     }
 

@@ -1,5 +1,6 @@
 """The live round trip, freshness, and the tail under ingest, against a bare Faust echo."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -33,10 +34,10 @@ def live(bench: Bench) -> Figures:
     with Deployment(bench) as ours, _echo(bench) as echo:
         ours.add_worker()
         load_spaces(ours, corpus)
-        bundles: list[Bundle] = []
+        bundles: dict[str, list[Bundle]] = defaultdict(list)
 
-        def ask(question: Question) -> None:
-            bundles.append(ours.client.admit(space_of(question.answer), question.text, BUDGET))
+        def ask(question: Question, policy: str = "default") -> None:
+            bundles[policy].append(ours.client.admit(space_of(question.answer), question.text, BUDGET, policy=policy))
 
         def publish_then_ask(question: Question, is_lengthened: bool) -> None:
             """The real text that answers the question: as it stands, or lengthened as the spaces' candidates are."""
@@ -58,6 +59,7 @@ def live(bench: Bench) -> Figures:
         series: dict[str, tuple[Callable[[Question], object], list[Question], float]] = {
             "echo": (echo, first, _RATE),
             "round_trip": (ask, first, _RATE),
+            "fast_round_trip": (partial(ask, policy="fast"), questions[4 * each : 6 * each], _RATE),
             "fresh": (partial(publish_then_ask, is_lengthened=False), second, _RATE / 2),
             "fresh_lengthened": (partial(publish_then_ask, is_lengthened=True), third, _RATE / 2),
         }
@@ -66,7 +68,8 @@ def live(bench: Bench) -> Figures:
             for name, (call, asked, rate) in series.items():
                 seconds[name] += paced_concurrently(call, asked[turn::_ROUNDS], rate)
         found: Figures = {name: summary(taken) for name, taken in seconds.items()}
-        found["round_trip"] |= contents(bundles)
+        found["round_trip"] |= contents(bundles["default"])
+        found["fast_round_trip"] |= contents(bundles["fast"])
 
         puts = puts_for(corpus, bench.sized(800), "ingest")
         bare, capacity = encoder_rate(puts), ours.drain_rate(list(map(record_of, puts)))
@@ -75,6 +78,7 @@ def live(bench: Bench) -> Figures:
     return found | {
         "ingest_with_vectors": {"forebay": round(capacity), "encoder": round(bare), "during_requests": load},
         "round_trip_vs_echo": found["round_trip"]["p50"] / found["echo"]["p50"],
+        "fast_round_trip_vs_echo": found["fast_round_trip"]["p50"] / found["echo"]["p50"],
         "fresh_vs_echo": found["fresh"]["p50"] / found["echo"]["p50"],
         "tail_under_ingest": found["under_ingest"]["p99"] / found["under_ingest"]["p50"],
         "ingest_vs_encoder": capacity / bare,
