@@ -100,4 +100,4 @@ def _profile(admit: Callable[[str], object], queries: list[str]) -> Figures:
         for query in queries:
             admit(query)
     seconds = {getattr(entry.code, "co_qualname", ""): entry.totaltime for entry in profile.getstats()}
-    return {step: round(seconds.get(name, 0) / seconds["Client.admit"], 2) for step, name in _STEPS.items()}
+    return {step: round(seconds[name] / seconds[Client.admit.__qualname__], 2) for step, name in _STEPS.items()}

@@ -232,7 +232,7 @@ class _Store:
             "dead-letters": own,
             "backup": "backup.jsonl.gz",
             "reembed, with nothing to do": own,
-            "reconsume": "memory",
+            "reconsume": "memory --from-offset 0",
             "rebuild": "",
             "erase": f"{own} --id {self.victim()} --yes",
             "erasures": "",
