@@ -65,9 +65,20 @@ def _family_and_version(name: str) -> tuple[str, tuple[int, ...]]:
     return name[: found.start()], tuple(map(int, re.findall(r"\d+", found[0])))
 
 
-def _priced(model: str, tokens: Mapping[str, int]) -> PriceCalculation | None:
+@lru_cache(256)
+def _listed_by(model: str) -> list[str | None]:
+    """A search for a name that is not listed reads the whole list, so it is made once."""
+    providers = []
     for provider in _PROVIDERS:
-        with suppress(LookupError, ValueError):  # The model is not listed, or the provider's figures do not add up.
+        with suppress(LookupError):
+            get_snapshot().find_provider_model(model.lower().strip(), None, provider, None)
+            providers.append(provider)
+    return providers
+
+
+def _priced(model: str, tokens: Mapping[str, int]) -> PriceCalculation | None:
+    for provider in _listed_by(model):
+        with suppress(ValueError):  # The provider's figures do not add up.
             used = genai_prices.Usage(
                 input_tokens=tokens.get("input_tokens", 0),
                 cache_read_tokens=tokens.get("cached_tokens", 0),
