@@ -98,6 +98,7 @@ def _fail_over(rig, load, end_primary):
         (rig.folder / "hold-tables").unlink()
     load.recover()
     assert worker.stop() == 0
+    rig.workers.remove(worker)
     return old, new
 
 

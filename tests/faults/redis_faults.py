@@ -20,9 +20,10 @@ def empty(rig):
 
 
 def flush_scripts(rig):
-    for _ in range(10):
+    """Often enough that some flushes fall between a script's loading and its run."""
+    for _ in range(400):
         rig.redis.script_flush()
-        sleep(0.1)
+        sleep(0.005)
 
 
 def fill(rig):
