@@ -207,6 +207,7 @@ class Load:
                 if not bundle:
                     driver.wrong.append("a watch never got the last change")
                 driver.watch.close()
+                driver.watch = None  # A fault that failed finishes its load once more.
 
     def abandon(self):
         for driver in self.drivers:

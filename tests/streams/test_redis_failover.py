@@ -38,6 +38,19 @@ def test_a_primary_that_was_demoted_is_not_read_even_when_it_is_promoted_again(t
             assert (state_in(tables).cursor, state_in(tables).is_ready) == (1, False)
 
 
+def test_a_script_that_is_flushed_between_its_loading_and_its_run_is_loaded_again(tmp_path, monkeypatch):
+    with RedisServer(tmp_path) as server, closing(Tables(Settings(redis_url=f"redis://{server.address}"))) as tables:
+        move_to(tables, 1)
+        tables.redis.script_flush()
+        load, flushes = tables.redis.script_load, [tables.redis.script_flush] * 2
+
+        def load_and_lose(script):
+            return (load(script), flushes and flushes.pop()())[0]
+
+        monkeypatch.setattr(tables.redis, "script_load", load_and_lose)
+        assert tables.partition(0).read()[0].cursor == 1 and not flushes
+
+
 def test_nobody_reads_the_old_primary_once_the_new_one_is_written(tmp_path):
     with redis_with_sentinels(tmp_path, sentinels=1) as redis:
         [new], [sentinel] = redis.pairs().values(), redis.sentinels.values()

@@ -4,14 +4,21 @@ Every read also returns the partition's state, and every write succeeds only if 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from ssl import SSLError
 from typing import Any, NamedTuple
 
 from redis import Redis
-from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError
+from redis.exceptions import (
+    AuthenticationError,
+    NoPermissionError,
+    NoScriptError,
+    OutOfMemoryError,
+    RedisClusterException,
+    RedisError,
+)
 from redis.sentinel import MasterNotFoundError
 
 from forebay.core.edits import encode_manifest
@@ -28,6 +35,7 @@ from forebay.streams.settings import Settings
 CHANGE_LOG_SIZE = 10_000
 # No provider keeps a prompt cached for longer than a day.
 MANIFEST_SECONDS = 25 * 3600
+_SCRIPT_RETRIES = 5
 FIRST_ANSWERS, FIRST_ANSWER_SECONDS = 1000, 600
 SNAPSHOT = "snapshot"
 # Lua's `unpack` takes fewer than 8,000 values.
@@ -138,6 +146,9 @@ class Tables:
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:
         with reaching_redis():
+            for _ in range(_SCRIPT_RETRIES):
+                with suppress(NoScriptError):  # It was flushed between its loading and its run, so nothing ran.
+                    return self._scripts[script](keys, arguments)
             return self._scripts[script](keys, arguments)
 
     def close(self) -> None:
