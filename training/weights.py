@@ -31,7 +31,7 @@ HERE, PACKAGE = Path(__file__).parent, Path(forebay.core.relevance.__file__).par
 _OPEN_SUITES = ("documents", "follow-ups", "languages", "off-topic", "preferences", "tools")
 _OWN_SUITES = ("chats", "long-chats", "hops", "manuals")
 # These chats are model-written. Their questions are closer in meaning to their answers than people's are.
-_TRUST_IN_WRITTEN_CHATS = 0.05
+TRUST_IN_WRITTEN_CHATS = 0.05
 
 
 def open_suites(folder: Path) -> list[Suite]:
@@ -85,7 +85,7 @@ def main(folder: Path) -> None:
     suites, encoder = open_suites(folder), load_encoder(Settings().encoder)
     assert encoder
     np.save(PACKAGE / DIRECTION_FILE, self_contained_direction(suites, encoder).astype(np.float16))
-    tuned = tune(measured(suites), Policy().relevance, progress, fresh=True, trust_in_chats=_TRUST_IN_WRITTEN_CHATS)
+    tuned = tune(measured(suites), Policy().relevance, progress, fresh=True, trust_in_chats=TRUST_IN_WRITTEN_CHATS)
     save_policy(PACKAGE / "weights.toml", policy_values(Policy(), tuned.policy))
     sys.stdout.buffer.writelines(orjson.dumps(figures) + b"\n" for figures in tuned.after)
 
