@@ -4,13 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from forebay.core.formats import ANTHROPIC
+from forebay.core.formats import FORMATS
 from forebay.evaluation.runs.recorded import Run
 from forebay.evaluation.runs.sessions import ModelCall
 from forebay.streams.prices import ModelTerms, cost, model_terms
 
-# How many blocks before a mark Anthropic looks for a cached prompt.
-_LOOKBACK = 20
 # What a miss adds to one more call: the page that is recalled, and the model's request for it.
 _PAGE_TOKENS, _RECALL_TOKENS = 1000, 100
 # For a model that is not listed, as multiples of its input price.
@@ -33,14 +31,14 @@ class Charge(NamedTuple):
 
 
 class PromptCache:
-    """Holds prefixes of prompts. Anthropic's holds those that end at a mark, and the others hold every prefix.
+    """Holds prefixes of prompts. One with a lookback holds those that end at a mark, and the others hold them all.
 
     A transcript has no times, so its cache is ideal: it holds every prefix, for ever.
     """
 
     def __init__(self, run: Run) -> None:
         self._seconds = run.cache_seconds
-        self._needs_marks = bool(run.calls) and run.format == ANTHROPIC
+        self._lookback = FORMATS[run.format].cache_lookback if run.calls else 0
         self._expiries: dict[int, float] = {}
 
     def read(self, units: Sequence[tuple[bytes, int]], marks: Collection[int], call: ModelCall | None) -> int:
@@ -48,8 +46,8 @@ class PromptCache:
         prefixes, now = [hash(call and call.model)], call.time if call else 0
         for key, _ in units:
             prefixes.append(hash((prefixes[-1], key)))
-        ends = [mark + 1 for mark in marks] if self._needs_marks else range(1, len(prefixes))
-        reached = {at for end in ends for at in range(max(end - _LOOKBACK, 0), end + 1)} if self._needs_marks else ends
+        ends = [mark + 1 for mark in marks] if self._lookback else range(1, len(prefixes))
+        reached = {at for end in ends for at in range(max(end - self._lookback, 0), end + 1)}
         hit = max((at for at in reached if self._expiries.get(prefixes[at], -1) >= now), default=0)
         self._expiries.update({prefixes[at]: now + self._seconds for at in (*ends, hit)})
         return sum(tokens for _, tokens in units[:hit])

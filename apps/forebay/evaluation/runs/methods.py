@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from forebay.client import Client
 from forebay.client.transports.local import LocalBackend
-from forebay.core.formats import ANTHROPIC, FORMATS, Json, can_replace_text, copy_cache_mark, with_text
+from forebay.core.formats import FORMATS, Json, can_replace_text, with_text
 from forebay.evaluation.runs.prompts import Block, PromptMeter, RunPrompt, opening_length, tokens_of
 from forebay.evaluation.runs.recorded import Run
 from forebay.evaluation.runs.sessions import ModelCall
@@ -59,9 +59,8 @@ class Forebay(Method):
         if self.call:  # A session's pauses decide whether a break of the cache is free.
             request["model"] = self.call.model
             at = self._began + timedelta(seconds=self.call.time - run.calls[0].time)
-        if self.call and run.format == ANTHROPIC:
-            mark = {"type": "ephemeral", "ttl": "1h" if run.cache_seconds == 3600 else "5m"}
-            request[key] = [*history[:-1], copy_cache_mark({"cache_control": mark}, history[-1])]
+            last = [FORMATS[run.format].with_cache_request(message, run.cache_seconds) for message in history[-1:]]
+            request[key] = history[:-1] + last
         sent = self._client.step(
             "runs",
             "run",

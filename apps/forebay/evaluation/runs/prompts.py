@@ -8,7 +8,7 @@ from itertools import accumulate
 import orjson
 
 from forebay.core.formats import (
-    ANTHROPIC,
+    FORMATS,
     Call,
     Json,
     Message,
@@ -41,7 +41,7 @@ class RunPrompt:
 
 @dataclass(frozen=True)
 class Block:
-    """A message, or one block of Anthropic's. Two blocks with the same `key` are the same to a prompt cache."""
+    """A message, or one block where a provider caches by blocks. Two with the same `key` are the same to a cache."""
 
     key: bytes
     value: Json
@@ -80,7 +80,7 @@ class PromptMeter:
 
     def _split(self, message: Json) -> list[Json]:
         content = message.get("content")
-        if self._format != ANTHROPIC or not content:
+        if not (content and FORMATS[self._format].cache_lookback):
             return [message]
         blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
         return [{**message, "content": [block]} for block in blocks]

@@ -20,9 +20,10 @@ from forebay.core.formats.base import (
     is_hidden,
     valid_name,
 )
-from forebay.core.formats.caching import marked_seconds
+from forebay.core.formats.caching import LIFETIMES, copy_cache_mark, marked_seconds
 from forebay.core.formats.message import (
     ANTHROPIC,
+    ANTHROPIC_MARK,
     THINKING_BLOCKS,
     Call,
     Json,
@@ -75,6 +76,7 @@ class Anthropic(Format):
     rules = _RULES
     has_system_blocks = True
     has_result_blocks = True
+    cache_lookback = 20
 
     def rules_for(self, model: object) -> Rules:
         most_bytes = next((most for sign, most in _CLOUD_BYTES.items() if sign in str(model)), _RULES.most_bytes)
@@ -82,6 +84,10 @@ class Anthropic(Format):
 
     def cache_seconds(self, body: Json) -> int:
         return marked_seconds(body, self.key) or 300
+
+    def with_cache_request(self, message: Json, seconds: float) -> Json:
+        mark = {"type": "ephemeral", "ttl": "1h" if seconds == LIFETIMES["1h"] else "5m"}
+        return copy_cache_mark({ANTHROPIC_MARK: mark}, message)
 
     def attachment(self, media: Media, role: Role) -> Json | None:
         if media.data and media.media_type in (IMAGE_TYPES if media.kind == "image" else (PDF,)):

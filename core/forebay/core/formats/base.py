@@ -64,6 +64,8 @@ class Format(ABC):
     has_result_blocks = False
     # A member that no other provider's request has.
     telltale_key: str | None = None
+    # If it caches only up to a mark, how many blocks before each mark it looks for a cached prompt.
+    cache_lookback = 0
 
     def rules_for(self, model: object) -> Rules:
         """The rules for a request with this `model`, which may be missing."""
@@ -99,6 +101,10 @@ class Format(ABC):
         """
         stated = member(body, "prompt_cache_options").get("ttl") or body.get("prompt_cache_retention")
         return marked_seconds(body, self.key) or LIFETIMES.get(str(stated), LIFETIMES["30m"])
+
+    def with_cache_request(self, message: Json, seconds: float) -> Json:
+        """A request's last message, with the mark that the provider needs, if any, to cache it for so long."""
+        return message
 
     def with_boundary_mark(self, body: Json, at: int) -> Json:
         """The request with a cache mark after its compacted part, so that the next compaction keeps that cached."""
