@@ -20,7 +20,7 @@ from forebay.core.formats.base import (
     is_hidden,
     valid_name,
 )
-from forebay.core.formats.caching import LIFETIMES, copy_cache_mark, marked_seconds
+from forebay.core.formats.caching import LIFETIMES, marked_seconds, with_mark
 from forebay.core.formats.message import (
     ANTHROPIC,
     ANTHROPIC_MARK,
@@ -87,7 +87,7 @@ class Anthropic(Format):
 
     def with_cache_request(self, message: Json, seconds: float) -> Json:
         mark = {"type": "ephemeral", "ttl": "1h" if seconds == LIFETIMES["1h"] else "5m"}
-        return copy_cache_mark({ANTHROPIC_MARK: mark}, message)
+        return with_mark(message, ANTHROPIC_MARK, mark, self.text_block) or message
 
     def attachment(self, media: Media, role: Role) -> Json | None:
         if media.data and media.media_type in (IMAGE_TYPES if media.kind == "image" else (PDF,)):
